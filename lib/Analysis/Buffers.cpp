@@ -185,6 +185,12 @@ SmallVector<Operation *> accessorsOf(Value root) {
   return accessors.takeVector();
 }
 
+bool onlyAdds(Operation *op) {
+  if (auto atomic = dyn_cast<AtomicOp>(op))
+    return atomic.getKind() == AtomicKind::Add && atomic->use_empty() && !isHandshake(op);
+  return isa<CopyOp, TmaStoreOp>(op) && op->hasAttr("adds");
+}
+
 /// Whether the iterations of `loop` index every element of `buffer` with `indices`.
 static bool sweeps(ParallelOp loop, Value buffer, ValueRange indices) {
   DenseSet<Value> seen;

@@ -81,21 +81,23 @@ SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts) {
       footprints.back().update = atomic.getKind();
   }
 
-  SmallVector<MemoryEffects::EffectInstance> effects;
   op->walk([&](MemoryEffectOpInterface nested) {
+    SmallVector<MemoryEffects::EffectInstance> effects;
     if (!isa<LoadOp, StoreOp, AtomicOp, AsyncLoadOp, PeerStoreOp, AllocOp, ChannelOp, BarriersOp>(
             nested))
       nested.getEffects(effects);
+    for (const MemoryEffects::EffectInstance &effect : effects) {
+      if (!effect.getValue() || !isCommon(effect.getValue()))
+        continue;
+      Window window = Window::of(effect.getValue());
+      auto reach = llvm::map_to_vector(llvm::seq(shapedTypeOf(window.buffer).getRank()),
+                                       [&](int64_t dim) { return facts.reachOf(window, dim); });
+      footprints.push_back(
+          footprintOf(window.buffer, reach, isa<MemoryEffects::Write>(effect.getEffect())));
+      if (onlyAdds(nested) && effect.getValue() == nested->getOperand(1))
+        footprints.back().update = AtomicKind::Add;
+    }
   });
-  for (const MemoryEffects::EffectInstance &effect : effects) {
-    if (!effect.getValue() || !isCommon(effect.getValue()))
-      continue;
-    Window window = Window::of(effect.getValue());
-    auto reach = llvm::map_to_vector(llvm::seq(shapedTypeOf(window.buffer).getRank()),
-                                     [&](int64_t dim) { return facts.reachOf(window, dim); });
-    footprints.push_back(
-        footprintOf(window.buffer, reach, isa<MemoryEffects::Write>(effect.getEffect())));
-  }
   return footprints;
 }
 

@@ -56,6 +56,8 @@ Interval IntegerFacts::computeRange(Value value) {
     return {0, static_cast<int64_t>(kernel.getThreads()) - 1};
   if (auto kernel = isa<ClusterRankOp>(op) ? op->getParentOfType<KernelOp>() : KernelOp())
     return {0, kernel.getClusterSize() - 1};
+  if (isa<NumBlocksOp>(op))
+    return {1, full.hi};
   if (isa<arith::IndexCastOp, arith::ExtSIOp, arith::TruncIOp>(op)) {
     // A call checks that each size fits the type that the kernel reads it as.
     if (op->getOperand(0).getDefiningOp<memref::DimOp>())

@@ -202,6 +202,30 @@ SharedPlan SharedPlan::of(KernelOp kernel, const Liveness &liveness, int64_t max
   return plan;
 }
 
+SharedBudget SharedBudget::of(KernelOp kernel, const Chip &chip) {
+  int64_t depth = 1;
+  kernel.walk([&](ChannelOp channel) {
+    if (isRing(channel))
+      depth = std::max(depth, static_cast<int64_t>(channel.getDepth()));
+  });
+  // No buffer is smaller than its alignment of 128 bytes, which bounds the search.
+  depth = std::min(depth, chip.sharedBytes / 128);
+  Liveness liveness(kernel);
+  int64_t bytes = SharedPlan::of(kernel, liveness, depth).bytes;
+  while (bytes > chip.sharedBytes && depth > 1)
+    bytes = SharedPlan::of(kernel, liveness, --depth).bytes;
+
+  // Addresses and loop state take a few registers besides.
+  constexpr int64_t kOtherRegisters = 24;
+  auto threads = static_cast<int64_t>(kernel.getThreads());
+  auto blocks = static_cast<int64_t>(kernel.getResident());
+  int64_t registers = peakFragmentRegisters(kernel) + kOtherRegisters;
+  while (bytes <= chip.sharedBytesAmong(blocks + 1) &&
+         registers <= chip.registersPerThread((blocks + 1) * threads))
+    ++blocks;
+  return {depth, std::max(chip.sharedBytesAmong(blocks), std::min(bytes, chip.sharedBytes))};
+}
+
 bool mayOverlap(Value first, Value second) {
   auto a = first.getDefiningOp<AllocOp>(), b = second.getDefiningOp<AllocOp>();
   if (!a || !b || !a.getOffset() || !b.getOffset() || isInTensorMemory(a) || isInTensorMemory(b))

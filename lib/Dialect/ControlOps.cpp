@@ -101,6 +101,8 @@ LogicalResult KernelOp::verify() {
     return emitOpError("needs a cluster of three dimensions, with 1 to 8 blocks");
   if (getClusterSize() > 1 && getPanel())
     return emitOpError("cannot visit a grid of clusters in panels");
+  if (getPersistent() && (getPanel() || !llvm::all_of(getGrid().drop_front(), isOneInteger)))
+    return emitOpError("can be persistent only with a plain grid of one dimension");
   return verifyIndices(*this, 3);
 }
 

@@ -134,6 +134,15 @@ void CopyOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects)
     effects.emplace_back(MemoryEffects::Read::get(), &getSourceMutable());
   if (!isa<TensorType>(getDest().getType()))
     effects.emplace_back(MemoryEffects::Write::get(), &getDestMutable());
+  if (getAdds())
+    effects.emplace_back(MemoryEffects::Read::get(), &getDestMutable());
+}
+
+static LogicalResult verifyAdds(Operation *op, bool adds) {
+  Type element = getElementTypeOrSelf(op->getOperand(1));
+  if (adds && (op->getNumResults() != 0 || !canAddInBulk(element)))
+    return op->emitOpError("can add only to a buffer of f32, f16, bf16 or 32-bit integers");
+  return success();
 }
 
 LogicalResult CopyOp::verify() {
@@ -141,7 +150,8 @@ LogicalResult CopyOp::verify() {
   if (isa<TensorType>(dest) ? !getResult() || getResult().getType() != dest : !!getResult())
     return emitOpError("has a result, of its destination's type, exactly if that is a tensor");
   return failure(failed(verifySameShape(*this, source, dest)) ||
-                 failed(verifyFill(*this, getFillAttr(), source)));
+                 failed(verifyFill(*this, getFillAttr(), source)) ||
+                 failed(verifyAdds(*this, getAdds())));
 }
 
 LogicalResult FillOp::verify() {
@@ -155,11 +165,13 @@ LogicalResult TmaLoadOp::verify() {
     return emitOpError("must either stand in a 'tile.produce' or name a barrier");
   if (failed(verifyCredit(*this, getBarriers(), getBarrierRank())))
     return failure();
+  auto kernel = (*this)->getParentOfType<KernelOp>();
+  if (getShared() && (getBarriers() || !kernel || kernel.getClusterSize() != 2))
+    return emitOpError("can be shared only in a channel of a pair of blocks");
   if (std::optional<uint64_t> ranks = getMulticast()) {
     if (getBarrierRank())
       return emitOpError("cannot have barrier_rank together with multicast, whose members each "
                          "wait at their own barrier");
-    auto kernel = (*this)->getParentOfType<KernelOp>();
     if (!getBarriers() || !kernel || *ranks == 0 || *ranks >> kernel.getClusterSize() != 0)
       return emitOpError("needs a barrier, and ranks of its cluster, for multicast");
   }
@@ -168,7 +180,8 @@ LogicalResult TmaLoadOp::verify() {
 }
 
 LogicalResult TmaStoreOp::verify() {
-  return failure(failed(verifySameShape(*this, getSource().getType(), getDest().getType())) ||
+  return failure(failed(verifyAdds(*this, getAdds())) ||
+                 failed(verifySameShape(*this, getSource().getType(), getDest().getType())) ||
                  failed(verifySameBytes(*this, getSource().getType(), getDest().getType())));
 }
 

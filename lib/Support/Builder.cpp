@@ -190,4 +190,19 @@ Value ScalarBuilder::variable(Type type, const Twine &name) {
   return AllocOp::create(*this, local, name);
 }
 
+SmallVector<Value> placeInPanels(ScalarBuilder &b, Value number, ValueRange grid,
+                                 std::optional<uint64_t> panel, bool isOfColumns) {
+  if (!panel)
+    return {b.rem(number, grid[0]), b.div(number, grid[0])};
+  unsigned across = isOfColumns ? 0 : 1, along = 1 - across;
+  Value width = b.min(b.i32(static_cast<int64_t>(*panel)), grid[across]);
+  Value perPanel = b.mul(grid[along], width);
+  Value first = b.mul(b.div(number, perPanel), width), within = b.rem(number, perPanel);
+  width = b.min(width, b.sub(grid[across], first));
+  SmallVector<Value> indices(2);
+  indices[across] = b.add(first, b.rem(within, width));
+  indices[along] = b.div(within, width);
+  return indices;
+}
+
 } // namespace mlir::tile

@@ -42,16 +42,8 @@ static LogicalResult allocate(KernelOp kernel, const Chip &chip) {
     return success();
   SmallVector<ChannelOp> rings = collect<ChannelOp>(kernel);
   llvm::erase_if(rings, [](ChannelOp channel) { return !isRing(channel); });
-  int64_t depth = 1;
-  for (ChannelOp ring : rings)
-    depth = std::max(depth, static_cast<int64_t>(ring.getDepth()));
-  // No buffer is smaller than its alignment of 128 bytes, which bounds the search.
-  depth = std::min(depth, chip.sharedBytes / 128);
-
-  Liveness liveness(kernel);
-  SharedPlan plan = SharedPlan::of(kernel, liveness, depth);
-  while (plan.bytes > chip.sharedBytes && depth > 1)
-    plan = SharedPlan::of(kernel, liveness, --depth);
+  int64_t depth = SharedBudget::of(kernel, chip).depth;
+  SharedPlan plan = SharedPlan::of(kernel, Liveness(kernel), depth);
   if (plan.bytes > chip.sharedBytes)
     return reportOverflow(plan, chip);
 

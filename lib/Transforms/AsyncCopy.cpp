@@ -19,7 +19,8 @@ namespace mlir::tile {
 #include "tile/Transforms/Passes.h.inc"
 
 static std::string titleOf(const Transfer &transfer) {
-  return "copy " + nameOf(transfer.source) + " to " + nameOf(transfer.dest) + ": ";
+  return (onlyAdds(transfer.op) ? "add " : "copy ") + nameOf(transfer.source) + " to " +
+         nameOf(transfer.dest) + ": ";
 }
 
 static StringRef titleOf(Engine engine, const Chip &chip) {
@@ -118,7 +119,7 @@ static ProduceOp makeLoadAsync(KernelOp kernel, const Transfer &transfer, Engine
     lowerIm2colToTma(gather, produce);
   } else if (engine == Engine::Tma) {
     TmaLoadOp::create(b, op->getOperand(0), op->getOperand(1), Value(), Value(),
-                      evictionOf(transfer), IntegerAttr(), IntegerAttr());
+                      evictionOf(transfer), IntegerAttr(), IntegerAttr(), Value());
     op->erase();
   } else if (engine == Engine::Threads) {
     op->moveBefore(body, body->end());
@@ -130,11 +131,13 @@ static ProduceOp makeLoadAsync(KernelOp kernel, const Transfer &transfer, Engine
 
 static void makeTmaStore(KernelOp kernel, const Transfer &transfer) {
   Operation *op = transfer.op;
-  bool isLastAccess =
-      !op->getParentOfType<LoopLikeOpInterface>() && aliasesOf(rootOf(transfer.dest)).size() == 1 &&
-      !containsOp(kernel, isHandshake) &&
-      llvm::all_of(accessorsOf(rootOf(transfer.dest)),
-                   [&](Operation *other) { return other == op || !kernel->isAncestor(other); });
+  auto needsNoOrder = [&](Operation *other) {
+    return !kernel->isAncestor(other) || (onlyAdds(op) && onlyAdds(other)) ||
+           (other == op && !op->getParentOfType<LoopLikeOpInterface>());
+  };
+  bool isLastAccess = aliasesOf(rootOf(transfer.dest)).size() == 1 &&
+                      !containsOp(kernel, isHandshake) &&
+                      llvm::all_of(accessorsOf(rootOf(transfer.dest)), needsNoOrder);
   ScalarBuilder b(op);
   // TMA cannot store a tile that starts before its tensor, or stop at the end of a slice. Threads
   // take the few tiles that do.
@@ -152,7 +155,8 @@ static void makeTmaStore(KernelOp kernel, const Transfer &transfer) {
     whole = unbounded;
   }
   auto byTma = [&] {
-    TmaStoreOp::create(b, op->getOperand(0), whole, evictionOf(transfer), !isLastAccess);
+    TmaStoreOp::create(b, op->getOperand(0), whole, evictionOf(transfer), !isLastAccess,
+                       /*is_async=*/false, onlyAdds(op));
     return SmallVector<Value>();
   };
   b.branch(isPlain, byTma, [&] {

@@ -4,6 +4,7 @@
 //   for k: wait; gemm; release      for k: wait; gemm async; gemm_wait 1; if not first: release
 //                               =>  gemm_wait 0; if it ran: release
 
+#include "tile/Analysis/Integers.h"
 #include "tile/Analysis/Storage.h"
 #include "tile/Transforms/Passes.h"
 
@@ -66,13 +67,21 @@ static void sinkReleases(Block &block) {
   }
 }
 
+/// Whether gemms may stay in flight across `op`. ptxas serializes them across control flow that it
+/// cannot follow.
+static bool isTransparent(Operation &op) {
+  if (isa<scf::IfOp>(op))
+    return op.getRegion(1).empty() && llvm::all_of(op.getRegion(0).front(), [](Operation &nested) {
+             return isa<ParallelOp>(nested) || isMemoryEffectFree(&nested);
+           });
+  return op.getNumRegions() == 0 || isa<ParallelOp, ProduceOp>(op);
+}
+
 static void waitAtFirstUse(Block &block) {
   sinkReleases(block);
   SmallVector<GemmOp> inFlight;
   for (Operation &op : block) {
-    // ptxas serializes gemms that are in flight across control flow that it cannot follow.
-    bool endsAll = op.hasTrait<OpTrait::IsTerminator>() || synchronizes(&op) ||
-                   (op.getNumRegions() != 0 && !isa<ParallelOp, ProduceOp>(op));
+    bool endsAll = op.hasTrait<OpTrait::IsTerminator>() || synchronizes(&op) || !isTransparent(op);
     auto needed = llvm::find_if(llvm::reverse(inFlight), [&](GemmOp gemm) {
       return endsAll || touchesOperands(&op, gemm) || releasesOperands(&op, gemm);
     });
@@ -108,6 +117,30 @@ static bool canStayInFlight(scf::ForOp loop, GemmOp gemm) {
          });
 }
 
+/// Whether all that `op` does is to set `fragment` to zero.
+static bool onlyClears(Operation *op, Value fragment) {
+  SmallVector<ElementAccess> accesses = elementAccessesIn(op);
+  auto store = accesses.size() == 1 ? dyn_cast<StoreOp>(accesses.front().op) : StoreOp();
+  return store && isa<ParallelOp>(op) && overwrites(op, fragment) &&
+         !containsOp(op, llvm::IsaPred<PrintOp, AssertOp>) &&
+         (matchPattern(store.getValue(), m_Zero()) ||
+          matchPattern(store.getValue(), m_PosZeroFloat()));
+}
+
+/// The first iteration's gemm clears the accumulator at no cost, if there surely is one.
+static void foldClear(scf::ForOp loop, GemmOp gemm) {
+  Operation *last = loop->getPrevNode();
+  while (last && !Effects::of(last).touches(gemm.getC()))
+    last = last->getPrevNode();
+  IntegerFacts facts;
+  if (!last || gemm.getClear() || !onlyClears(last, gemm.getC()) ||
+      facts.rangeOf(loop.getLowerBound()).hi >= facts.rangeOf(loop.getUpperBound()).lo)
+    return;
+  ScalarBuilder b(gemm);
+  gemm.getClearMutable().assign(b.equal(loop.getInductionVar(), loop.getLowerBound()));
+  last->erase();
+}
+
 static void overlapIterations(scf::ForOp loop) {
   SmallVector<GemmOp> gemms;
   for (Operation &op : *loop.getBody())
@@ -122,6 +155,10 @@ static void overlapIterations(scf::ForOp loop) {
       releases.push_back(release);
 
   explain(loop, "loop: each gemm stays in flight until the next iteration has issued its own");
+  DenseSet<Value> started;
+  for (GemmOp gemm : gemms)
+    if (started.insert(gemm.getC()).second)
+      foldClear(loop, gemm);
   ScalarBuilder b(gemms.back());
   auto releaseIfPast = [&](Value index) {
     if (!releases.empty())

@@ -62,6 +62,7 @@ static void bufferizeCopy(Operation *copy) {
   IntegerFacts facts;
   Value source = copy->getOperand(0), dest = copy->getOperand(1);
   if (getElementTypeOrSelf(source) != getElementTypeOrSelf(dest) || isLeftInFlight(copy) ||
+      onlyAdds(copy) ||
       (isa<CopyOp>(copy) && (!isSubview(source, facts) || !isSubview(dest, facts))))
     return;
   ScalarBuilder b(copy);

@@ -56,6 +56,8 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTileAsyncCopy());
   passes.push_back(createTilePipeline());
   passes.push_back(createTileWarpSpecialize());
+  passes.push_back(createTilePersist());
+  passes.push_back(createTileAsyncStore());
   // Allocation settles the depth of the rings, which the two schedules below depend on.
   passes.push_back(createTileAllocateShared());
   passes.push_back(createTilePrefetch());

@@ -57,6 +57,12 @@ ParallelOp expandCopy(Operation *copy) {
   auto fill = isa<CopyOp>(copy) ? cast<CopyOp>(copy).getFillAttr() : TypedAttr();
   ParallelOp loop = buildCopyLoop(b, copy->getOperand(0), copy->getOperand(1), fill);
   copyHints(copy, loop);
+  for (StoreOp store : onlyAdds(copy) ? collect<StoreOp>(loop) : SmallVector<StoreOp>()) {
+    b.setInsertionPoint(store);
+    AtomicOp::create(b, store.getValue().getType(), AtomicKind::Add, store.getBuffer(),
+                     store.getIndices(), store.getValue());
+    store.erase();
+  }
   eraseWithViews(copy);
   return loop;
 }
@@ -73,7 +79,9 @@ ParallelOp expandFill(FillOp fill) {
 void expandCopiesAndFills(KernelOp kernel) {
   llvm::for_each(collect<FillOp>(kernel), expandFill);
   llvm::for_each(collect<Im2colOp>(kernel), expandIm2col);
-  llvm::for_each(collect<CopyOp>(kernel), splitOverhang);
+  for (CopyOp copy : collect<CopyOp>(kernel))
+    if (!copy.getAdds())
+      splitOverhang(copy);
   for (Operation *op : collectAny<CopyOp, linalg::CopyOp, memref::CopyOp>(kernel))
     if (isCopy(op) && llvm::is_contained(shapedTypeOf(op->getOperand(0)).getShape(), 0))
       op->erase();

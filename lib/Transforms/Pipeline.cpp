@@ -119,7 +119,7 @@ static void placeRelease(ProduceOp produce) {
       last = op;
   OpBuilder builder(produce.getContext());
   builder.setInsertionPointAfter(last);
-  ReleaseOp::create(builder, produce.getLoc(), produce.getChannel());
+  ReleaseOp::create(builder, produce.getLoc(), produce.getChannel(), Value());
 }
 
 static int64_t depthFor(scf::ForOp loop) {

@@ -4,10 +4,14 @@
 //
 //   parallel (i, j): C[r + i, c + j] = f(acc[i, j])      parallel (i, j): S[i, j] = f(acc[i, j])
 //                                                    =>  copy S to C[r :, c :]
+//
+// Atomic additions, and stores in a loop, are staged only where TMA can then take them off the
+// threads' hands.
 
 #include "tile/Analysis/Integers.h"
 #include "tile/Analysis/Rectangles.h"
 #include "tile/Analysis/Storage.h"
+#include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Passes.h"
 
@@ -32,12 +36,36 @@ static int64_t spareSharedBytes(KernelOp kernel, ParallelOp loop, const Chip &ch
     bool isDead = liveness.lifetimeOf(alloc).end <= liveness.spanOf(loop).begin;
     (isDead ? dead : live) += totalBytes(alloc) * copies;
   }
-  return std::min(std::max(dead, kNegligible), chip.sharedBytes - live - kBarriersAndPadding);
+  if (!loop->getParentOfType<LoopLikeOpInterface>())
+    return std::min(std::max(dead, kNegligible), chip.sharedBytes - live - kBarriersAndPadding);
+  // In a loop no ring is ever dead, and a second block on the multiprocessor is worth more.
+  int64_t taken = dead + live + kBarriersAndPadding;
+  return chip.sharedBytesAmong(taken <= chip.sharedBytesAmong(2) ? 2 : 1) - taken;
 }
 
-static void stage(KernelOp kernel, ParallelOp loop, StoreOp store, const Chip &chip) {
+/// Whether nothing else in the kernel would have to wait for a TMA copy in place of `store`.
+static bool canBeLeftToTma(KernelOp kernel, const ElementAccess &store) {
+  Value root = rootOf(store.buffer);
+  return !hasOption(kernel, "disable_async_stores") && aliasesOf(root).size() == 1 &&
+         !containsOp(kernel, isHandshake) && llvm::all_of(accessorsOf(root), [&](Operation *other) {
+           return other == store.op || !kernel->isAncestor(other) ||
+                  (onlyAdds(store.op) && onlyAdds(other));
+         });
+}
+
+/// Erases the ops between `first` and `last`.
+static void eraseBetween(Operation *first, Operation *last) {
+  while (first->getNextNode() != last)
+    (last ? last->getPrevNode() : &first->getBlock()->back())->erase();
+}
+
+static void stage(KernelOp kernel, ParallelOp loop, const ElementAccess &access, const Chip &chip) {
   const Layout &layout = loop.getLayoutAttr().getValue();
-  Value tensor = store.getBuffer();
+  Operation *store = access.op;
+  Value tensor = access.buffer;
+  bool needsTma = onlyAdds(store) || loop->getParentOfType<LoopLikeOpInterface>();
+  if (needsTma && !(chip.hasTma() && canBeLeftToTma(kernel, access)))
+    return;
   Type element = getElementTypeOrSelf(tensor);
   unsigned swizzle = widestSwizzle(loop.getExtents(), element);
   Digit lanes = layout.threads().front();
@@ -51,31 +79,44 @@ static void stage(KernelOp kernel, ParallelOp loop, StoreOp store, const Chip &c
           spareSharedBytes(kernel, loop, chip))
     return;
 
-  std::optional<Rectangle> rectangle = Rectangle::of(loop, tensor, store.getIndices());
+  std::optional<Rectangle> rectangle = Rectangle::of(loop, tensor, access.indices);
   auto guard = dyn_cast<scf::IfOp>(store->getParentOp());
   if (!rectangle || (guard && !rectangle->restrictTo(loop, guard.getCondition())))
     return;
-  // What the guard leaves out may be staged all the same, as the slice's end keeps it back.
-  if (guard) {
-    store->moveBefore(guard);
-    guard.erase();
-  }
   ScalarBuilder b(loop);
-  b.setLoc(store.getLoc());
+  b.setLoc(store->getLoc());
   Value staging =
       allocShared(b, loop.getExtents(), element, bareNameOf(tensor) + " (staged)", swizzle);
-  store.getBufferMutable().assign(staging);
-  store.getIndicesMutable().assign(loop.getIndices());
+  Operation *next = loop->getNextNode();
   b.setInsertionPointAfter(loop);
-  CopyOp::create(b, staging, rectangle->buildSlice(b)).setEvictionAttr(loop.getEvictionAttr());
+  auto copy = CopyOp::create(b, staging, rectangle->buildSlice(b));
+  copy.setEvictionAttr(loop.getEvictionAttr());
+  copy.setAdds(onlyAdds(store));
+  IntegerFacts facts;
+  if (needsTma && !Transfer::of(copy, facts, chip)->refusal(Engine::Tma, facts, chip).empty()) {
+    eraseBetween(loop, next);
+    return staging.getDefiningOp()->erase();
+  }
+  // What the guard leaves out may be staged all the same, as the slice's end keeps it back.
+  Operation *replaced = guard ? guard : store;
+  b.setInsertionPoint(replaced);
+  StoreOp::create(b, onlyAdds(store) ? cast<AtomicOp>(store).getValue() : store->getOperand(0),
+                  staging, loop.getIndices());
+  replaced->erase();
 }
 
 /// Whether the store is directly in the loop, or is all there is under a guard that is.
-static bool standsAlone(StoreOp store, ParallelOp loop) {
+static bool standsAlone(Operation *store, ParallelOp loop) {
   auto guard = dyn_cast<scf::IfOp>(store->getParentOp());
   return guard ? guard->getParentOp() == loop && !guard.elseBlock() &&
                      llvm::hasNItems(*guard.thenBlock(), 2)
                : store->getParentOp() == loop;
+}
+
+static bool isStoreOrAddition(const ElementAccess &access) {
+  return spaceOf(access.buffer) == Space::Global &&
+         (isa<StoreOp>(access.op) ||
+          (onlyAdds(access.op) && canAddInBulk(getElementTypeOrSelf(access.buffer))));
 }
 
 namespace {
@@ -83,11 +124,10 @@ struct StageStores : impl::TileStageStoresBase<StageStores> {
   void runOnOperation() override {
     auto stageAll = [](KernelOp kernel, const Chip &chip) {
       for (ParallelOp loop : collect<ParallelOp>(kernel))
-        if (loop.getLayout() && loop.getExtents().size() == 2 && !loop.getEngine() &&
-            !loop->getParentOfType<LoopLikeOpInterface>())
-          for (StoreOp store : collect<StoreOp>(loop))
-            if (spaceOf(store.getBuffer()) == Space::Global && standsAlone(store, loop))
-              stage(kernel, loop, store, chip);
+        if (loop.getLayout() && loop.getExtents().size() == 2 && !loop.getEngine())
+          for (const ElementAccess &access : elementAccessesIn(loop))
+            if (isStoreOrAddition(access) && standsAlone(access.op, loop))
+              stage(kernel, loop, access, chip);
       return success();
     };
     if (failed(forEachKernel(getOperation(), stageAll)))

@@ -245,7 +245,12 @@ class JITKernel:
         if self._request.chip == "cpu":
             raise ValueError("only a GPU kernel can be simulated; compile with target='sm_90a'")
         call = self._bind_on_host(args)
-        launch.load(self._request_for(call)).run(call, self._names, launch.Options(**settings))
+        request = self._request_for(call)
+        if settings.get("blocks") is not None:
+            # The indices are those of the program as it was written.
+            switches = tuple(sorted({*request.switches, "disable_persistence"}))
+            request = dataclasses.replace(request, switches=switches)
+        launch.load(request).run(call, self._names, launch.Options(**settings))
         return self._results(call)
 
     @property

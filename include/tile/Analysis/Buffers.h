@@ -69,6 +69,10 @@ bool synchronizes(Operation *op);
 /// The ops that access `root`, directly or through views.
 SmallVector<Operation *> accessorsOf(Value root);
 
+/// Whether `op` is a relaxed atomic addition whose result is unused, or a copy that adds. Such ops
+/// may take effect in any order.
+bool onlyAdds(Operation *op);
+
 /// Whether `op` sets every element of `root` and reads none.
 bool overwrites(Operation *op, Value root);
 

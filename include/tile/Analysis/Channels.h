@@ -36,6 +36,11 @@ inline bool isRing(ChannelOp channel) { return !usersOf<AllocOp>(channel).empty(
 /// Whether the threads that fill the channel are not those that wait on it.
 bool crossesRoles(ChannelOp channel);
 
+/// Whether the two blocks of a pair release each other's slots.
+inline bool isPairedChannel(ChannelOp channel) {
+  return llvm::any_of(usersOf<ReleaseOp>(channel), [](ReleaseOp op) { return !!op.getPartner(); });
+}
+
 /// Whether loads complete on barriers in shared memory, and not by each thread's own count.
 inline bool usesBarriers(ChannelOp channel) {
   return channel.getEngine() == Engine::Tma || crossesRoles(channel);

@@ -58,6 +58,17 @@ struct SharedPlan {
                        int64_t maxDepth = std::numeric_limits<int64_t>::max());
 };
 
+/// What a kernel may grow to without losing a stage, or a block that shares its multiprocessor.
+struct SharedBudget {
+  /// The depth to which rings must shrink as it is, and the bytes that the kernel may then take.
+  int64_t depth, bytes;
+
+  static SharedBudget of(KernelOp kernel, const Chip &chip);
+  bool admits(KernelOp kernel) const {
+    return SharedPlan::of(kernel, Liveness(kernel), depth).bytes <= bytes;
+  }
+};
+
 /// Whether two roots may have bytes in common.
 bool mayOverlap(Value first, Value second);
 

@@ -89,13 +89,15 @@ private:
   Value clusterRank();
   /// The same place in the shared memory of another block.
   Value inPeer(Value pointer, Value rank);
-  void emitClusterBarrier();
+  void emitClusterBarrier(bool ordersMemory = true);
 
   // Channels.cpp
   void initializeChannel(ChannelOp channel);
   void emitProduce(ProduceOp produce);
   void emitWait(WaitOp wait);
   void emitRelease(ReleaseOp release);
+  void emitDrain(DrainOp drain);
+  void waitUntilFree(ChannelOp channel, Cursor at);
   Value barrierOf(ChannelOp channel, Value slot, bool isFull);
 
   // Tma.cpp
@@ -105,7 +107,7 @@ private:
   /// What every tensor map says of its tensor, and of the shared buffer at the other end.
   llvm::json::Object describeTensor(Value tensor, Value shared);
   Value tensorMap(llvm::json::Object description);
-  Value tensorMapFor(const Window &global, const Window &shared);
+  Value tensorMapFor(Operation *op, const Window &global, const Window &shared);
   void emitFourRows(Operation *op, Value matrix, Value four, Value column, ValueRange rows);
   /// One instruction. Without a barrier, it is a store.
   struct BulkCopy {
@@ -115,10 +117,11 @@ private:
     StringRef mode;
     SmallVector<Value> offsets;
     uint64_t multicast = 0;
-    bool creditsPair = false;
+    bool creditsPair = false, adds = false;
   };
   void issue(const BulkCopy &copy);
   void emitBoxLoads(TmaLoadOp load, Value barrier, uint64_t multicast);
+  void emitSharedLoad(TmaLoadOp load);
   /// Calls `take` with the tensor map, the coordinates and the shared address of each box.
   void forEachBox(Operation *op, Value global, Value shared,
                   function_ref<void(Value, ValueRange, Value)> take);
@@ -161,6 +164,7 @@ private:
   bool worksInPairs = containsOp(kernel, isPaired);
   /// Stores to other blocks make barriers order memory across the cluster, which costs more.
   bool storesToPeers = containsOp(kernel, llvm::IsaPred<PeerStoreOp>);
+  bool hasPeers = containsOp(kernel, reachesPeer) || containsOp(kernel, llvm::IsaPred<DrainOp>);
   Value tmemBase;
   /// The variable with the parity that each gemm on tensor memory waits for next.
   DenseMap<Operation *, Value> gemmPhases;

@@ -63,8 +63,24 @@ def Tile_WaitOp : Tile_SyncOp<"wait"> {
 def Tile_ReleaseOp : Tile_SyncOp<"release"> {
   let summary = "Hands a channel's oldest slot back to its producer";
   let description = [{
+    Where a pair of blocks fill each other's slots, a slot is free once both have handed it back.
+    `partner` is then the rank of the other block, or the block's own while it works alone.
+
     ```mlir
     tile.release %loads
+    ```
+  }];
+  let arguments = (ins Tile_ChannelType:$channel, Optional<I32>:$partner);
+  let assemblyFormat = "$channel (`with` $partner^)? attr-dict";
+}
+
+def Tile_DrainOp : Tile_SyncOp<"drain"> {
+  let summary = "Waits, as a channel's producer, until every slot has been handed back";
+  let description = [{
+    A block whose slots a partner releases may end only after that.
+
+    ```mlir
+    tile.drain %loads
     ```
   }];
   let arguments = (ins Tile_ChannelType:$channel);
@@ -77,7 +93,8 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load", [AttrSizedOperandSegments]> {
     It completes on the channel of the `tile.produce` around it, or else announces its bytes to the
     mbarrier that it names. `multicast` is a set of ranks, whose lowest loads for them all. With
     `barrier_rank` 0, both blocks of a pair credit the first one's barrier, and that block announces
-    the bytes of both.
+    the bytes of both. Where `shared` is true, the other block of a pair makes the same load into
+    its own slot, and each fetches half for both.
 
     ```mlir
     tile.tma_load %rows to %tile : !tile.region<16x64xf16> to memref<16x64xf16, #tile.shared>
@@ -86,9 +103,9 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load", [AttrSizedOperandSegments]> {
   let arguments = (ins Arg<Tile_Tile, "", [MemRead]>:$source, Arg<Tile_Tile, "", [MemWrite]>:$dest,
                        Optional<Tile_BarriersType>:$barriers, Optional<I32>:$index,
                        OptionalAttr<Tile_Eviction>:$eviction, OptionalAttr<I64Attr>:$multicast,
-                       OptionalAttr<I64Attr>:$barrier_rank);
+                       OptionalAttr<I64Attr>:$barrier_rank, Optional<I1>:$shared);
   let assemblyFormat = [{
-    $source `to` $dest (`on` $barriers^ `` `[` $index `]`)? attr-dict
+    $source `to` $dest (`on` $barriers^ `` `[` $index `]`)? (`shared` $shared^)? attr-dict
     `:` type($source) `to` type($dest)
   }];
   let hasVerifier = 1;
@@ -121,7 +138,8 @@ def Tile_TmaStoreOp : Tile_Op<"tma_store"> {
   let description = [{
     One thread starts the copy and waits until the source has been read. With `drain` it waits
     until the destination has been written, which a later access by the same block needs. With
-    `is_async` it only starts the copy, for `tile.commit` and `tile.group_wait`.
+    `is_async` it only starts the copy, for `tile.commit` and `tile.group_wait`. `adds` is as for
+    `tile.copy`.
 
     ```mlir
     tile.tma_store %tile to %rows : memref<16x64xf16, #tile.shared> to !tile.region<16x64xf16>
@@ -129,7 +147,7 @@ def Tile_TmaStoreOp : Tile_Op<"tma_store"> {
   }];
   let arguments = (ins Arg<Tile_Tile, "", [MemRead]>:$source, Arg<Tile_Tile, "", [MemWrite]>:$dest,
                        OptionalAttr<Tile_Eviction>:$eviction, UnitAttr:$drain,
-                       UnitAttr:$is_async);
+                       UnitAttr:$is_async, UnitAttr:$adds);
   let assemblyFormat = "$source `to` $dest attr-dict `:` type($source) `to` type($dest)";
   let hasVerifier = 1;
 }

@@ -9,6 +9,7 @@ def Tile_KernelOp : Tile_Op<"kernel", [RecursiveMemoryEffects, SingleBlock, NoTe
     `resident` blocks must fit the registers of a multiprocessor. `cluster` is the blocks of a
     cluster along each dimension. `scratch` is the place in shared memory of the conversion's own
     words, once allocated: the address of tensor memory, or the counters that stand in for barriers.
+    A `persistent` kernel is launched with no more blocks than run at once, whatever its grid.
 
     ```mlir
     tile.kernel "scale" (%bx, %by, %bz) in (%gx, %gy, %gz) threads 128 {
@@ -22,7 +23,7 @@ def Tile_KernelOp : Tile_Op<"kernel", [RecursiveMemoryEffects, SingleBlock, NoTe
                        OptionalAttr<I64Attr>:$shared_bytes,
                        DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$resident,
                        OptionalAttr<DenseI64ArrayAttr>:$cluster,
-                       OptionalAttr<I64Attr>:$scratch);
+                       OptionalAttr<I64Attr>:$scratch, UnitAttr:$persistent);
   let regions = (region SizedRegion<1>:$body_region);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;
@@ -31,6 +32,17 @@ def Tile_KernelOp : Tile_Op<"kernel", [RecursiveMemoryEffects, SingleBlock, NoTe
       return ShapedType::getNumElements(getCluster().value_or(ArrayRef<int64_t>()));
     }
   }];
+}
+
+def Tile_NumBlocksOp : Tile_Op<"num_blocks", [Pure]> {
+  let summary = "How many blocks of a persistent kernel were launched";
+  let description = [{
+    ```mlir
+    %launched = tile.num_blocks
+    ```
+  }];
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
 }
 
 def Tile_ParallelOp : Tile_Op<"parallel", [RecursiveMemoryEffects, SingleBlock, NoTerminator,

@@ -73,6 +73,11 @@ unsigned widestSwizzle(ArrayRef<int64_t> shape, Type elementType);
 /// Whether it is one of the 8-bit floats whose only NaN stands in place of minus zero.
 inline bool isFnuz(Type type) { return isa<Float8E4M3FNUZType, Float8E5M2FNUZType>(type); }
 
+/// Whether TMA can add elements of this type to global memory.
+inline bool canAddInBulk(Type type) {
+  return type.isF32() || type.isF16() || type.isBF16() || type.isInteger(32);
+}
+
 /// The storage size of a scalar or vector. A boolean takes a byte.
 int64_t bytesOf(Type type);
 

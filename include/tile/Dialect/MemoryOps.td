@@ -157,6 +157,7 @@ def Tile_CopyOp : Tile_Op<"copy", [DeclareOpInterfaceMethods<MemoryEffectsOpInte
     Elements that are out of bounds in the source become `fill`, by default zero, and those that
     are out of bounds in the destination are dropped. `engine` demands a way to move the bytes.
     With `is_async` the copy only starts, by `cp.async`, and a `tile.group_wait` must follow.
+    With `adds`, each element is added to global memory as by a relaxed `tile.atomic`.
     With a tensor as destination, the result is the updated tensor.
 
     ```mlir
@@ -169,7 +170,7 @@ def Tile_CopyOp : Tile_Op<"copy", [DeclareOpInterfaceMethods<MemoryEffectsOpInte
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$max_vector,
                        OptionalAttr<Tile_Engine>:$engine,
                        OptionalAttr<Tile_Eviction>:$eviction, UnitAttr:$disable_tma,
-                       UnitAttr:$is_async);
+                       UnitAttr:$is_async, UnitAttr:$adds);
   let results = (outs Optional<AnyRankedTensor>:$result);
   let builders = [OpBuilder<(ins "Value":$source, "Value":$dest), [{
     $_state.addOperands({source, dest});

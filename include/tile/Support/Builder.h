@@ -36,9 +36,11 @@ public:
 
   Value add(Value lhs, int64_t rhs);
   Value mul(Value lhs, int64_t rhs);
-  /// These two take `lhs` as unsigned.
+  /// These four take `lhs` as unsigned.
   Value div(Value lhs, int64_t rhs);
   Value rem(Value lhs, int64_t rhs);
+  Value div(Value lhs, Value rhs) { return createOrFold<arith::DivUIOp>(lhs, rhs); }
+  Value rem(Value lhs, Value rhs) { return createOrFold<arith::RemUIOp>(lhs, rhs); }
   Value less(Value lhs, int64_t rhs) { return less(lhs, integer(lhs.getType(), rhs)); }
   Value equal(Value lhs, int64_t rhs) { return equal(lhs, integer(lhs.getType(), rhs)); }
 
@@ -69,6 +71,11 @@ private:
   template <typename Op, typename... Attributes>
   Value widened(Value lhs, Value rhs, Attributes... attributes);
 };
+
+/// The first two indices of the block with this number, if blocks go across a panel of the grid
+/// first and then along it. Without a panel they go along the first dimension.
+SmallVector<Value> placeInPanels(ScalarBuilder &b, Value number, ValueRange grid,
+                                 std::optional<uint64_t> panel, bool isOfColumns);
 
 } // namespace mlir::tile
 

@@ -28,6 +28,8 @@ struct Chip {
   int64_t maxThreads = 1024;
   /// The widest access of one thread.
   int64_t vectorBytes = 16;
+  /// A guess for weighing schedules. The launch asks the device.
+  int64_t processors = 132;
 
   bool isGpu() const { return vendor != Vendor::Cpu; }
   bool hasTma() const { return capability >= 90; }

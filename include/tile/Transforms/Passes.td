@@ -84,6 +84,18 @@ def TileWarpSpecialize : Tile_Pass<"tile-warp-specialize"> {
   let summary = "Moves the loads of pipelined loops to producer warps";
 }
 
+def TilePersist : Tile_Pass<"tile-persist"> {
+  let summary = "Makes each resident block work through many tiles, with its rings running on";
+  let description = [{
+    Results leave in strips, so that they need no ring's memory. Two blocks whose tiles load the
+    same data form a cluster, and each fetches half of it for both.
+  }];
+}
+
+def TileAsyncStore : Tile_Pass<"tile-async-store"> {
+  let summary = "Leaves the TMA stores of a loop in flight until their source is written again";
+}
+
 def TileAllocateShared : Tile_Pass<"tile-allocate-shared"> {
   let summary = "Places buffers and barriers in shared memory, shrinking rings until they fit";
 }

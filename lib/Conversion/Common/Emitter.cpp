@@ -93,19 +93,12 @@ std::pair<StringRef, unsigned> Emitter::sourceOf(Operation *op) {
 }
 
 void Emitter::bindBlockIndices(SmallVector<Value> indices) {
-  if (std::optional<uint64_t> panel = kernel.getPanel()) {
-    // Blocks start in the order of their numbers. Let them go across a panel first, then along it.
-    unsigned across = kernel.getColumnPanels() ? 0 : 1, along = 1 - across;
+  if (kernel.getPanel()) {
+    // Blocks start in the order of their numbers.
     SmallVector<Value> grid = valuesOf(kernel.getGrid(), uniform);
-    auto quotient = [&](Value x, Value y) { return b.createOrFold<arith::DivUIOp>(x, y); };
-    auto remainder = [&](Value x, Value y) { return b.createOrFold<arith::RemUIOp>(x, y); };
     Value number = b.add(b.mul(indices[1], grid[0]), indices[0]);
-    Value width = b.min(b.i32(static_cast<int64_t>(*panel)), grid[across]);
-    Value perPanel = b.mul(grid[along], width);
-    Value first = b.mul(quotient(number, perPanel), width), within = remainder(number, perPanel);
-    width = b.min(width, b.sub(grid[across], first));
-    indices[across] = b.add(first, remainder(within, width));
-    indices[along] = quotient(within, width);
+    llvm::copy(placeInPanels(b, number, grid, kernel.getPanel(), kernel.getColumnPanels()),
+               indices.begin());
   }
   for (auto [original, index] : llvm::zip(kernel.getBody()->getArguments(), indices))
     uniform.values[original] = index;

@@ -14,6 +14,8 @@ void GpuEmitter::emitKernel() {
   launch["threads"] = kernel.getThreads();
   if (kernel.getClusterSize() > 1)
     launch["cluster"] = llvm::json::Array(*kernel.getCluster());
+  if (kernel.getPersistent())
+    launch["persistent"] = true;
   launch["shared_bytes"] = kernel.getSharedBytes().value_or(0);
 
   // A promise about a tensor that is written would let LLVM move its accesses across barriers.

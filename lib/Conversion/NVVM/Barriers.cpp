@@ -54,7 +54,7 @@ bool NvvmEmitter::initializeBarriers() {
     if (kernel.getScratch() ||
         containsOp(kernel, llvm::IsaPred<TmaLoadOp, TmaIm2colOp, TmaGatherOp>))
       InlinePtx(b).emit("fence.proxy.async.shared::cta;");
-    if (containsOp(kernel, reachesPeer))
+    if (hasPeers)
       InlinePtx(b).emit("fence.mbarrier_init.release.cluster;");
   });
   return true;
@@ -126,8 +126,8 @@ Value NvvmEmitter::inPeer(Value pointer, Value rank) {
       .front();
 }
 
-void NvvmEmitter::emitClusterBarrier() {
-  InlinePtx(b).emit("barrier.cluster.arrive;");
+void NvvmEmitter::emitClusterBarrier(bool ordersMemory) {
+  InlinePtx(b).emit(ordersMemory ? "barrier.cluster.arrive;" : "barrier.cluster.arrive.relaxed;");
   InlinePtx(b).emit("barrier.cluster.wait;");
 }
 

@@ -28,7 +28,24 @@ void NvvmEmitter::initializeChannel(ChannelOp channel) {
   int64_t producers = threadsOf(usersOf<ProduceOp>(channel).front()).size();
   initialize(true, channel.getEngine() == Engine::Tma ? 1 : producers);
   if (crossesRoles(channel))
-    initialize(false, threadsOf(usersOf<WaitOp>(channel).front()).size() / chip.warpSize);
+    initialize(false, threadsOf(usersOf<WaitOp>(channel).front()).size() / chip.warpSize *
+                          (isPairedChannel(channel) ? 2 : 1));
+}
+
+void NvvmEmitter::waitUntilFree(ChannelOp channel, Cursor at) {
+  // A fresh barrier counts as having completed the phase before its first.
+  if (crossesRoles(channel))
+    waitOnBarrier(barrierOf(channel, at.slot, false),
+                  b.createOrFold<arith::XOrIOp>(at.phase, b.i32(1)));
+}
+
+void NvvmEmitter::emitDrain(DrainOp drain) {
+  ChannelOp channel = channelOf(drain.getChannel());
+  b.setLoc(locationOf(drain, channel));
+  b.loop(b.i32(0), b.i32(static_cast<int64_t>(channel.getDepth())), b.i32(1), [&](Value) {
+    Cursor at = advance(cursors[channel].produce, channel);
+    b.when(isLeader(drain), [&] { waitUntilFree(channel, at); });
+  });
 }
 
 void NvvmEmitter::emitProduce(ProduceOp produce) {
@@ -36,13 +53,6 @@ void NvvmEmitter::emitProduce(ProduceOp produce) {
   Location loc = locationOf(produce, channel);
   b.setLoc(loc);
   Cursor at = advance(cursors[channel].produce, channel);
-  // Only threads that go on to arrive may wait, or the ring could lap them. A fresh barrier counts
-  // as having completed the phase before its first.
-  auto acquire = [&] {
-    if (crossesRoles(channel))
-      waitOnBarrier(barrierOf(channel, at.slot, false),
-                    b.createOrFold<arith::XOrIOp>(at.phase, b.i32(1)));
-  };
   fullBarrier = usesBarriers(channel) ? barrierOf(channel, at.slot, true) : Value();
   auto onFullBarrier = [&](StringRef before, const Twine &after = "") {
     InlinePtx ptx(b);
@@ -55,12 +65,13 @@ void NvvmEmitter::emitProduce(ProduceOp produce) {
     for (Operation *load : collectAny<TmaLoadOp, TmaIm2colOp>(produce))
       bytes += totalBytes(load->getOperand(1));
     b.when(isLeader(produce), [&] {
-      acquire();
+      // Only threads that go on to arrive may wait, or the ring could lap them.
+      waitUntilFree(channel, at);
       onFullBarrier("mbarrier.arrive.expect_tx.shared::cta.b64 _,", ", " + Twine(bytes));
       emitBlock(*produce.getBody(), uniform);
     });
   } else {
-    acquire();
+    waitUntilFree(channel, at);
     emitBlock(*produce.getBody(), uniform);
     b.setLoc(loc);
     bool isAsync = channel.getEngine() == Engine::AsyncCopy;
@@ -100,10 +111,14 @@ void NvvmEmitter::emitRelease(ReleaseOp release) {
   });
   if (isReadByLanes)
     emitWarpBarrier();
+  Value barrier = barrierOf(channel, at.slot, false), partner = release.getPartner();
+  if (partner)
+    barrier = inPeer(barrier,
+                     b.select(b.equal(laneIndex(), 0), clusterRank(), valueOf(partner, uniform)));
   InlinePtx ptx(b);
-  std::string guard = ptx.guard(b.equal(laneIndex(), 0));
-  ptx.emit(guard + "mbarrier.arrive.shared::cta.b64 _, [" +
-           ptx.input(barrierOf(channel, at.slot, false)) + "];");
+  std::string guard = ptx.guard(b.less(laneIndex(), partner ? 2 : 1));
+  ptx.emit(llvm::formatv("{0}mbarrier.arrive.shared::{1}.b64 _, [{2}];", guard,
+                         partner ? "cluster" : "cta", ptx.input(barrier)));
 }
 
 } // namespace mlir::tile

@@ -13,8 +13,8 @@ void NvvmEmitter::emitPrologue() {
   if (kernel.getScratch())
     return allocateTensorMemory();
   // A peer must have started, and have its barriers ready, before anything reaches it.
-  if (containsOp(kernel, reachesPeer))
-    emitClusterBarrier();
+  if (hasPeers)
+    emitClusterBarrier(/*ordersMemory=*/false);
   else if (hasBarriers)
     NVVM::Barrier0Op::create(b);
 }
@@ -136,6 +136,11 @@ void NvvmEmitter::emitVendorOp(Operation *op) {
       .Case([&](SkipOp) { NVVM::CpAsyncCommitGroupOp::create(b); })
       .Case([&](WaitOp wait) { emitWait(wait); })
       .Case([&](ReleaseOp release) { emitRelease(release); })
+      .Case([&](DrainOp drain) { emitDrain(drain); })
+      .Case([&](NumBlocksOp count) {
+        uniform.values[count] =
+            atEntry([&] { return NVVM::GridDimXOp::create(b, b.getI32Type()); });
+      })
       .Case([&](TmaLoadOp load) { emitTmaLoad(load); })
       .Case([&](TmaIm2colOp load) { emitTmaIm2col(load); })
       .Case([&](TmaStoreOp store) { emitTmaStore(store); })

@@ -24,10 +24,22 @@ llvm::json::Object NvvmEmitter::describeTensor(Value tensor, Value shared) {
                             {"swizzle", swizzleOf(shared)}};
 }
 
-Value NvvmEmitter::tensorMapFor(const Window &global, const Window &shared) {
+/// A load that two blocks share needs a box for each, if whole swizzle patterns allow it.
+static SmallVector<int64_t> boxOf(Operation *op, const Window &shared) {
+  SmallVector<int64_t> box = tmaBox(shared);
+  auto load = dyn_cast<TmaLoadOp>(op);
+  if (load && load.getShared() && box == shared.shape && swizzleOf(shared.buffer) &&
+      box.size() > 1 && box[box.size() - 2] % 16 == 0)
+    box[box.size() - 2] /= 2;
+  return box;
+}
+
+Value NvvmEmitter::tensorMapFor(Operation *op, const Window &global, const Window &shared) {
   llvm::json::Object description = describeTensor(global.buffer, shared.buffer);
+  if (Type element = getElementTypeOrSelf(global.buffer); onlyAdds(op) && isa<FloatType>(element))
+    description["floats"] = llvm::formatv("{0}", element).str();
   SmallVector<int64_t> box(global.origin.size(), 1);
-  for (auto [index, dim, extent] : llvm::enumerate(global.dims, tmaBox(shared))) {
+  for (auto [index, dim, extent] : llvm::enumerate(global.dims, boxOf(op, shared))) {
     box[dim] = extent;
     // The map ends where the slice does, but cannot be empty.
     if (Value end = hostKnownEnd(global, index).value_or(Value())) {
@@ -58,8 +70,8 @@ void NvvmEmitter::forEachBox(Operation *op, Value global, Value shared,
                    [&](size_t dim) { return failed(hostKnownEnd(far, dim)); }))
     return fail(op, "is not a copy that TMA can make on " + chip.name);
   locate(op, shared);
-  Value map = tensorMapFor(far, near);
-  for (SmallVector<int64_t> corner : StaticTileOffsetRange(near.shape, tmaBox(near))) {
+  Value map = tensorMapFor(op, far, near);
+  for (SmallVector<int64_t> corner : StaticTileOffsetRange(near.shape, boxOf(op, near))) {
     auto position = llvm::map_to_vector(corner, [&](int64_t offset) { return b.i32(offset); });
     SmallVector<Value> indices = indicesAt(far, position, uniform);
     // Where the slice is empty its map still has one element, and the box must miss that.
@@ -89,8 +101,10 @@ void NvvmEmitter::issue(const BulkCopy &copy) {
       copy.barrier ? tile + ", " + box + ", [" + ptx.input(copy.barrier) + "]" : box + ", " + tile;
   // The ISA fixes the order of the qualifiers, which is why LLVM's intrinsics will not do.
   std::string qualifiers =
-      copy.barrier ? (".shared::cluster.global" + copy.mode + ".mbarrier::complete_tx::bytes").str()
-                   : (".global.shared::cta" + copy.mode + ".bulk_group").str();
+      copy.barrier
+          ? (".shared::cluster.global" + copy.mode + ".mbarrier::complete_tx::bytes").str()
+          : (".global.shared::cta" + Twine(copy.adds ? ".add" : "") + copy.mode + ".bulk_group")
+                .str();
   if (!copy.offsets.empty())
     operands += ", " + ptx.inputs(copy.offsets);
   if (copy.multicast) {
@@ -104,7 +118,8 @@ void NvvmEmitter::issue(const BulkCopy &copy) {
     operands += ", " + ptx.input(policy);
   }
   size_t rank = copy.mode.ends_with("4") ? 2 : copy.coordinates.size();
-  ptx.emit(llvm::formatv("cp.async.bulk.tensor.{0}d{1} {2};", rank, qualifiers, operands));
+  ptx.emit(llvm::formatv("cp{0}.async.bulk.tensor.{1}d{2} {3};", copy.adds ? ".reduce" : "", rank,
+                         qualifiers, operands));
 }
 
 void NvvmEmitter::emitBoxLoads(TmaLoadOp load, Value barrier, uint64_t multicast) {
@@ -122,7 +137,27 @@ void NvvmEmitter::emitBoxLoads(TmaLoadOp load, Value barrier, uint64_t multicast
              });
 }
 
+void NvvmEmitter::emitSharedLoad(TmaLoadOp load) {
+  constexpr uint64_t kBoth = 3;
+  auto takeTurns = [&] {
+    int64_t box = 0;
+    forEachBox(load, load.getSource(), load.getDest(),
+               [&](Value map, ValueRange coordinates, Value tile) {
+                 b.when(b.equal(clusterRank(), box++ % 2), [&] {
+                   issue({map, tile, fullBarrier, coordinates, load.getEviction(), "", {}, kBoth});
+                 });
+               });
+    return SmallVector<Value>();
+  };
+  b.branch(valueOf(load.getShared(), uniform), takeTurns, [&] {
+    emitBoxLoads(load, fullBarrier, 0);
+    return SmallVector<Value>();
+  });
+}
+
 void NvvmEmitter::emitTmaLoad(TmaLoadOp load) {
+  if (load.getShared())
+    return emitSharedLoad(load);
   if (!load.getBarriers())
     return emitBoxLoads(load, fullBarrier, 0);
   issueOnce(load, [&] {
@@ -200,7 +235,11 @@ void NvvmEmitter::emitTmaStore(TmaStoreOp store) {
   issueOnce(store, [&] {
     forEachBox(store, store.getDest(), store.getSource(),
                [&](Value map, ValueRange coordinates, Value tile) {
-                 issue({map, tile, {}, coordinates, store.getEviction()});
+                 issue({.map = map,
+                        .tile = tile,
+                        .coordinates = coordinates,
+                        .eviction = store.getEviction(),
+                        .adds = store.getAdds()});
                });
     if (store.getIsAsync())
       return;

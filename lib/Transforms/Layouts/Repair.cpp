@@ -11,15 +11,35 @@
 
 namespace mlir::tile {
 
-static void detour(Operation *statement, Value fragment) {
+/// Copies of fragments in shared memory, each with the statement that it was made for.
+using Detours = DenseMap<Value, SmallVector<std::pair<Operation *, Value>>>;
+
+/// A copy that an earlier statement of the same block left, and that is still up to date.
+static Value currentCopy(const Detours &detours, Operation *statement, Value fragment) {
+  for (auto [earlier, scratch] : llvm::reverse(detours.lookup(fragment))) {
+    if (earlier->getBlock() != statement->getBlock() || !earlier->isBeforeInBlock(statement))
+      continue;
+    bool isStale =
+        llvm::any_of(llvm::make_range(earlier->getIterator(), statement->getIterator()),
+                     [&](Operation &op) { return Effects::of(&op).writes.contains(fragment); });
+    return isStale ? Value() : scratch;
+  }
+  return {};
+}
+
+static void detour(Operation *statement, Value fragment, Detours &detours) {
   explain(statement, nameOf(fragment) + " passes through shared memory, as the threads that use "
                                         "its elements here do not hold them");
   ScalarBuilder b(statement);
   ShapedType type = shapedTypeOf(fragment);
-  Value scratch = allocShared(b, type.getShape(), type.getElementType(),
-                              bareNameOf(fragment) + " (in transit)");
-  if (!overwrites(statement, fragment))
-    setLayout(buildCopyLoop(b, fragment, scratch), *layoutOf(fragment));
+  Value scratch = currentCopy(detours, statement, fragment);
+  if (!scratch) {
+    scratch = allocShared(b, type.getShape(), type.getElementType(),
+                          bareNameOf(fragment) + " (in transit)");
+    if (!overwrites(statement, fragment))
+      setLayout(buildCopyLoop(b, fragment, scratch), *layoutOf(fragment));
+  }
+  detours[fragment].emplace_back(statement, scratch);
   b.setInsertionPointAfter(statement);
   if (Effects::of(statement).writes.contains(fragment))
     setLayout(buildCopyLoop(b, scratch, fragment), *layoutOf(fragment));
@@ -36,7 +56,7 @@ static bool updatesMemory(ParallelOp loop) {
   });
 }
 
-static void repairLoop(ParallelOp loop) {
+static void repairLoop(ParallelOp loop, Detours &detours) {
   const Layout *layout = loop.getLayout() ? &loop.getLayoutAttr().getValue() : nullptr;
   // A detour of a fragment that is read and written is such an update too, hence the repetition.
   for (bool changed = true; changed;) {
@@ -50,7 +70,7 @@ static void repairLoop(ParallelOp loop) {
         unserved.insert(access.buffer);
     }
     for (Value fragment : unserved)
-      detour(loop, fragment);
+      detour(loop, fragment, detours);
     changed = !unserved.empty();
   }
 }
@@ -100,6 +120,7 @@ static Operation *scalarStatementAround(const ElementAccess &access) {
 }
 
 static LogicalResult repairScalarAccesses(KernelOp kernel) {
+  Detours detours;
   Divergence divergence(kernel);
   for (const ElementAccess &access : fragmentAccessesIn(kernel)) {
     // Holders cannot all take a write to an element that each thread chooses for itself.
@@ -114,13 +135,15 @@ static LogicalResult repairScalarAccesses(KernelOp kernel) {
              << "the elements of " << nameOf(access.buffer)
              << " are spread over threads that do not all come here; make it a shared tile, or "
                 "T.alloc_local for an array of each thread's own";
-    detour(statement, access.buffer);
+    detour(statement, access.buffer, detours);
   }
   return success();
 }
 
 LogicalResult repairFragmentUses(KernelOp kernel, const Chip &chip) {
-  llvm::for_each(collect<ParallelOp>(kernel), repairLoop);
+  Detours detours;
+  for (ParallelOp loop : collect<ParallelOp>(kernel))
+    repairLoop(loop, detours);
   for (ReduceOp reduce : collect<ReduceOp>(kernel))
     splitReduction(reduce, chip);
   return repairScalarAccesses(kernel);

@@ -28,6 +28,9 @@ class PassConfigKey(enum.StrEnum, metaclass=_OpenEnum):
     TL_PTXAS_REGISTER_USAGE_LEVEL = "tl.ptxas_register_usage_level"
     #: Has no effect, since offsets are 64-bit wherever they could need it.
     TL_CONFIG_INDEX_BITWIDTH = "tl.config_index_bitwidth"
+    TEGULA_DISABLE_PERSISTENCE = "tegula.disable_persistence"
+    TEGULA_DISABLE_MULTICAST = "tegula.disable_multicast"
+    TEGULA_DISABLE_ASYNC_STORES = "tegula.disable_async_stores"
 
 
 _SWITCHES = {
@@ -37,6 +40,9 @@ _SWITCHES = {
     PassConfigKey.TL_DISABLE_WGMMA: "disable_wgmma",
     PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC: "disable_barriers",
     PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS: "disable_bounds_checks",
+    PassConfigKey.TEGULA_DISABLE_PERSISTENCE: "disable_persistence",
+    PassConfigKey.TEGULA_DISABLE_MULTICAST: "disable_multicast",
+    PassConfigKey.TEGULA_DISABLE_ASYNC_STORES: "disable_async_stores",
 }
 
 

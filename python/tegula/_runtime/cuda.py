@@ -16,10 +16,11 @@ _PORTABLE_CLUSTER_BLOCKS = 8
 def _encode(tensor: plan.TensorMap) -> Any:
     limits.check_tensor_map(tensor)
     cuda = driver.api()
-    kinds = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
+    floats = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32"}
+    kind = floats[tensor.floats] if tensor.floats else f"UINT{8 * tensor.element_bytes}"
     swizzle = f"{tensor.swizzle}B" if tensor.swizzle else "NONE"
     geometry = (
-        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kinds[tensor.element_bytes]}"),
+        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
         len(tensor.sizes),
         tensor.address,
         [cuda.cuuint64_t(size) for size in reversed(tensor.sizes)],
@@ -103,6 +104,18 @@ class CudaProgram(GpuProgram):
     def _blocks_on_a_processor(self, function: Any, threads: int, shared_bytes: int) -> int:
         occupancy = driver.api().cuOccupancyMaxActiveBlocksPerMultiprocessor
         return check(occupancy(function, threads, shared_bytes))
+
+    def _resident(self, launch: dict[str, Any], function: Any) -> int:
+        if "cluster" not in launch:
+            return super()._resident(launch, function)
+        # A cluster cannot span two groups of processors, so some may stay empty.
+        cuda = driver.api()
+        config = cuda.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = launch["cluster"]
+        config.blockDimX, config.blockDimY, config.blockDimZ = launch["threads"], 1, 1
+        config.sharedMemBytes = launch["shared_bytes"]
+        clusters = check(cuda.cuOccupancyMaxActiveClusters(function, config))
+        return clusters * math.prod(launch["cluster"])
 
     def _launcher(self, is_cooperative: bool) -> Callable[..., Any]:
         cuda = driver.api()

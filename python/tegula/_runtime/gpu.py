@@ -88,6 +88,11 @@ class GpuProgram(abc.ABC):
             if not _modules[self._key].users:
                 self._unload_module(_modules.pop(self._key).handle)
 
+    def _resident(self, launch: dict[str, Any], function: Any) -> int:
+        """How many blocks of the kernel the device runs at once."""
+        each = self._blocks_on_a_processor(function, launch["threads"], launch["shared_bytes"])
+        return each * self._driver.processors_of(self._device)
+
     def _check_resident(self, launch: dict[str, Any], function: Any, blocks: int) -> None:
         each = self._blocks_on_a_processor(function, launch["threads"], launch["shared_bytes"])
         processors = self._driver.processors_of(self._device)
@@ -104,6 +109,8 @@ class GpuProgram(abc.ABC):
             grid = plan.grid_of(launch, arguments)
             if 0 in grid:
                 continue
+            if launch.get("persistent"):
+                grid = plan.persistent_grid(launch, grid[0], self._resident(launch, function))
             self._check_grid(grid, launch["threads"])
             if is_cooperative := launch.get("cooperative", False):
                 self._check_resident(launch, function, math.prod(grid))

@@ -53,6 +53,8 @@ class TensorMap(NamedTuple):
     #: image's first pixel, that of the last from its last, and the stride; its box is then the
     #: number of pixels and of channels.
     im2col: tuple[int, ...] = ()
+    #: The type of the elements, as in "bf16", where TMA adds floats. Otherwise they are integers.
+    floats: str = ""
 
 
 def evaluate(value: Any, arguments: Sequence[Any]) -> Any:
@@ -85,6 +87,14 @@ def grid_of(launch: dict[str, Any], arguments: Sequence[Any]) -> tuple[int, ...]
     return grid
 
 
+def persistent_grid(launch: dict[str, Any], tiles: int, resident: int) -> tuple[int, ...]:
+    """The blocks that share out `tiles`, where `resident` blocks can run at once."""
+    if tiles + resident >= 2**31:
+        raise ValueError(f"these arguments give a grid of {tiles} blocks, which is too many")
+    cluster = cluster_of(launch)[0]
+    return min(tiles, max(cluster, resident // cluster * cluster)), 1, 1
+
+
 def parameters_of(launch: dict[str, Any], arguments: Sequence[Any]) -> list[bytes | TensorMap]:
     """Each scalar or pointer is the start of eight little-endian bytes."""
     return [_parameter(entry["type"], entry["value"], arguments) for entry in launch["parameters"]]
@@ -96,9 +106,8 @@ def _parameter(kind: str, value: Any, arguments: Sequence[Any]) -> bytes | Tenso
             tuple(evaluate(x, arguments) for x in value[key]) for key in ("sizes", "strides", "box")
         )
         address, im2col = evaluate(value["address"], arguments), tuple(value.get("im2col", ()))
-        return TensorMap(
-            address, value["element_bytes"], sizes, strides, box, value["swizzle"], im2col
-        )
+        options = value["swizzle"], im2col, value.get("floats", "")
+        return TensorMap(address, value["element_bytes"], sizes, strides, box, *options)
     number = evaluate(value, arguments)
     if kind.startswith("i"):
         return (number % (1 << 64)).to_bytes(8, "little")

@@ -43,13 +43,14 @@ class Grid:
         program: Program,
         loops: Loops,
         launch: dict[str, Any],
+        grid: Index,
         arguments: Sequence[Any],
         allocations: Memory,
         addresses: HostAddresses | None,
         traffic: Traffic | None,
     ) -> None:
         self._program, self._loops, self._allocations = program, loops, allocations
-        grid, shared_bytes = plan.grid_of(launch, arguments), launch["shared_bytes"]
+        shared_bytes = launch["shared_bytes"]
         self._device = Device(grid, shared_bytes, {}, addresses, traffic)
         self._places = list(indices(plan.cluster_of(launch)))
         self._registers = program.initial.copy()

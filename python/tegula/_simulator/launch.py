@@ -26,6 +26,8 @@ from tegula._simulator.spins import Loops
 from tegula._simulator.traffic import Traffic
 
 _SECONDS_BETWEEN_REPORTS = 5.0
+#: A block of a persistent kernel then has a first tile, a last one, and one between.
+_TILES_FOR_EACH_BLOCK = 3
 
 
 class Options(NamedTuple):
@@ -49,7 +51,7 @@ class Executable:
             raise ValueError(
                 f"order is one of {', '.join(map(repr, ORDERS))}, not {options.order!r}"
             )
-        grids = [plan.grid_of(launch, call.arguments) for launch in self._launches]
+        grids = [_grid_of(launch, call.arguments) for launch in self._launches]
         clusters = list(map(plan.cluster_of, self._launches))
         selections = _select(grids, clusters, options.blocks)
         total = sum(map(math.prod, grids))
@@ -64,16 +66,25 @@ class Executable:
         done = 0
         with np.errstate(all="ignore"):
             for number, launch in enumerate(self._launches):
-                program, loops = self._programs[number], self._loops[number]
+                program, loops, extents = self._programs[number], self._loops[number], grids[number]
                 if options.traffic:
                     options.traffic.chip = program.chip
                 grid = Grid(
-                    program, loops, launch, arguments, allocations, addresses, options.traffic
+                    program, loops, launch, extents, arguments, allocations, addresses, options.traffic
                 )
-                corners = indices(grids[number], clusters[number])
+                corners = indices(extents, clusters[number])
                 for _ in grid.run(selections[number] if selections else corners, make_queue):
                     done += 1
                     report(done, total)
+
+
+def _grid_of(launch: dict[str, Any], arguments: Sequence[Any]) -> Index:
+    grid = plan.grid_of(launch, arguments)
+    if not launch.get("persistent"):
+        return grid
+    cluster = plan.cluster_of(launch)[0]
+    clusters = -(-grid[0] // (cluster * _TILES_FOR_EACH_BLOCK))
+    return plan.persistent_grid(launch, grid[0], clusters * cluster)
 
 
 @functools.lru_cache(maxsize=16)

@@ -51,6 +51,10 @@ class MBarrier:
         if lanes.mask[self._creator] and not self._fenced:
             self._fenced = time
 
+    def check_released_by(self, lanes: Lanes) -> None:
+        if lanes.mask[self._creator] and not self._fenced:
+            raise Fault(f"race: a relaxed barrier follows the set-up of {self.name} with no fence")
+
     def check_initialized(self, source: Clocks, lanes: Lanes, view: int) -> None:
         note = (self.site, "the mbarrier is initialised here")
         known = source.table[lanes.index, :, source.actors_from(self._clocks, self._creator)]

@@ -155,13 +155,14 @@ def backward(problem: Problem, tile: Tiling) -> Any:
                             if i < first_to_see(j) - first:
                                 scores[j, i] = -T.infinity(T.float32)
                     for j, i in T.Parallel(*scores.shape):
-                        weight = T.exp2(scores[j, i] * (scale * LOG2_E) - statistics[0, i])
-                        weights[j, i] = weight
-                        d_scores[j, i] = weight * (d_weights[j, i] - statistics[1, i])
+                        scores[j, i] = T.exp2(scores[j, i] * (scale * LOG2_E) - statistics[0, i])
+                    T.copy(scores, weights)
+                    gemm(weights, d_out, dv)
+                    for j, i in T.Parallel(*scores.shape):
+                        d_scores[j, i] = scores[j, i] * (d_weights[j, i] - statistics[1, i])
 
                     # dQ sums over the keys, which lie with different warps.
                     T.copy(d_scores, shared_d_scores)
-                    gemm(weights, d_out, dv)
                     gemm(d_scores, q, dk)
                     gemm(shared_d_scores, k, dq, transpose_A=True, clear_accum=True)
                     T.atomic_add(dQ[b, h, queries.own_rows(first, tile.queries), :], dq)

@@ -29,6 +29,11 @@ from tegula._simulator.values import UNSIGNED, as_bytes, origin_of, spread
 Rows = tuple[Array, Array | None]
 #: Turns rows of operands, below a row of first values, into the values after each.
 Scan = Callable[[Array], Array]
+FLOATS: dict[str, np.dtype[Any]] = {
+    "f32": np.dtype(np.float32),
+    "f16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+}
 
 
 def _scan(function: np.ufunc) -> Scan:
@@ -126,6 +131,13 @@ def _update(
     return as_bytes(old), old_poison
 
 
+def add_in_global_memory(
+    machine: Machine, site: Site, span: Span, element: np.dtype[Any], operands: Rows
+) -> None:
+    scan = _add_flushing_subnormals if element == np.float32 else _scan(np.add)
+    _update(machine, site, span, scan, element, operands)
+
+
 @op("llvm.atomicrmw")
 def _read_modify_write(operation: Op) -> Step:
     site, (pointer, value), result = operation.site, operation.inputs, operation.outputs[0]
@@ -187,14 +199,13 @@ def _reduce(parsed: Instruction, singles: str | None, pairs: str | None, half: s
     pointer, sources = parsed.address(parsed.operands[0]), parsed.registers(parsed.operands[1])
     if len(sources) != int(singles or pairs or 1):
         raise unsupported(f"'{site.instruction}' with {len(sources)} values")
-    element = np.dtype({None: np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}[half])
-    scan, site.instruction = _scan(np.add) if half else _add_flushing_subnormals, "atomic"
+    element, site.instruction = FLOATS[half or "f32"], "atomic"
 
     def run(group: Group) -> None:
         machine, addresses = group.machine, group.defined(pointer, ADDRESS)
         size = 4 * len(sources)
         span = machine.begin_atomic(site, group.lanes, addresses, size, Atomic.REDUCTION)
-        _update(machine, site, span, scan, element, from_words(group, sources, UNSIGNED[4]))
+        add_in_global_memory(machine, site, span, element, from_words(group, sources, UNSIGNED[4]))
 
     return by_allocation(run, pointer)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from tegula._simulator.clocks import GENERIC
 from tegula._simulator.cluster import OFFSET_MASK, WINDOW_SHIFT
+from tegula._simulator.faults import unsupported
 from tegula._simulator.instructions.accesses import ADDRESS, from_words
 from tegula._simulator.instructions.table import Instruction, Op, instruction, op
 from tegula._simulator.machine import Group, Stall, Step
@@ -24,6 +25,21 @@ def _rank(operation: Op) -> Step:
 @instruction(r"barrier\.cluster\.arrive", takes_guard=True)
 def _arrive(parsed: Instruction) -> Step:
     return lambda group: group.machine.cluster.arrive(group.machine, parsed.site, group.lanes)
+
+
+@instruction(r"barrier\.cluster\.arrive\.relaxed", takes_guard=True)
+def _arrive_relaxed(parsed: Instruction) -> Step:
+    """It passes on only the set-up of mbarriers that a fence has released."""
+
+    def run(group: Group) -> None:
+        machine = group.machine
+        if machine.clocks.last_access[group.lanes.index].max() > machine.clocks.start:
+            raise unsupported("a relaxed arrival at the cluster's barrier after an access")
+        for barrier in machine.mbarriers.values():
+            barrier.check_released_by(group.lanes)
+        machine.cluster.arrive(machine, parsed.site, group.lanes)
+
+    return run
 
 
 @instruction(r"barrier\.cluster\.wait", takes_guard=True)

@@ -9,11 +9,12 @@ from tegula._runtime.plan import TensorMap
 from tegula._simulator.clocks import ASYNC_GLOBAL, ASYNC_SHARED
 from tegula._simulator.completion import Work
 from tegula._simulator.faults import Fault, Site, unsupported
+from tegula._simulator.instructions.atomics import FLOATS, add_in_global_memory
 from tegula._simulator.instructions.table import Instruction, instruction
 from tegula._simulator.lanes import Array, Lanes
 from tegula._simulator.machine import Group, Machine, Step
 from tegula._simulator.memory import Span
-from tegula._simulator.races import Access
+from tegula._simulator.races import Access, Visit
 
 _STORE = "TMA store"
 _HINT = r"(?:\.L2::cache_hint)?"
@@ -128,6 +129,7 @@ class _Copy:
             raise Fault(f"invalid tensor map: {len(coordinates)} coordinates for {tensor.sizes}")
         _check_map(site, tensor)
         self._machine, self._site, self._size = machine, site, tensor.element_bytes
+        self._element = FLOATS[tensor.floats] if tensor.floats else np.dtype(f"u{self._size}")
         if address % 128 or coordinates[0] * self._size % CHUNK:
             raise Fault(
                 f"misaligned access: a TMA copy for {site.buffer} must start at a multiple of 128 "
@@ -158,14 +160,21 @@ class _Copy:
                     tile[self._is_inside] = part
         return tiles.reshape(2, -1, CHUNK)
 
-    def store(self) -> None:
+    def _outgoing(self) -> tuple[Array, Array | None]:
         """Elements outside the tensor are dropped."""
+        data, poison = self._machine.fetch(self._site, self.near)
+        if poison is not None:
+            poison = poison.reshape(-1, self._size)[self._is_inside]
+        return data.reshape(-1, self._size)[self._is_inside], poison
+
+    def store(self) -> None:
         if self.far:
-            data, poison = self._machine.fetch(self._site, self.near)
-            if poison is not None:
-                poison = poison.reshape(-1, self._size)[self._is_inside]
-            data = data.reshape(-1, self._size)[self._is_inside]
-            self._machine.deposit(self._site, self.far, data, poison)
+            self._machine.deposit(self._site, self.far, *self._outgoing())
+
+    def add(self) -> None:
+        if self.far:
+            terms = self._outgoing()
+            add_in_global_memory(self._machine, self._site, self.far, self._element, terms)
 
 
 def issuers(group: Group, registers: list[int], what: str) -> Iterator[tuple[Lanes, list[int]]]:
@@ -284,11 +293,11 @@ def _store_actors(machine: Machine, thread: int) -> Array:
 
 
 @instruction(
-    r"cp\.async\.bulk\.tensor\.([1-5])d\.global\.shared::cta(?:\.tile(::scatter4)?)?"
-    rf"\.bulk_group{_HINT}",
+    r"cp(\.reduce)?\.async\.bulk\.tensor\.([1-5])d\.global\.shared::cta(?(1)\.add)"
+    rf"(?:\.tile(::scatter4)?)?\.bulk_group{_HINT}",
     takes_guard=True,
 )
-def _store(parsed: Instruction, rank: str, scatter: str | None) -> Step:
+def _store(parsed: Instruction, adds: str | None, rank: str, scatter: str | None) -> Step:
     site, (tensor, source, *_) = parsed.site, parsed.operands
     site.instruction, by_rows = _STORE, bool(scatter)
     parsed.program.needs.scatterers |= by_rows
@@ -303,11 +312,14 @@ def _store(parsed: Instruction, rank: str, scatter: str | None) -> Step:
             time = machine.clocks.tick(site)
             reader, writer = _store_actors(machine, lanes.threads[0])
             machine.note_read(Access(lanes, None, reader, ASYNC_SHARED, time), copy.near)
-            if copy.far:
-                machine.note_write(Access(lanes, None, writer, ASYNC_GLOBAL, time), copy.far)
+            access = Access(lanes, None, writer, ASYNC_GLOBAL, time)
+            if copy.far and adds:
+                machine.note_visit(Visit.ATOMIC_WRITE, access, copy.far)
+            elif copy.far:
+                machine.note_write(access, copy.far)
             # Shared memory ends with the block, but the writes may outlive it.
             machine.must_finish[reader] = time
-            machine.pending.issue(Work(_STORE, lanes, time, copy.store))
+            machine.pending.issue(Work(_STORE, lanes, time, copy.add if adds else copy.store))
 
     return run
 

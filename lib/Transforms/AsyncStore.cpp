@@ -1,0 +1,129 @@
+// A TMA store in a loop need not be waited for until its source is written again:
+//
+//   for: write S; tma_store S      =>      for: group_wait; write S; tma_store S async; commit
+
+#include "tile/Analysis/Storage.h"
+#include "tile/Transforms/Passes.h"
+
+namespace mlir::tile {
+
+#define GEN_PASS_DEF_TILEASYNCSTORE
+#include "tile/Transforms/Passes.h.inc"
+
+namespace {
+/// A shared buffer that one block of statements fills and stores, over and over.
+struct Outbox {
+  Value buffer;
+  SmallVector<TmaStoreOp> stores;
+  /// The statements of that block which hold the stores, and those which write the buffer.
+  SetVector<Operation *> senders, writers;
+};
+} // namespace
+
+/// Whether only the same store's next run, which comes after a wait, can touch what it writes.
+static bool ownsDestination(TmaStoreOp store, Operation *sender) {
+  Value root = rootOf(store.getDest());
+  auto kernel = store->getParentOfType<KernelOp>();
+  return aliasesOf(root).size() == 1 && llvm::all_of(accessorsOf(root), [&](Operation *other) {
+           return other == store || !kernel->isAncestor(other) ||
+                  (other->getParentOfType<ParallelOp>() && sender == store->getParentOp() &&
+                   sender->getRegions().back().isAncestor(other->getParentRegion()) &&
+                   !store->getParentRegion()->isAncestor(other->getParentRegion()));
+         });
+}
+
+static std::optional<Outbox> outboxOf(AllocOp buffer) {
+  Outbox outbox{buffer};
+  SmallVector<Operation *> writes;
+  for (Operation *op : accessorsOf(buffer)) {
+    if (auto store = dyn_cast<TmaStoreOp>(op))
+      outbox.stores.push_back(store);
+    else if (Effects::of(op).writes.contains(buffer))
+      writes.push_back(op);
+  }
+  if (outbox.stores.empty() || writes.empty() || buffer.getChannel())
+    return std::nullopt;
+  // The store may be one side of a branch whose other side has threads make the copy.
+  Block *block = outbox.stores.front()->getBlock();
+  if (!block->findAncestorOpInBlock(*writes.front()) && isa<scf::IfOp>(block->getParentOp()))
+    block = block->getParentOp()->getBlock();
+  if (!block->front().getParentOfType<LoopLikeOpInterface>())
+    return std::nullopt;
+  for (Operation *write : writes)
+    outbox.writers.insert(block->findAncestorOpInBlock(*write));
+  for (TmaStoreOp store : outbox.stores) {
+    Operation *sender = block->findAncestorOpInBlock(*store);
+    if (!sender || outbox.writers.contains(sender) ||
+        (sender != store && !isa<scf::IfOp>(sender)) ||
+        (store.getDrain() && !ownsDestination(store, sender)))
+      return std::nullopt;
+    outbox.senders.insert(sender);
+  }
+  return outbox.writers.contains(nullptr) ? std::nullopt : std::optional(outbox);
+}
+
+/// Waits before `writer` for the latest store of the buffer, unless an earlier writer has.
+static void placeWait(const Outbox &outbox, Operation *writer) {
+  int64_t commits = 0;
+  Operation *op = writer;
+  do {
+    op = op->getPrevNode() ? op->getPrevNode() : &op->getBlock()->back();
+    if (outbox.writers.contains(op))
+      return;
+    commits += isa<CommitOp>(op) && cast<CommitOp>(op).getEngine() == Engine::Tma ? 1 : 0;
+  } while (!outbox.senders.contains(op));
+  bool drains = llvm::any_of(outbox.stores, [](TmaStoreOp store) { return store.getDrain(); });
+  ScalarBuilder b(writer);
+  GroupWaitOp::create(b, Engine::Tma, commits - 1, /*only_read=*/!drains);
+}
+
+static LogicalResult overlapStores(KernelOp kernel, const Chip &chip) {
+  // An author's waits count groups, and a handshake may publish what was stored.
+  auto isByHand = [](Operation *op) {
+    return isHandshake(op) || isLeftInFlight(op) || isa<CommitOp, GroupWaitOp>(op);
+  };
+  if (!containsOp(kernel, llvm::IsaPred<TmaStoreOp>) || containsOp(kernel, isByHand) ||
+      hasOption(kernel, "disable_async_stores"))
+    return success();
+  SharedBudget budget = SharedBudget::of(kernel, chip);
+  SmallVector<Outbox> outboxes;
+  for (AllocOp buffer : collect<AllocOp>(kernel)) {
+    std::optional<Outbox> outbox = outboxOf(buffer);
+    if (!outbox)
+      continue;
+    auto setAsync = [&](bool isAsync) {
+      llvm::for_each(outbox->stores, [&](TmaStoreOp store) { store.setIsAsync(isAsync); });
+    };
+    setAsync(true);
+    std::string title = "the store of " + nameOf(buffer);
+    if (!budget.admits(kernel)) {
+      setAsync(false);
+      explain(outbox->stores.front(), title + " is waited for, as other buffers need its memory");
+      continue;
+    }
+    explain(outbox->stores.front(), title + " stays in flight until the buffer is written again");
+    for (Operation *sender : outbox->senders) {
+      ScalarBuilder b(sender);
+      b.setInsertionPointAfter(sender);
+      CommitOp::create(b, Engine::Tma);
+    }
+    outboxes.push_back(std::move(*outbox));
+  }
+  for (const Outbox &outbox : outboxes) {
+    for (Operation *writer : outbox.writers)
+      placeWait(outbox, writer);
+    llvm::for_each(outbox.stores, [](TmaStoreOp store) { store.setDrain(false); });
+  }
+  return success();
+}
+
+namespace {
+struct AsyncStore : impl::TileAsyncStoreBase<AsyncStore> {
+  void runOnOperation() override {
+    if (failed(forEachKernel(getOperation(), overlapStores)))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace mlir::tile
