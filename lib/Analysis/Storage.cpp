@@ -215,15 +215,13 @@ SharedBudget SharedBudget::of(KernelOp kernel, const Chip &chip) {
   while (bytes > chip.sharedBytes && depth > 1)
     bytes = SharedPlan::of(kernel, liveness, --depth).bytes;
 
-  // Addresses and loop state take a few registers besides.
+  // Addresses and loop state take a few registers besides the fragments.
   constexpr int64_t kOtherRegisters = 24;
-  auto threads = static_cast<int64_t>(kernel.getThreads());
-  auto blocks = static_cast<int64_t>(kernel.getResident());
-  int64_t registers = peakFragmentRegisters(kernel) + kOtherRegisters;
-  while (bytes <= chip.sharedBytesAmong(blocks + 1) &&
-         registers <= chip.registersPerThread((blocks + 1) * threads))
-    ++blocks;
-  return {depth, std::max(chip.sharedBytesAmong(blocks), std::min(bytes, chip.sharedBytes))};
+  bool fitsTwice = bytes <= chip.sharedBytesAmong(2) &&
+                   (kernel.getResident() > 1 ||
+                    peakFragmentRegisters(kernel) + kOtherRegisters <=
+                        chip.registersPerThread(2 * static_cast<int64_t>(kernel.getThreads())));
+  return {depth, chip.sharedBytesAmong(fitsTwice ? 2 : 1)};
 }
 
 bool mayOverlap(Value first, Value second) {

@@ -198,7 +198,9 @@ SmallVector<Value> placeInPanels(ScalarBuilder &b, Value number, ValueRange grid
   Value width = b.min(b.i32(static_cast<int64_t>(*panel)), grid[across]);
   Value perPanel = b.mul(grid[along], width);
   Value first = b.mul(b.div(number, perPanel), width), within = b.rem(number, perPanel);
-  width = b.min(width, b.sub(grid[across], first));
+  // The last panel may be narrower.
+  if (!isZeroInteger(b.rem(grid[across], width)))
+    width = b.min(width, b.sub(grid[across], first));
   SmallVector<Value> indices(2);
   indices[across] = b.add(first, b.rem(within, width));
   indices[along] = b.div(within, width);

@@ -80,15 +80,35 @@ static bool isTransparent(Operation &op) {
 static void waitAtFirstUse(Block &block) {
   sinkReleases(block);
   SmallVector<GemmOp> inFlight;
+  // A producer can wait for its slot until the gemm is waited for anyway, or the next load is.
+  SmallVector<Operation *> postponed;
+  auto holds = [&](Operation *release) {
+    return llvm::any_of(inFlight, [&](GemmOp gemm) { return releasesOperands(release, gemm); });
+  };
+  auto retireFor = [&](ScalarBuilder &b, size_t pending) {
+    retire(b, inFlight, pending);
+    llvm::erase_if(postponed, [&](Operation *release) {
+      if (holds(release))
+        return false;
+      release->moveBefore(&block, b.getInsertionPoint());
+      return true;
+    });
+  };
   for (Operation &op : block) {
+    if (isa<ReleaseOp>(op) && crossesRoles(channelOf(op.getOperand(0))) && holds(&op)) {
+      postponed.push_back(&op);
+      continue;
+    }
     bool endsAll = op.hasTrait<OpTrait::IsTerminator>() || synchronizes(&op) || !isTransparent(op);
     auto needed = llvm::find_if(llvm::reverse(inFlight), [&](GemmOp gemm) {
-      return endsAll || touchesOperands(&op, gemm) || releasesOperands(&op, gemm);
+      auto isHeld = [&](Operation *release) { return releasesOperands(release, gemm); };
+      return endsAll || touchesOperands(&op, gemm) || isHeld(&op) ||
+             (isa<WaitOp>(op) && llvm::any_of(postponed, isHeld));
     });
     if (needed != inFlight.rend()) {
       ScalarBuilder b(&op);
       b.setLoc(needed->getLoc());
-      retire(b, inFlight, needed - inFlight.rbegin());
+      retireFor(b, needed - inFlight.rbegin());
     }
     if (GemmOp gemm = asWarpgroupGemm(&op); gemm && !gemm.getIsAsync()) {
       gemm.setIsAsync(true);
@@ -99,7 +119,7 @@ static void waitAtFirstUse(Block &block) {
     return;
   ScalarBuilder b(inFlight.back());
   b.setInsertionPointToEnd(&block);
-  retire(b, inFlight, 0);
+  retireFor(b, 0);
 }
 
 static bool canStayInFlight(scf::ForOp loop, GemmOp gemm) {

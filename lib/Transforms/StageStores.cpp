@@ -14,6 +14,7 @@
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Passes.h"
+#include "tile/Transforms/Threads.h"
 
 namespace mlir::tile {
 
@@ -98,18 +99,28 @@ static void stage(KernelOp kernel, ParallelOp loop, const ElementAccess &access,
     return staging.getDefiningOp()->erase();
   }
   // What the guard leaves out may be staged all the same, as the slice's end keeps it back.
-  Operation *replaced = guard ? guard : store;
-  b.setInsertionPoint(replaced);
+  if (guard) {
+    moveStatements(guard.getThenRegion(), guard->getBlock(), guard->getIterator());
+    guard.erase();
+  }
+  b.setInsertionPoint(store);
   StoreOp::create(b, onlyAdds(store) ? cast<AtomicOp>(store).getValue() : store->getOperand(0),
                   staging, loop.getIndices());
-  replaced->erase();
+  store->erase();
 }
 
-/// Whether the store is directly in the loop, or is all there is under a guard that is.
+/// Whether the store is directly in the loop, or is all that has an effect under a guard that is.
 static bool standsAlone(Operation *store, ParallelOp loop) {
   auto guard = dyn_cast<scf::IfOp>(store->getParentOp());
+  auto needsNoGuard = [&](Operation &op) {
+    auto load = dyn_cast<LoadOp>(op);
+    return load ? spaceOf(load.getBuffer()) == Space::Fragment &&
+                      shapedTypeOf(load.getBuffer()).getShape() == loop.getExtents() &&
+                      llvm::equal(load.getIndices(), loop.getIndices())
+                : &op == store || (op.getNumRegions() == 0 && isMemoryEffectFree(&op));
+  };
   return guard ? guard->getParentOp() == loop && !guard.elseBlock() &&
-                     llvm::hasNItems(*guard.thenBlock(), 2)
+                     llvm::all_of(*guard.thenBlock(), needsNoGuard)
                : store->getParentOp() == loop;
 }
 

@@ -65,6 +65,8 @@ func.func @transfers(%A: memref<?x64xf16>, %rows: !tile.region<16x64xf16>,
   tile.skip %loads
   tile.wait %loads ahead 1
   tile.release %loads
+  tile.drain %loads
+  %launched = tile.num_blocks
   %elements = tile.channel <cp_async> depth 1
   tile.produce %elements {
     tile.parallel (%i, %j) in (16, 64) {

@@ -20,17 +20,17 @@ class Tiling(NamedTuple):
 
 
 def linear(M: Any, N: Any, K: Any, tile: Tiling, dtype: str) -> Any:
-    """X times the transpose of W."""
+    """X times the transpose of W. A product of fp8 comes out as bfloat16."""
+    wide = "bfloat16" if dtype.startswith("float8") else dtype
 
     @T.prim_func
     def gemm(
-        X: T.Tensor((M, K), dtype), W: T.Tensor((N, K), dtype), Y: T.Tensor((M, N), dtype)
+        X: T.Tensor((M, K), dtype), W: T.Tensor((N, K), dtype), Y: T.Tensor((M, N), wide)
     ) -> None:
         with T.Kernel(T.ceildiv(N, tile.n), T.ceildiv(M, tile.m), threads=tile.threads) as (bx, by):
             x = T.alloc_shared((tile.m, tile.k), dtype)
             w = T.alloc_shared((tile.n, tile.k), dtype)
             acc = T.alloc_fragment((tile.m, tile.n), T.float32)
-            T.use_swizzle(16)
             T.clear(acc)
             for k in T.Pipelined(T.ceildiv(K, tile.k), num_stages=tile.stages):
                 T.copy(X[by * tile.m, k * tile.k], x)

@@ -55,15 +55,34 @@ def compare(contenders: Mapping[str, Work]) -> dict[str, float]:
 
 
 def best_checked(candidates: Mapping[Any, Work], output: Any, exact: Any) -> Any:
-    """Checks each, and picks one in a trial of its own, so that the reported run is no maximum."""
-    times = {}
+    """Checks each, and gives the key of the fastest."""
     for key, work in candidates.items():
         output.fill_(torch.nan)
         work()
         check(str(key), output, exact)
+    return _winner(candidates)
+
+
+def _winner(candidates: Mapping[Any, Work]) -> Any:
+    """A trial of its own, so that the reported run is no maximum."""
+    times = {}
+    for key, work in candidates.items():
         time.sleep(REST_SECONDS)
         times[key] = _time_launches(work, 15)
     return min(times, key=times.__getitem__)
+
+
+def fastest(candidates: Mapping[Any, Work]) -> Work:
+    return candidates[_winner(candidates)]
+
+
+def check_peer(work: Work, output: Any, exact: Any) -> None:
+    """A vendor's algorithm may round partial sums, so it need only compute the same function."""
+    output.fill_(torch.nan)
+    work()
+    error = (output.to(exact.dtype) - exact).norm() / exact.norm()
+    if not error <= torch.finfo(output.dtype).eps:
+        raise AssertionError(f"the peer's relative error is {error:.3g}")
 
 
 def check(name: str, actual: Any, exact: Any) -> None:

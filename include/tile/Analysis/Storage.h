@@ -58,7 +58,7 @@ struct SharedPlan {
                        int64_t maxDepth = std::numeric_limits<int64_t>::max());
 };
 
-/// What a kernel may grow to without losing a stage, or a block that shares its multiprocessor.
+/// What a kernel may grow to without losing a stage, or a second block on its multiprocessor.
 struct SharedBudget {
   /// The depth to which rings must shrink as it is, and the bytes that the kernel may then take.
   int64_t depth, bytes;

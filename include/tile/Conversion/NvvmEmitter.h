@@ -141,6 +141,8 @@ private:
   SmallVector<Value> operandWords(GemmOp gemm, Operand which, Value across,
                                   ArrayRef<std::pair<int64_t, int64_t>> blocks);
   Value matrixDescriptor(GemmOp gemm, Operand which, OperandPosition position);
+  /// Gives the descriptor at an offset from `across`, and at a depth.
+  std::function<Value(int64_t, int64_t)> descriptorsOf(GemmOp gemm, Operand which, Value across);
   /// `high` is the upper word, with the stride offset and the swizzle.
   Value descriptor(Address address, int64_t leading, int64_t high);
 

@@ -38,7 +38,7 @@ private:
 };
 
 /// Sets the order in which tiles are visited, unless the author has, so that neighbours load the
-/// same data. Returns the loads that two neighbours may have in common.
+/// same data. Returns the loads that two neighbours may have in common, if those are worth it.
 SmallVector<TmaLoadOp> orderForSharing(KernelOp kernel, ArrayRef<ProduceOp> loads);
 
 /// Builds the test of whether `load` is the same for another tile, whose indices `other` maps to.

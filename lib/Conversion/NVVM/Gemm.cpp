@@ -174,6 +174,29 @@ Value NvvmEmitter::descriptor(Address address, int64_t leading, int64_t high) {
                  b.getI64Type());
 }
 
+std::function<Value(int64_t, int64_t)> NvvmEmitter::descriptorsOf(GemmOp gemm, Operand which,
+                                                                  Value across) {
+  Window window = Window::of(operandOf(gemm, which));
+  int64_t swizzle = swizzleOf(window.buffer), bytes = elementBytes(window.buffer);
+  if (facts.multipleOf(window.origin.back()) * bytes < swizzle)
+    return [=, this](int64_t offset, int64_t k) {
+      return matrixDescriptor(gemm, which, {addExactly(across, b.i32(offset)), b.i32(k)});
+    };
+  SmallVector<Value> words = unpack(bitcast(matrixDescriptor(gemm, which, {across, b.i32(0)}),
+                                            VectorType::get(2, b.getI32Type())));
+  // Or LLVM would work out every descriptor before the loop, and hold each in a register.
+  InlinePtx ptx(b);
+  std::string copy = ptx.output(b.getI32Type());
+  Value first = ptx.emit("mov.b32 " + copy + ", " + ptx.input(words[0]) + ";").front();
+  int64_t panelBytes = shapedTypeOf(window.buffer).getShape().drop_back().back() * swizzle;
+  return [=, this](int64_t offset, int64_t k) {
+    auto place = inStoredOrder(gemm, which, offset, k);
+    int64_t inRow = place[1] * bytes;
+    int64_t distance = place[0] * swizzle + inRow / swizzle * panelBytes + inRow % swizzle;
+    return bitcast(pack({b.add(first, distance / 16), words[1]}), b.getI64Type());
+  };
+}
+
 void NvvmEmitter::emitWarpgroupGemm(GemmOp gemm) {
   MmaAttr mma = gemm.getMmaAttr();
   WarpTiles tiles = warpTiles(gemm, mma);
@@ -207,15 +230,16 @@ void NvvmEmitter::emitWarpgroupGemm(GemmOp gemm) {
       if (which == Operand::B || isASharedMemory)
         options += isKMajor(gemm, which) ? ", 0" : ", 1";
 
+  auto ofB = descriptorsOf(gemm, Operand::B, firstColumn);
+  auto ofA = isASharedMemory ? descriptorsOf(gemm, Operand::A, firstRow) : nullptr;
   std::string text = "wgmma.fence.sync.aligned;\n";
   for (int64_t k = 0; k < gemm.getK(); k += mmaDepth(gemm)) {
-    std::string rhs = ptx.input(matrixDescriptor(gemm, Operand::B, {firstColumn, b.i32(k)}));
+    std::string rhs = ptx.input(ofB(0, k));
     for (int64_t m = 0; m < tiles.rows; ++m) {
       int64_t row = 64 * m * groupsM;
       std::string lhs =
           isASharedMemory
-              ? ptx.input(matrixDescriptor(gemm, Operand::A,
-                                           {addExactly(firstRow, b.i32(row)), b.i32(k)}))
+              ? ptx.input(ofA(row, k))
               : ptx.inputs(operandWords(gemm, Operand::A, firstRow, blocksOfA(gemm, row, k)));
       text += llvm::formatv(
           "{0}{1}, {2}, {3}, {4}{5};\n", instruction,

@@ -27,12 +27,56 @@ static Value currentCopy(const Detours &detours, Operation *statement, Value fra
   return {};
 }
 
+/// Where a statement only reads a large fragment, and along some dimensions at one constant index,
+/// just that part makes the detour.
+static bool detourPart(Operation *statement, Value fragment) {
+  constexpr int64_t kNegligible = 4096;
+  auto reads = llvm::filter_to_vector(fragmentAccessesIn(statement),
+                                      [&](const ElementAccess &a) { return a.buffer == fragment; });
+  if (totalBytes(fragment) <= kNegligible || Effects::of(statement).writes.contains(fragment))
+    return false;
+  SmallVector<int64_t> shape(shapedTypeOf(fragment).getShape());
+  SmallVector<std::pair<unsigned, int64_t>> fixed;
+  for (auto [dim, extent] : llvm::enumerate(shape)) {
+    auto indices = llvm::map_to_vector(
+        reads, [&](const ElementAccess &read) { return getConstantIntValue(read.indices[dim]); });
+    if (extent > 1 && indices.front() && llvm::all_equal(indices)) {
+      fixed.emplace_back(dim, *indices.front());
+      extent = 1;
+    }
+  }
+  if (fixed.empty())
+    return false;
+
+  ScalarBuilder b(statement);
+  Value scratch =
+      allocShared(b, shape, getElementTypeOrSelf(fragment), bareNameOf(fragment) + " (in transit)");
+  Value zero = b.i32(0);
+  ParallelOp copy = b.parallel(shapedTypeOf(fragment).getShape(), [&](ValueRange position) {
+    SmallVector<Value> indices(position);
+    Value isRead, value = LoadOp::create(b, fragment, position);
+    for (auto [dim, index] : fixed)
+      isRead = b.both(isRead, b.equal(std::exchange(indices[dim], zero), index));
+    b.when(isRead, [&] { StoreOp::create(b, value, scratch, indices); });
+  });
+  setLayout(copy, *layoutOf(fragment));
+  for (const ElementAccess &read : reads) {
+    auto load = cast<LoadOp>(read.op);
+    load.getBufferMutable().assign(scratch);
+    for (unsigned dim : llvm::make_first_range(fixed))
+      load.getIndicesMutable()[dim].assign(zero);
+  }
+  return true;
+}
+
 static void detour(Operation *statement, Value fragment, Detours &detours) {
   explain(statement, nameOf(fragment) + " passes through shared memory, as the threads that use "
                                         "its elements here do not hold them");
   ScalarBuilder b(statement);
   ShapedType type = shapedTypeOf(fragment);
   Value scratch = currentCopy(detours, statement, fragment);
+  if (!scratch && detourPart(statement, fragment))
+    return;
   if (!scratch) {
     scratch = allocShared(b, type.getShape(), type.getElementType(),
                           bareNameOf(fragment) + " (in transit)");

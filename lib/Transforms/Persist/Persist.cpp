@@ -36,9 +36,8 @@ static bool runsAlikeInAllBlocks(ProduceOp load, BlockDependence &dependence) {
 
 /// The results that must leave in strips, or nothing if the buffers cannot all stay beside the
 /// rings.
-static std::optional<SmallVector<StagedResult>> planResults(KernelOp kernel, const Chip &chip) {
+static std::optional<SmallVector<StagedResult>> planResults(KernelOp kernel, SharedBudget budget) {
   constexpr int64_t kBarriers = 512, kLargestAlignment = 1024;
-  SharedBudget budget = SharedBudget::of(kernel, chip);
   SmallVector<StagedResult> results;
   int64_t spare = budget.bytes - kBarriers;
   for (AllocOp buffer : collect<AllocOp>(kernel)) {
@@ -146,9 +145,22 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
     return decline("it may wait for other threads or blocks, or orders its own copies");
   if (!llvm::all_of(loads, [&](ProduceOp load) { return runsAlikeInAllBlocks(load, dependence); }))
     return decline("some blocks may load more than others");
-  std::optional<SmallVector<StagedResult>> results = planResults(kernel, chip);
+  // Past this depth, a stage is worth less than persistence.
+  constexpr int64_t kDeepEnough = 4;
+  SharedBudget budget = SharedBudget::of(kernel, chip);
+  std::optional<SmallVector<StagedResult>> results = planResults(kernel, budget);
+  while (!results && budget.depth > kDeepEnough) {
+    --budget.depth;
+    results = planResults(kernel, budget);
+  }
   if (!results)
     return decline("its other buffers need the memory of its rings");
+  for (ChannelOp ring : collect<ChannelOp>(kernel)) {
+    if (static_cast<int64_t>(ring.getDepth()) <= budget.depth)
+      continue;
+    ring.setDepth(budget.depth);
+    explain(ring, "loop: num_stages is lowered, as no more fit in shared memory");
+  }
 
   explain(kernel, "kernel: persistent; each block loads for its next tile while it finishes one");
   llvm::for_each(*results, std::mem_fn(&StagedResult::cutIntoStrips));

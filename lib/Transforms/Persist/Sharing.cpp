@@ -1,6 +1,7 @@
 // Finds the loads that neighbouring tiles have in common. What the indices suggest decides the
 // order of the tiles; whether two tiles really make the same load is tested as the kernel runs.
 
+#include "tile/Analysis/Channels.h"
 #include "tile/Transforms/Passes.h"
 #include "tile/Transforms/Persist.h"
 
@@ -67,6 +68,13 @@ static int64_t bytesLoadedBy(ArrayRef<TmaLoadOp> loads) {
 SmallVector<TmaLoadOp> orderForSharing(KernelOp kernel, ArrayRef<ProduceOp> loads) {
   // The tiles in flight then cover a roughly square part of the result.
   constexpr int64_t kPanel = 16;
+  // Loads of other kinds vary more in time, and then a pair loses more by waiting than it saves.
+  SmallVector<TmaLoadOp> all;
+  for (ProduceOp produce : loads) {
+    if (engineOf(produce) != Engine::Tma || containsOp(produce, llvm::IsaPred<TmaIm2colOp>))
+      return {};
+    llvm::append_range(all, collect<TmaLoadOp>(produce));
+  }
   std::array along{sharedAlong(kernel, loads, 0), sharedAlong(kernel, loads, 1)};
   if (!kernel.getPanel() && !along[1].empty() &&
       (!along[0].empty() || !isOneInteger(kernel.getGrid()[0]))) {
@@ -76,7 +84,9 @@ SmallVector<TmaLoadOp> orderForSharing(KernelOp kernel, ArrayRef<ProduceOp> load
                                   kernel.getColumnPanels() ? "columns" : "rows"));
   }
   unsigned fastest = kernel.getPanel() && !kernel.getColumnPanels() ? 1 : 0;
-  return along[isOneInteger(kernel.getGrid()[fastest]) ? 1 - fastest : fastest];
+  SmallVector<TmaLoadOp> &shared =
+      along[isOneInteger(kernel.getGrid()[fastest]) ? 1 - fastest : fastest];
+  return 3 * bytesLoadedBy(shared) >= bytesLoadedBy(all) ? shared : SmallVector<TmaLoadOp>();
 }
 
 /// Adds the values that `body` computes once for each tile, from which `value` follows.

@@ -92,7 +92,10 @@ def persistent_grid(launch: dict[str, Any], tiles: int, resident: int) -> tuple[
     if tiles + resident >= 2**31:
         raise ValueError(f"these arguments give a grid of {tiles} blocks, which is too many")
     cluster = cluster_of(launch)[0]
-    return min(tiles, max(cluster, resident // cluster * cluster)), 1, 1
+    clusters = tiles // cluster
+    rounds = -(-clusters // max(1, resident // cluster))
+    # The fewest blocks that need no more rounds. They stay in step, and so share more of L2.
+    return -(-clusters // rounds) * cluster, 1, 1
 
 
 def parameters_of(launch: dict[str, Any], arguments: Sequence[Any]) -> list[bytes | TensorMap]:

@@ -70,7 +70,14 @@ class Executable:
                 if options.traffic:
                     options.traffic.chip = program.chip
                 grid = Grid(
-                    program, loops, launch, extents, arguments, allocations, addresses, options.traffic
+                    program,
+                    loops,
+                    launch,
+                    extents,
+                    arguments,
+                    allocations,
+                    addresses,
+                    options.traffic,
                 )
                 corners = indices(extents, clusters[number])
                 for _ in grid.run(selections[number] if selections else corners, make_queue):
@@ -80,7 +87,7 @@ class Executable:
 
 def _grid_of(launch: dict[str, Any], arguments: Sequence[Any]) -> Index:
     grid = plan.grid_of(launch, arguments)
-    if not launch.get("persistent"):
+    if not launch.get("persistent") or 0 in grid:
         return grid
     cluster = plan.cluster_of(launch)[0]
     clusters = -(-grid[0] // (cluster * _TILES_FOR_EACH_BLOCK))

@@ -138,7 +138,8 @@ def backward(problem: Problem, tile: Tiling) -> Any:
             T.clear(dv)
             begin = T.max(first_to_see(0), 0) // tile.queries
             end = T.ceildiv(queries.length, tile.queries)
-            for h in range(k_head * group, (k_head + 1) * group):
+            for member in range(group):
+                h = k_head * group + member
                 for step in T.Pipelined(begin, end, num_stages=tile.stages):
                     first = step * tile.queries
                     T.copy(Q[b, h, queries.rows(first, tile.queries), :], q)

@@ -129,7 +129,8 @@ def _matmul(product: _Product, epilogue: _Epilogue, splits: int, tile: Tile) -> 
             acc = T.alloc_fragment((tile.m, tile.n), wide)
             layer, y, x = locate_block(block, rows, columns)
             matrix, split = divmod(layer, splits)
-            at = matrix, row, column = matrix, y * tile.m, x * tile.n
+            # Where no index can be negative, TMA needs no second way to store a tile.
+            at = matrix, row, column = matrix, T.max(y * tile.m, 0), T.max(x * tile.n, 0)
             if splits > 1:
                 share = T.ceildiv(steps, splits)
                 last = T.min((split + 1) * share, steps)

@@ -10,7 +10,7 @@ import tegula.language as T
 from tegula._compiler.targets import is_amd
 from tegula.math import cdiv
 from tegula.ops._checks import HALVES, check_count, check_dtype, check_shape, check_tensors
-from tegula.ops._launch import chip_of, kernels
+from tegula.ops._launch import chip_of, kernels, processors
 from tegula.ops._operands import dense
 from tegula.ops._operation import has_data, operation
 from tegula.ops._rows import RowTile
@@ -24,7 +24,9 @@ _STREAMING = RowTile(1, 1024, 128)
 _GATED_TOKENS = 8
 
 
-def _projection_tile(chip: str, count: int) -> Tile:
+def _projection_tile(chip: str, dtype: torch.dtype, count: int) -> Tile:
+    if chip == "sm_90a" and dtype in HALVES:
+        return Tile(128, cdiv(count, 8) * 8, 128, 4, 256)
     if is_amd(chip):
         return Tile(64, cdiv(count, 16) * 16, 32, 2, 256)
     return Tile(64, cdiv(count, 8) * 8, 64, 4, 128)
@@ -135,7 +137,8 @@ def _merge(dtype: torch.dtype, streams: int, width: int, tile: RowTile) -> Any:
         Out: T.Tensor((tokens, width), dtype),
     ) -> None:
         with T.Kernel(tokens * parts, threads=tile.threads) as block:
-            t, part = divmod(block, parts)
+            # The last columns come first, since the projection has left those in L2.
+            t, part = block % tokens, parts - 1 - block // tokens
             for j in T.Parallel(tile.columns):
                 at = part * tile.columns + j
                 Out[t, at] = sum(Pre[t, s] * Residual[t, s, at] for s in range(streams))
@@ -213,9 +216,16 @@ def mhc_pre(
     comb, out = weight.new_empty(tokens, streams, streams), residual.new_empty(tokens, width)
     if has_data(residual) and tokens:
         chip, dtype, x = chip_of(residual), residual.dtype, dense(residual)
-        splits = min(_MOST_SPLITS, cdiv(depth, 512))
+        tile = _projection_tile(chip, dtype, count)
+        # One round of blocks streams the residual best.
+        room = max(1, processors(x.device) // cdiv(tokens, tile.m))
+        splits = min(
+            _MOST_SPLITS,
+            cdiv(depth, 512),
+            1 << room.bit_length() - 1 if tile.m > 64 else _MOST_SPLITS,
+        )
         sums = weight.new_empty(tokens, splits, count + 1)
-        _project(chip, dtype, depth, count, splits, _projection_tile(chip, count))(
+        _project(chip, dtype, depth, count, splits, tile)(
             x.view(tokens, depth), dense(weight), sums
         )
         _gate(chip, streams, width, splits)(

@@ -97,7 +97,8 @@ def split_block(block: Any, batch: Any, heads: Any, tiles: Any, causal: bool) ->
     together = 8 if causal else 1
     first, within = block // (together * tiles) * together, block % (together * tiles)
     members = T.min(together, batch * heads - first) if causal else 1
-    member = first + within % members
+    # Where no index can be negative, TMA needs no second way to store a tile.
+    member = T.max(first + within % members, 0)
     return member // heads, member % heads, within // members
 
 

@@ -38,7 +38,7 @@ def _text(program, target, setting, kind):
         draw = random.Random(program)
         if kind == "ir":
             return mutation.damaged_ir(draw, generate(random.Random(program // _MUTANTS)), target)
-        program = generate(draw)
+        program = generate(draw, target)
         if kind == "invalid":
             return mutation.damaged_source(draw, program)
     return under(setting, program) if setting else program

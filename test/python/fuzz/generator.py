@@ -8,9 +8,10 @@ from fuzz.oracle import evaluate
 from fuzz.reference import UndefinedError
 from fuzz.statements import Statements
 
-#: Leaves every chip room for the tiles that the compiler adds.
-_TILE_BYTES = 80 * 1024
+#: Leaves a chip room for the tiles that the compiler adds. gfx942 has only 64 KiB in all.
+_TILE_BYTES, _TILE_BYTES_ON = 80 * 1024, {"gfx942": 28 * 1024}
 _SWITCHES = ("tl.disable_tma_lower", "tl.disable_warp_specialized", "tl.disable_wgmma")
+_SWITCHES += ("tegula.disable_persistence", "tegula.disable_async_stores")
 #: The stages of every pipelined loop, and whether TMA and warp specialization are off.
 SETTINGS = list(itertools.product((1, 2, 4), (False, True), (False, True)))
 
@@ -18,7 +19,7 @@ SETTINGS = list(itertools.product((1, 2, 4), (False, True), (False, True)))
 class _Program(Statements):
     def __init__(self, random):
         super().__init__(random)
-        self.blocks = self.pick(1, 2, 2, 3)
+        self.blocks = self.pick(1, 2, 3, 4, 5) if self.is_streaming else self.pick(1, 2, 2, 3)
         self.names_threads = not self.is_streaming and self.chance(35)
         self.remaining, self.depth, self.splits = (
             self.between(1, 4 if self.is_streaming else 8),
@@ -178,18 +179,20 @@ class _Program(Statements):
         self.publish(self.live)
         if not self.live or self.chance(20):
             self.store()
-        grid = self.scalar(self.pick(*[self.blocks] * 9, 0)) if self.chance(20) else self.blocks
+        # Only a grid that may be large makes blocks work in pairs.
+        is_dynamic = self.chance(60 if self.is_streaming else 20)
+        grid = self.scalar(self.pick(*[self.blocks] * 9, 0)) if is_dynamic else self.blocks
         share = 6 if self.is_streaming else 15
         switches = {switch: True for switch in _SWITCHES if self.chance(share)}
         return self.source(f"with T.Kernel({grid}, threads={self.threads}) as bx", switches)
 
 
-def generate(random):
+def generate(random, target=None):
     """The source of a program whose result is defined to the last bit."""
     while True:
         program = _Program(random)
         source = program.write()
-        if program.tile_bytes <= _TILE_BYTES:
+        if program.tile_bytes <= _TILE_BYTES_ON.get(target, _TILE_BYTES):
             with contextlib.suppress(UndefinedError):
                 evaluate(source)
                 return source

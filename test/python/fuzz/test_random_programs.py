@@ -27,7 +27,7 @@ def saved(directory, text, name="program.py"):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_seeded_program(target, seed, tmp_path):
-    check(saved(tmp_path, generate(random.Random(seed))), target)
+    check(saved(tmp_path, generate(random.Random(seed), target.name)), target)
 
 
 def test_every_setting_gives_the_same_result(tmp_path):
@@ -39,6 +39,7 @@ def test_every_setting_gives_the_same_result(tmp_path):
 
 def test_programs_that_hypothesis_draws(target, tmp_path_factory):
     hypothesis = pytest.importorskip("hypothesis")
+    randoms = hypothesis.strategies.randoms(note_method_calls=False)
 
     @hypothesis.settings(
         max_examples=5,
@@ -47,7 +48,7 @@ def test_programs_that_hypothesis_draws(target, tmp_path_factory):
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(hypothesis.strategies.randoms(note_method_calls=False).map(generate))
+    @hypothesis.given(randoms.map(lambda draw: generate(draw, target.name)))
     def matches_the_oracle(source):
         hypothesis.note(source)
         check(saved(tmp_path_factory.mktemp("drawn"), source), target)

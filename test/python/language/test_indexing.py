@@ -119,8 +119,8 @@ def test_groups_of_a_row(target, width, group, threads):
 
 
 def test_one_column_of_a_wide_fragment(target):
-    # All of `a` passes through shared memory, of which gfx942 has only 64 KiB.
-    width = 480 if target.name == "gfx942" else 576
+    # All of `a` would not fit the shared memory of gfx942.
+    width = 576
 
     @T.prim_func
     def main(A: T.Tensor((32, width)), B: T.Tensor(32)):

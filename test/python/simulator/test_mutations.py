@@ -22,13 +22,15 @@ TRIP_COUNTS = (2 * STAGES + 1, 1)
 OPS = re.compile(r"nvvm\.(barrier0|bar\.warp\.sync|cp\.async\.(wait|commit)\.group)")
 INSTRUCTIONS = re.compile(
     r"\{\\0A\.reg \.pred.*?\\0A\}"
-    r"|(@\$\d+ )?(bar\.sync|fence\.proxy|wgmma\.(fence|wait_group|commit_group)"
+    r"|(@\$\d+ )?(bar\.sync|barrier\.cluster|fence\.(proxy|mbarrier_init)|wgmma\.(fence|wait_group|commit_group)"
     r"|(cp\.async\.)?mbarrier\.arrive|cp\.async\.bulk\.(wait|commit)_group)[^;]*;"
 )
 PARITY = re.compile(r"(%\w+) : \(i32, i32\)")
 ARRIVALS = re.compile(r"(?<=mbarrier\.init\.shared::cta\.b64 \[\$0\], )\d+")
 BYTES = re.compile(r"(?<=expect_tx\.shared::cta\.b64 _, \[\$0\], )\d+")
-GROUPS = re.compile(r"(?:(?<=wait\.group )|(?<=wait_group\.sync\.aligned ))\d+")
+GROUPS = re.compile(
+    r"(?:(?<=wait\.group )|(?<=wait_group\.sync\.aligned )|(?<=bulk\.wait_group\.read ))\d+"
+)
 
 
 def opcode_of(text):
@@ -88,14 +90,51 @@ def gemm_of(tiles, stages):
     return gemm
 
 
+def grid_of_gemms(stages, adds):
+    """A tile for each block, as many as the call brings. Its result leaves in two strips."""
+    M, K = T.dynamic("M, K")
+
+    @T.prim_func
+    def gemm(
+        A: T.Tensor((M, K), "float16"),
+        B: T.Tensor((K, 2 * TILE), "float16"),
+        C: T.Tensor((M, 2 * TILE), "float16"),
+    ):
+        with T.Kernel(T.ceildiv(M, TILE)) as tile:
+            A_tile = T.alloc_shared((TILE, DEPTH), "float16")
+            B_tile = T.alloc_shared((DEPTH, 2 * TILE), "float16")
+            acc = T.alloc_fragment((TILE, 2 * TILE), "float32")
+            T.clear(acc)
+            for k in T.Pipelined(T.ceildiv(K, DEPTH), num_stages=stages):
+                T.copy(A[tile * TILE, k * DEPTH], A_tile)
+                T.copy(B[k * DEPTH, 0], B_tile)
+                T.gemm(A_tile, B_tile, acc)
+            if adds:
+                T.atomic_add(C[tile * TILE, 0], acc)
+            else:
+                T.copy(acc, C[tile * TILE, 0])
+
+    return gemm
+
+
 @dataclasses.dataclass
 class Case:
     target: str
     tiles: int = 1
     stages: int = STAGES
     without: str = ""
+    #: Whether the tiles are those of a grid, and whether they are added to the result.
+    has_grid: bool = False
+    adds: bool = False
     #: The mutants that are still correct programs, and why.
     harmless: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+def at_exit(commit, wait):
+    reason = "the last group is for an author's stores that have none, and here it is empty"
+    return dict.fromkeys(
+        [f"delete cp.async.bulk.commit_group #{commit}", f"groups +1 #{wait}"], reason
+    )
 
 
 LAST_RELEASE = {
@@ -105,10 +144,7 @@ NEXT_PROLOGUE = {
     "delete barrier0 #1": "the next tile's prologue fills every slot but the one last read, "
     "which the barrier pass does not know, since it takes a ring as a whole"
 }
-NEXT_STORE = {
-    "delete bar.sync #1": "the two tiles store to different rows, which the barrier pass does "
-    "not know, since it takes a tensor as a whole"
-}
+PAIR_SET_UP = {"delete fence.proxy.async #1": "the cluster's fence covers the mbarriers too"}
 TWO_COPIES = dict.fromkeys(
     [
         "delete cp.async.commit.group #1",
@@ -122,32 +158,44 @@ CASES = {
     "sm_80-two-tiles": Case("sm_80", tiles=2, harmless=NEXT_PROLOGUE),
     "sm_80-serial": Case("sm_80", stages=0, harmless=TWO_COPIES),
     "sm_90a": Case("sm_90a", harmless=LAST_RELEASE),
-    "sm_90a-two-tiles": Case("sm_90a", tiles=2, harmless=NEXT_STORE),
+    "sm_90a-two-tiles": Case("sm_90a", tiles=2, harmless=at_exit(2, 3)),
     "sm_90a-serial": Case("sm_90a", stages=0, harmless=SET_UP),
-    "sm_90a-one-role": Case("sm_90a", without="warp_specialized"),
-    "sm_90a-cp.async": Case("sm_90a", without="tma_lower", harmless=LAST_RELEASE),
-    "sm_90a-mma.sync": Case("sm_90a", without="wgmma"),
+    "sm_90a-one-role": Case("sm_90a", without="tl.disable_warp_specialized"),
+    "sm_90a-cp.async": Case("sm_90a", without="tl.disable_tma_lower", harmless=LAST_RELEASE),
+    "sm_90a-mma.sync": Case("sm_90a", without="tl.disable_wgmma"),
+    "sm_90a-pairs": Case("sm_90a", tiles=5, has_grid=True, harmless=at_exit(3, 5) | PAIR_SET_UP),
+    "sm_90a-persistent": Case(
+        "sm_90a",
+        tiles=3,
+        has_grid=True,
+        adds=True,
+        without="tegula.disable_multicast",
+        harmless=at_exit(3, 5),
+    ),
 }
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_every_mutant_is_caught_or_harmless(case):
-    configs = {f"tl.disable_{case.without}": True} if case.without else None
-    program = gemm_of(case.tiles, case.stages)
-    kernel = tegula.compile(program, -1, target=case.target, pass_configs=configs)
+    configs = {case.without: True} if case.without else None
+    program = (
+        grid_of_gemms(case.stages, case.adds) if case.has_grid else gemm_of(case.tiles, case.stages)
+    )
+    kernel = tegula.compile(program, target=case.target, pass_configs=configs)
 
     def survives(text):
         """A wrong result does not count as caught: the checks have to see the fault."""
         executable = Executable(ir.Module.parse(text, new_context()))
         for trips in TRIP_COUNTS:
             a = integers(case.tiles * TILE, trips * DEPTH, dtype=torch.float16)
-            b = integers(trips * DEPTH, TILE, dtype=torch.float16)
-            call = kernel._bind_on_host((a, b))
+            b = integers(trips * DEPTH, (1 + case.has_grid) * TILE, dtype=torch.float16)
+            c = a.new_zeros(len(a), b.shape[1])
+            call = kernel._bind_on_host((a, b, c))
             try:
                 executable.run(call, "ABC", Options())
             except tegula.SimulationError:
                 return False
-            assert_equal(call.outputs[0], a.float() @ b.float())
+            assert_equal(c, a.float() @ b.float())
         return True
 
     module, _ = pipeline.lower(kernel._request)

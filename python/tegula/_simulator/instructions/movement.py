@@ -8,7 +8,7 @@ import numpy as np
 from tegula._mlir import ir
 from tegula._simulator.faults import unsupported
 from tegula._simulator.instructions.arithmetic import pure_step
-from tegula._simulator.instructions.table import Op, op
+from tegula._simulator.instructions.table import Instruction, Op, instruction, op
 from tegula._simulator.lanes import WARP, Array
 from tegula._simulator.machine import Group, Step
 from tegula._simulator.memory import SHARED_BASE, STRINGS, TAG_SHIFT
@@ -91,6 +91,13 @@ def _block_index_or_count(operation: Op) -> Step:
         group.registers[result] = np.full(machine.width, numbers[axis], np.int32)
 
     return run
+
+
+@instruction(r"mov\.b32")
+def _move(parsed: Instruction) -> Step:
+    result, source = parsed.registers(parsed.operands)
+    parsed.start_undefined([result])
+    return lambda group: group.blend_in(result, group.registers[source])
 
 
 def _rearrange(

@@ -1,0 +1,78 @@
+"""What can be held of the benchmarked kernels' speed without a GPU."""
+
+import collections
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+import tegula
+from tegula.ops import _attention_backward, _attention_forward
+
+PROGRAMS = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "benchmarks" / "programs.py"))
+Tiling = PROGRAMS["Tiling"]
+
+
+def main_loop(kernel):
+    """How often each instruction stands in the innermost loop that has a wgmma."""
+    ptx = kernel.asm["ptx"]
+    loops = []
+    for jump in re.finditer(r"bra(?:\.uni)?\s+(\$L\w+);", ptx):
+        body = ptx[ptx.index(f"{jump[1]}:") : jump.start()]
+        if "wgmma.mma_async" in body:
+            loops.append(body)
+    opcodes = re.findall(r"(?m)^\s*(?:@!?%\w+ )?([a-z][\w.:]*)", min(loops, key=len))
+    return collections.Counter(opcodes)
+
+
+def count(loop, *prefixes):
+    return sum(times for opcode, times in loop.items() if opcode.startswith(prefixes))
+
+
+def assert_assembles_cleanly(kernel):
+    report = kernel.explain()
+    assert " 0 bytes spilled" in report
+    # ptxas's notes on serialized wgmma and ignored setmaxnreg.
+    assert not re.search(r"C75\d\d", report)
+    assert "passes through shared memory" not in report
+
+
+PRODUCTS = {
+    "square": ("linear", 4096, 4096, 4096, Tiling(128, 256, 64, 4, 256), "bfloat16"),
+    "ragged": ("linear", 4000, 4104, 4008, Tiling(256, 128, 64, 4, 512), "bfloat16"),
+    "skinny": ("linear", 128, 8192, 8192, Tiling(64, 128, 64, 8, 128), "bfloat16"),
+    "fp8": ("linear", 8192, 8192, 8192, Tiling(128, 256, 128, 4, 256), "float8_e4m3fn"),
+    "convolution": ("convolution", 128, 64, 128, 128, 1, Tiling(256, 128, 64, 4, 256)),
+    "strided": ("convolution", 128, 56, 128, 128, 2, Tiling(128, 128, 64, 6, 256)),
+}
+
+
+@pytest.mark.parametrize("product", PRODUCTS.values(), ids=PRODUCTS)
+def test_a_product_only_waits_multiplies_and_releases(product):
+    kernel = tegula.compile(PROGRAMS[product[0]](*product[1:]), target="sm_90a")
+    assert_assembles_cleanly(kernel)
+    assert "kernel: persistent" in kernel.explain()
+    loop = main_loop(kernel)
+    assert count(loop, "bar", "fence", "cvt.rn", "ld.", "st.", "shfl", "div", "rem") == 0
+    assert count(loop, "mbarrier.try_wait") == count(loop, "wgmma.wait_group") > 0
+    assert "wgmma.wait_group.sync.aligned 1;" in kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
+@pytest.mark.parametrize("width", [64, 128])
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_attention_converts_each_weight_once(direction, width, causal):
+    module = _attention_forward if direction == "forward" else _attention_backward
+    problem = _attention_forward.Problem(torch.bfloat16, width, width, 1, causal, False)
+    tile = module.tiling("sm_90a", problem)
+    kernel = getattr(module, direction)("sm_90a", problem, tile)
+    assert_assembles_cleanly(kernel)
+    loop, pairs = main_loop(kernel), tile.queries * tile.keys // tile.threads // 2
+    if direction == "forward":
+        assert (count(loop, "cvt.rn"), count(loop, "bar", "fence")) == (pairs, 0)
+    else:
+        # The weights and their gradients. One barrier passes those on, and two surround dQ.
+        assert (count(loop, "cvt.rn"), count(loop, "bar.sync")) == (2 * pairs, 3)
+        assert count(loop, "red.", "atom") == 0
