@@ -21,7 +21,7 @@ from tegula._kernel import JITKernel
 from tegula._runtime import arrays
 from tegula._runtime.sizes import unpacked
 from tegula._specialization import Surroundings, key_of
-from tegula._tracer import source
+from tegula._tracer import source, syntax
 from tegula._tracer.program import ConstPlace, Function, PrimFunc, is_runtime_annotation
 from tegula._tracer.signature import TensorType
 
@@ -79,11 +79,11 @@ def par_compile(
 
 def _launches_kernel(node: ast.AST) -> bool:
     """Whether a `with ...Kernel(...)` stands in the function itself, and not in one inside it."""
-    if isinstance(node, ast.withitem) and isinstance(node.context_expr, ast.Call):
-        return ast.unparse(node.context_expr.func).endswith("Kernel")
-    children = ast.iter_child_nodes(node)
     return any(
-        _launches_kernel(child) for child in children if not isinstance(child, ast.FunctionDef)
+        isinstance(item.context_expr, ast.Call)
+        and ast.unparse(item.context_expr.func).endswith("Kernel")
+        for statement in syntax.statements_within(node, skipping=ast.FunctionDef)
+        for item in getattr(statement, "items", ())
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import sys
 import threading
@@ -21,6 +22,7 @@ _INTERNAL = (os.path.join(_PACKAGE, "_"), os.path.join(_PACKAGE, "language"), "<
 _STANDARD_LIBRARY = os.path.dirname(contextlib.__file__)
 
 
+@functools.lru_cache(maxsize=1024)
 def is_user_file(file: str) -> bool:
     return not file.startswith(_INTERNAL) and os.path.dirname(file) != _STANDARD_LIBRARY
 

@@ -2,6 +2,8 @@
 
 import ast
 
+from tegula._tracer.syntax import statements
+
 _LOOPS = (ast.For, ast.While)
 
 
@@ -16,16 +18,6 @@ def jumps_in(statements: list[ast.stmt]) -> set[type]:
         elif isinstance(statement, ast.If | ast.With):
             found |= jumps_in(statement.body + getattr(statement, "orelse", []))
     return found
-
-
-def statements(source: str, at: ast.AST) -> list[ast.stmt]:
-    """Parses `source` as if it all stood on the first line of `at`."""
-    module = ast.parse(source)
-    for node in ast.walk(module):
-        if "lineno" in node._attributes:
-            line = at.lineno  # type: ignore[attr-defined]
-            vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
-    return module.body
 
 
 def unless(flag: str, body: list[ast.stmt]) -> ast.stmt:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tegula._errors import CompileError, SourceLine
-from tegula._tracer.jumps import jumps_in, statements, unless, with_flags
+from tegula._tracer.jumps import jumps_in, unless, with_flags
+from tegula._tracer.syntax import position_of, replace_children, statements
 
 HOOKS = "_tegula_"
 _SCOPE = f"{HOOKS}.locals()"
-_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _MUTATORS = {
     *("append", "appendleft", "extend", "insert", "add", "update", "setdefault"),
     *("pop", "popleft", "popitem", "remove", "discard", "clear", "sort", "reverse", "rotate"),
@@ -34,7 +34,7 @@ def _bindings(node: ast.AST) -> Iterator[str]:
         yield node.name
     elif isinstance(node, ast.alias):
         yield node.asname or node.name.partition(".")[0]
-    elif not isinstance(node, _SCOPES):
+    elif isinstance(node, ast.Tuple | ast.List | ast.Starred) or not isinstance(node, ast.expr):
         for child in ast.iter_child_nodes(node):
             yield from _bindings(child)
 
@@ -44,31 +44,18 @@ def _assigned(nodes: list[ast.stmt]) -> list[str]:
     return list(dict.fromkeys(name for node in nodes for name in _bindings(node)))
 
 
-class _Fill(ast.NodeTransformer):
-    """Puts nodes in place of the capitalised names of a template."""
-
-    def __init__(self, parts: dict[str, Any]) -> None:
-        self.parts = parts
-
-    def visit_Name(self, node: ast.Name) -> Any:
-        return self.parts.get(node.id, node)
-
-    def visit_Expr(self, node: ast.Expr) -> Any:
-        part = self.parts.get(getattr(node.value, "id", ""))
-        if isinstance(part, list):
-            return part or ast.copy_location(ast.Pass(), node)
-        return self.generic_visit(node)
-
-
-def _template(source: str, at: ast.AST, **parts: Any) -> list[ast.stmt]:
-    module = ast.Module(statements(source, at), [])
-    return _Fill(parts).visit(module).body
-
-
 def _expression(source: str, at: ast.AST, **parts: Any) -> ast.expr:
-    (statement,) = _template(source, at, **parts)
+    (statement,) = statements(source, at, **parts)
     assert isinstance(statement, ast.Expr)
     return statement.value
+
+
+def _hook(name: str, at: ast.AST, *arguments: str | ast.expr) -> ast.expr:
+    """A call of a hook, built without the parser since most names and statements need one."""
+    position = position_of(at)
+    hook = ast.Attribute(ast.Name(HOOKS, ast.Load(), **position), name, ast.Load(), **position)
+    nodes = [ast.Constant(x, **position) if isinstance(x, str) else x for x in arguments]
+    return ast.Call(hook, nodes, [], **position)
 
 
 def _targets(names: list[str]) -> str:
@@ -104,15 +91,21 @@ class Rewriter(ast.NodeTransformer):
         is_kept = isinstance(node, ast.FunctionDef | ast.ClassDef) or node in self.verbatim
         return node if is_kept else super().visit(node)
 
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        replace_children(node, self.visit)
+        return node
+
+    visit_Constant = generic_visit
+
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if isinstance(node.ctx, ast.Load) and node.id in self.variables:
-            return _expression(f"{HOOKS}.read({node.id!r}, VALUE)", node, VALUE=node)
+            return _hook("read", node, node.id, node)
         return node
 
     def kept(self, node: ast.expr) -> ast.expr:
         """A value that is used later than it is read, and so must not follow its variable."""
         if isinstance(node, ast.Name):
-            return _expression(f"{HOOKS}.frozen(VALUE)", node, VALUE=self.visit(node))
+            return _hook("frozen", node, self.visit(node))
         return self.visit(node)
 
     def visit_List(self, node: ast.List | ast.Tuple) -> ast.expr:
@@ -140,31 +133,31 @@ class Rewriter(ast.NodeTransformer):
 
     def bind(self, target: ast.expr, value: ast.expr, at: ast.AST) -> list[ast.stmt]:
         if isinstance(target, ast.Name):
-            call = f"{HOOKS}.assign({target.id!r}, VALUE, {_SCOPE})"
-            return _template(f"{target.id} = {call}", at, VALUE=value)
+            name = ast.Name(target.id, ast.Store(), **position_of(at))
+            call = _hook("assign", at, target.id, value, _hook("locals", at))
+            return [ast.Assign([name], call, **position_of(at))]
         if isinstance(target, ast.Tuple | ast.List):
             parts = [self.fresh("part") for _ in target.elts]
             stars = ["*" * isinstance(item, ast.Starred) for item in target.elts]
             pattern = _targets([star + part for star, part in zip(stars, parts, strict=True)])
-            result = _template(f"{pattern} = {HOOKS}.unpacked(VALUE)", at, VALUE=value)
+            result = statements(f"{pattern} = {HOOKS}.unpacked(VALUE)", at, VALUE=value)
             for item, part in zip(target.elts, parts, strict=True):
                 inner = item.value if isinstance(item, ast.Starred) else item
                 result += self.bind(inner, _expression(part, at), at)
             return result
-        source = f"TARGET = {HOOKS}.frozen(VALUE)"
-        return _template(source, at, TARGET=self.place(target), VALUE=value)
+        return [ast.Assign([self.place(target)], _hook("frozen", at, value), **position_of(at))]
 
     def place(self, target: Any) -> ast.expr:
         """An item or attribute that is assigned to."""
         self.generic_visit(target)
-        target.value = _expression(f"{HOOKS}.mutated(OBJECT)", target, OBJECT=target.value)
+        target.value = _hook("mutated", target, target.value)
         return target
 
     def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
         if len(node.targets) == 1:
             return self.bind(node.targets[0], self.visit(node.value), node)
         value = self.fresh("value")
-        result = _template(f"{value} = {HOOKS}.frozen(VALUE)", node, VALUE=self.visit(node.value))
+        result = statements(f"{value} = {HOOKS}.frozen(VALUE)", node, VALUE=self.visit(node.value))
         for target in node.targets:
             result += self.bind(target, _expression(value, node), node)
         return result
@@ -177,7 +170,7 @@ class Rewriter(ast.NodeTransformer):
         target, value = node.target, self.fresh("value")
         node.target = ast.copy_location(ast.Name(value, ast.Store()), node)
         old = self.kept(_expression(target.id, node))
-        start = _template(f"{value} = {HOOKS}.receiver(OLD)", node, OLD=old)
+        start = statements(f"{value} = {HOOKS}.receiver(OLD)", node, OLD=old)
         return [*start, node, *self.bind(target, _expression(value, node), node)]
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> list[ast.stmt]:
@@ -187,7 +180,7 @@ class Rewriter(ast.NodeTransformer):
         if name not in self.parameters:
             return statements("pass", node)
         call = f"{name} = {HOOKS}.annotated({name!r}, TYPE)"
-        return _template(call, node, TYPE=self.visit(node.annotation))
+        return statements(call, node, TYPE=self.visit(node.annotation))
 
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
         branch, names = self.fresh("if"), _assigned(node.body + node.orelse)
@@ -199,7 +192,7 @@ if {branch}.takes_else: ELSE
 {_targets(names)} = {branch}.finish({_SCOPE})
 """
         sides = {"THEN": self.block(node.body), "ELSE": self.block(node.orelse)}
-        return _template(source, node, TEST=self.visit(node.test), **sides)
+        return statements(source, node, TEST=self.visit(node.test), **sides)
 
     def visit_With(self, node: ast.With) -> Any:
         """`with T.ws(...)` is a test on the thread index."""
@@ -236,7 +229,7 @@ if {branch}.takes_else: ELSE
 {refresh}
 ELSE
 """
-        return _template(source, node, BODY=self.block(body), ELSE=self.block(orelse), **parts)
+        return statements(source, node, BODY=self.block(body), ELSE=self.block(orelse), **parts)
 
     def visit_For(self, node: ast.For) -> list[ast.stmt]:
         iterable = self.visit(node.iter)
@@ -244,7 +237,7 @@ ELSE
             iterable.args.insert(0, iterable.func)
             iterable.func = _expression(f"{HOOKS}.iterable", node)
         item = self.fresh("item")
-        bind = _template(f"TARGET = {item}", node, TARGET=node.target)
+        bind = statements(f"TARGET = {item}", node, TARGET=node.target)
         self.verbatim.update(bind)
         header = f"for {item} in {{loop}}.iterate(ITERABLE, {_SCOPE}):"
         return self.loop(node, header, bind, ITERABLE=iterable)
@@ -258,11 +251,11 @@ ELSE
 
     def visit_Return(self, node: ast.Return) -> list[ast.stmt]:
         value = self.visit(node.value) if node.value else _expression("None", node)
-        return _template(f"return {HOOKS}.returned(VALUE, _depth_)", node, VALUE=value)
+        return statements(f"return {HOOKS}.returned(VALUE, _depth_)", node, VALUE=value)
 
     def visit_Raise(self, node: ast.Raise) -> list[ast.stmt]:
         self.generic_visit(node)
-        return _template(f"if {HOOKS}.raising(_depth_): RAISE", node, RAISE=[node])
+        return statements(f"if {HOOKS}.raising(_depth_): RAISE", node, RAISE=[node])
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         message = node.msg or _expression(repr(ast.unparse(node.test)), node)
@@ -288,7 +281,7 @@ ELSE
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
         if isinstance(node.op, ast.Not):
-            return _expression(f"{HOOKS}.negate(VALUE)", node, VALUE=node.operand)
+            return _hook("negate", node, node.operand)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
@@ -315,9 +308,9 @@ ELSE
             parts = dict(zip(("TEST", "THEN", "ELSE"), node.args, strict=True))
             return _expression(source, node, FUNCTION=function, **parts)
         if isinstance(function, ast.Attribute) and name in _MUTATORS:
-            function.value = _expression(f"{HOOKS}.receiver(OBJECT)", node, OBJECT=function.value)
+            function.value = _hook("receiver", node, function.value)
             if name in ("append", "insert") and is_plain:
-                node.args = [_expression(f"{HOOKS}.frozen(X)", node, X=x) for x in node.args]
+                node.args = [_hook("frozen", node, x) for x in node.args]
         elif isinstance(function, ast.Name) and name in _BUILTINS and not node.keywords:
             node.args.insert(0, function)
             node.func = _expression(f"{HOOKS}.builtin", node)

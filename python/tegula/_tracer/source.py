@@ -1,7 +1,6 @@
 """Finds a function's syntax tree, and makes the rewritten function."""
 
 import ast
-import copy
 import dataclasses
 import functools
 import inspect
@@ -14,9 +13,9 @@ from typing import Any
 
 from tegula._dtypes import dtype
 from tegula._errors import CompileError, SourceLine
-from tegula._tracer import hooks, limits
-from tegula._tracer.jumps import statements
+from tegula._tracer import hooks, limits, syntax
 from tegula._tracer.rewrite import HOOKS, Rewriter
+from tegula._tracer.syntax import statements
 
 #: The text of the file that each code object came from, by the object's id.
 _sources: dict[int, str] = {}
@@ -28,7 +27,7 @@ def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
         yield from nested_code(inner)
 
 
-def _source_of(function: types.FunctionType) -> str:
+def _source_of(function: Callable[..., Any]) -> str:
     """Read once for each definition, so that it is right after a reload and after an edit."""
     code = function.__code__
     if id(code) not in _sources:
@@ -40,17 +39,17 @@ def _source_of(function: types.FunctionType) -> str:
     return _sources[id(code)]
 
 
-@functools.lru_cache(maxsize=16)
-def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef]:
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:
-        return {}
-    return {
-        (node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)])): node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.FunctionDef)
-    }
+#: The arguments of `syntax.parse_function`.
+_Place = tuple[str, str, int, int]
+
+
+def _place_of(function: Callable[..., Any]) -> _Place:
+    code = function.__code__
+    last = max(line or code.co_firstlineno for _, _, line in code.co_lines())
+    return _source_of(function), code.co_name, code.co_firstlineno, last
+
+
+_shared_definition = functools.lru_cache(maxsize=256)(syntax.parse_function)
 
 
 def first_line(function: Callable[..., Any]) -> SourceLine:
@@ -61,8 +60,7 @@ def find_definition(function: Callable[..., Any]) -> ast.FunctionDef | None:
     """The tree is shared, and must not be changed."""
     if not isinstance(function, types.FunctionType):
         raise TypeError(f"a kernel is a function defined with `def`, not {function!r}")
-    code = function.__code__
-    return _definitions(_source_of(function)).get((code.co_name, code.co_firstlineno))
+    return _shared_definition(*_place_of(function))
 
 
 def definition_of(function: Callable[..., Any]) -> ast.FunctionDef:
@@ -76,12 +74,15 @@ def definition_of(function: Callable[..., Any]) -> ast.FunctionDef:
     return definition
 
 
+def _parameters_of(definition: ast.FunctionDef) -> list[ast.arg]:
+    return [node for node in ast.iter_child_nodes(definition.args) if isinstance(node, ast.arg)]
+
+
 def annotated_in_body(definition: ast.FunctionDef) -> set[str]:
     """The parameters that a bare annotation such as `A: T.Tensor(...)` gives a type."""
-    parameters = {node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg)}
-    return parameters & {
+    return {node.arg for node in _parameters_of(definition)} & {
         node.target.id
-        for node in ast.walk(definition)
+        for node in syntax.statements_within(definition)
         if isinstance(node, ast.AnnAssign)
         and node.value is None
         and isinstance(node.target, ast.Name)
@@ -90,21 +91,20 @@ def annotated_in_body(definition: ast.FunctionDef) -> set[str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(definition: ast.FunctionDef, file: str, free: tuple[str, ...]) -> types.CodeType:
-    definition = copy.deepcopy(definition)
+def _compile(place: _Place, file: str, free: tuple[str, ...]) -> types.CodeType:
+    # Parsing it again is quicker than copying the shared tree.
+    definition = syntax.parse_function(*place)
+    assert definition is not None
     definition.body = Rewriter(file, annotated_in_body(definition)).function(definition)
     definition.decorator_list, definition.returns = [], None
-    for node in ast.walk(definition.args):
-        if isinstance(node, ast.arg):
-            node.annotation = None
+    for node in _parameters_of(definition):
+        node.annotation = None
     # The outer function only makes the free names free again.
     (outer,) = statements(f"def outer({', '.join((HOOKS, *free))}): pass", definition)
     assert isinstance(outer, ast.FunctionDef)
     outer.body = statements(f"global {definition.name}", definition) * (definition.name not in free)
     outer.body.append(definition)
-    code = compile(
-        ast.fix_missing_locations(ast.Module([outer], [])), file, "exec", dont_inherit=True
-    )
+    code = compile(ast.Module([outer], []), file, "exec", dont_inherit=True)
     for name in ("outer", definition.name):
         code = next(c for c in code.co_consts if inspect.iscode(c) and c.co_name == name)
     return code
@@ -118,7 +118,8 @@ def rewritten(function: Callable[..., Any], outer: Mapping[str, Any]) -> Callabl
         if name.isidentifier():
             cells.setdefault(name, types.CellType(value))
     try:
-        code = _compile(definition_of(function), original.co_filename, tuple(cells))
+        definition_of(function)
+        code = _compile(_place_of(function), original.co_filename, tuple(cells))
     except RecursionError:
         raise CompileError(first_line(function).annotate(limits.TOO_DEEP_FOR_PYTHON)) from None
     cells[HOOKS] = types.CellType(hooks)
