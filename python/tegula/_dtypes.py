@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 if TYPE_CHECKING:
@@ -16,6 +17,10 @@ _CODED = {"int4": "int8", "uint4": "uint8", "float4_e2m1fn": "float16", "float8_
 #: The largest values of the types that a conversion never overflows.
 _SATURATING = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
 _SATURATING |= {"float8_e4m3fnuz": 240.0, "float8_e5m2fnuz": 57344.0}
+#: Of every float type. Importing ml_dtypes to ask would take longer than compiling a kernel.
+_LARGEST = {**_SATURATING, "float4_e2m1fn": _E2M1[-1], "float8_e8m0fnu": 2.0**127}
+_LARGEST |= {"float16": 65504.0, "bfloat16": (2 - 2**-7) * 2.0**127}
+_LARGEST |= {"float32": (2 - 2**-23) * 2.0**127, "float64": sys.float_info.max}
 _PACKED_IN_TORCH = {"int4": "int8", "uint4": "uint8", "float4_e2m1fn": "float4_e2m1fn_x2"}
 
 
@@ -54,10 +59,13 @@ class dtype(str):
         return getattr(torch, _PACKED_IN_TORCH.get(self, self))
 
     def as_numpy(self) -> Any:
-        import ml_dtypes
         import numpy as np
 
-        return np.dtype(getattr(ml_dtypes, self, str(self)))
+        if self in np.sctypeDict:
+            return np.dtype(str(self))
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, self))
 
     @property
     def bytes(self) -> int:
@@ -89,10 +97,23 @@ class dtype(str):
         fraction, exponent = math.frexp(min(max(magnitude, 2.0**-127), 2.0**127))
         return exponent + 127 - (fraction == 0.5)
 
+    @property
+    def _values(self) -> range:
+        """Of an integer type."""
+        lowest = -(1 << self.bits - 1) if self.kind == "int" else 0
+        return range(lowest, lowest + (1 << self.bits))
+
+    @property
+    def _limits(self) -> tuple[int | float, int | float]:
+        """The least and the greatest finite value."""
+        if self.kind != "float":
+            return self._values[0], self._values[-1]
+        return 2.0**-127 if self == "float8_e8m0fnu" else -_LARGEST[self], _LARGEST[self]
+
     def _holds(self, value: int) -> bool:
         """Whether this integer type can represent `value`."""
-        lowest = -(1 << self.bits - 1) if self.kind == "int" else 0
-        return lowest <= value < lowest + (1 << self.bits)
+        values = self._values
+        return values.start <= value < values.stop
 
     def _nearest(self, value: Any) -> int | float:
         """A static number, converted as the device would. Floats are rounded when emitted."""
@@ -107,7 +128,7 @@ class dtype(str):
             return math.copysign(largest, value) if abs(value) > largest else float(value)
         if not math.isfinite(value):
             raise ValueError(f"{self} cannot hold {value}; use T.max_value or T.min_value")
-        lowest = -(1 << self.bits - 1) if self.kind == "int" else 0
+        lowest = self._values.start
         return (int(value) - lowest) % (1 << self.bits) + lowest
 
 

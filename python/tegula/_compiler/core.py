@@ -2,12 +2,14 @@
 
 import importlib.machinery
 import importlib.util
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from tegula._errors import SourceLine
 from tegula._mlir import ir
 from tegula._mlir._mlir_libs import _mlir, get_dialect_registry
+from tegula._mlir.dialects import _tile_ops_gen
 
 LIBRARY: str = _mlir.__file__
 
@@ -23,10 +25,16 @@ def _load() -> Any:
 
 native = _load()
 native.register_dialects(get_dialect_registry())
+# The bindings import a dialect's module on meeting its types, and search again each time they fail.
+sys.modules["tegula._mlir.dialects.tile"] = _tile_ops_gen
+importlib.import_module("tegula._mlir.dialects.builtin")
 
 
 def new_context() -> ir.Context:
-    context = ir.Context(load_on_create_dialects=["tile", "func", "math"])
+    context = ir.Context(load_on_create_dialects=[])
+    for dialect in ("tile", "func", "math"):
+        # Unlike the argument above, this looks for no module in Python.
+        context.get_dialect_descriptor(dialect)
     # A module is one small kernel; parallelism comes from compiling several at once.
     context.enable_multithreading(False)
     return context

@@ -8,6 +8,7 @@ import re
 import shutil
 import struct
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,14 +19,21 @@ from tegula._compiler.core import LIBRARY
 from tegula._errors import CompileError
 
 
+def _usual_directories() -> list[str]:
+    """Those of the wheels, of conda, of a chosen toolkit, of the shell, and of the installer."""
+    wheels = [f"{root}/nvidia/{x}" for x in ("cu13", "cuda_nvcc") for root in sys.path if root]
+    chosen = filter(None, map(os.environ.get, ("CONDA_PREFIX", "CUDA_PATH", "CUDA_HOME")))
+    directories = [f"{root}/bin" for root in (*wheels, *chosen)]
+    return [*directories, *os.get_exec_path(), "/usr/local/cuda/bin"]
+
+
 def find_program(name: str) -> str | None:
+    if path := shutil.which(name, path=os.pathsep.join(_usual_directories())):
+        return os.path.abspath(path)
+    # It also finds a toolkit by its libraries, but is slow to import and starts a process for that.
     from cuda.pathfinder import find_nvidia_binary_utility
 
-    return (
-        find_nvidia_binary_utility(name)
-        or shutil.which(name)
-        or shutil.which(name, path="/usr/local/cuda/bin")
-    )
+    return find_nvidia_binary_utility(name)
 
 
 @functools.cache

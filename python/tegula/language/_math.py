@@ -329,23 +329,21 @@ def infinity(dtype: Any) -> Expr:
     return Expr("constant", (math.inf,), kind)
 
 
-def _limit(dtype: Any, end: str) -> Expr:
-    import ml_dtypes
-
+def _limit(dtype: Any, end: int) -> Expr:
     kind = _dtypes.dtype(dtype)
-    if kind.kind == "float":
-        return constant(float(getattr(ml_dtypes.finfo(kind.as_numpy()), end)), kind)
-    return constant(int(getattr(ml_dtypes.iinfo(kind.as_numpy()), end)), kind)
+    if kind.kind == "bool":
+        raise ValueError("bool has no least or greatest value; write False or True")
+    return constant(kind._limits[end], kind)
 
 
 def min_value(dtype: Any) -> Expr:
     """The most negative finite value."""
-    return _limit(dtype, "min")
+    return _limit(dtype, 0)
 
 
 def max_value(dtype: Any) -> Expr:
     """The largest finite value."""
-    return _limit(dtype, "max")
+    return _limit(dtype, 1)
 
 
 def if_then_else(condition: Any, if_true: Any, if_false: Any) -> Any:

@@ -303,6 +303,13 @@ def test_constants_convert_as_run_time_values_do(target):
     assert [x.item() for x in results] == [expected for _, expected in constants]
 
 
+def test_the_limits_of_every_type_are_those_of_ml_dtypes():
+    for kind in set(T.dtype._known.values()) - {T.bool}:
+        info = (ml_dtypes.finfo if kind.kind == "float" else ml_dtypes.iinfo)(kind.as_numpy())
+        convert = float if kind.kind == "float" else int
+        assert kind._limits == (convert(info.min), convert(info.max)), kind
+
+
 def test_reinterpret_keeps_the_bits(target):
     x = torch.randn(64)
     bits, halved = apply(
