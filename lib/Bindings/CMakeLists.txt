@@ -1,4 +1,5 @@
 # One library holds LLVM, the compiler, and two Python modules: MLIR's `_mlir` and our `_core`.
+# Another, `_launcher`, repeats launches and holds none of LLVM.
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
@@ -38,15 +39,24 @@ if(TEGULA_LLD AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   target_link_options(_mlir PRIVATE --ld-path=${TEGULA_LLD} LINKER:--strip-debug)
 endif()
 
+nanobind_add_module(_launcher NB_DOMAIN tegula NOMINSIZE Launcher.cpp Signature.cpp)
+target_include_directories(_launcher SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${NB_DIR}/include)
+
 set(package tegula/_mlir)
-install(TARGETS _mlir LIBRARY DESTINATION ${package}/_mlir_libs)
+install(TARGETS _mlir _launcher LIBRARY DESTINATION ${package}/_mlir_libs)
 foreach(group Core.Python Core.Python.Extras
     Dialects.builtin Dialects.builtin.ops_gen Dialects.func Dialects.func.ops_gen
     Dialects.arith Dialects.arith.ops_gen Dialects.math Dialects.math.ops_gen
     Dialects.scf Dialects.scf.ops_gen Dialects.memref.ops_gen)
   install(DIRECTORY ${upstream}/MLIRPythonSources.${group}/ DESTINATION ${package}
-    FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE PATTERN _mlir EXCLUDE)
+    FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE PATTERN _mlir EXCLUDE
+    PATTERN ir.py EXCLUDE)
 endforeach()
+# Upstream's `ir.py` imports NumPy, which would be a third of the time to import Tegula.
+file(READ ${upstream}/MLIRPythonSources.Core.Python/ir.py ir_source)
+string(REPLACE "import numpy as np" "from tegula import _lazy_numpy as np" ir_source "${ir_source}")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/ir.py "${ir_source}")
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ir.py DESTINATION ${package})
 install(FILES ${PROJECT_BINARY_DIR}/include/tile/Dialect/_tile_ops_gen.py
   DESTINATION ${package}/dialects)
 

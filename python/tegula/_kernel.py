@@ -23,6 +23,7 @@ from tegula._runtime.cpu import CpuProgram
 from tegula._runtime.cuda import CudaProgram
 from tegula._runtime.gpu import GpuProgram
 from tegula._runtime.hip import HipProgram
+from tegula._runtime.kernel_shortcuts import KernelShortcuts
 from tegula._runtime.sizes import span
 from tegula._supply import TensorSupplyType
 from tegula._tracer.parameters import Parameter
@@ -148,6 +149,9 @@ class JITKernel:
                 error.args = (f"{error}\n'{func.name}' {_WHY_SIMULATED}",)
             raise
         self._programs: dict[Hashable, CpuProgram | GpuProgram] = {}
+        launches, is_tuple = self._compiled.launches, bool(func._returned)
+        self._shortcuts = KernelShortcuts(self._binder, launches, is_tuple)
+        self._repeat = self._shortcuts.repeat
 
     def _variant(self, request: Request) -> Compiled:
         return pipeline.compile_request(request)
@@ -171,6 +175,7 @@ class JITKernel:
 
     def _unload(self) -> None:
         """Frees the GPU's copies of the code. No launch may be running, or be in a graph."""
+        self._shortcuts.clear()
         while self._programs:
             if isinstance(program := self._programs.popitem()[1], GpuProgram):
                 program.unload()
@@ -199,6 +204,10 @@ class JITKernel:
         return program, call
 
     def __call__(self, *args: Any) -> Any:
+        result = self._repeat(args)
+        return self._call_in_full(args) if result is NotImplemented else result
+
+    def _call_in_full(self, args: tuple[Any, ...]) -> Any:
         try:
             if self._request.is_simulated:
                 return self._simulate(args, progress=False)
@@ -208,7 +217,10 @@ class JITKernel:
             if not _dlpack.has_foreign(args):
                 raise
         else:
-            program.launch(call.arguments)
+            if isinstance(program, GpuProgram):
+                self._shortcuts.record_call(args, call, program, program.launch(call.arguments))
+            else:
+                program.launch(call.arguments)
             return self._results(call)
         return _dlpack.call_kernel(self, args)
 

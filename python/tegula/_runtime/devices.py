@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from tegula._compiler import targets
 from tegula._runtime import driver, hip_driver
+from tegula._runtime.entry_points import EntryPoints
 
 
 class Driver(Protocol):
@@ -17,6 +18,7 @@ class Driver(Protocol):
     def processors_of(self, device: int) -> int: ...
     def is_current(self, device: int) -> bool: ...
     def on_device(self, device: int) -> AbstractContextManager[None]: ...
+    def entry_points(self, device: int) -> EntryPoints | None: ...
 
 
 def driver_for(chip: str) -> Driver:

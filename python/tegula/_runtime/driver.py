@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from tegula._runtime import libcuda
+from tegula._runtime.entry_points import EntryPoints, addresses_in
 from tegula._runtime.streams import current_device
 
 #: As the driver counts it. The assembler's code needs this release of CUDA.
@@ -51,14 +53,16 @@ def check(result: tuple[Any, ...]) -> Any:
     return result[1] if len(result) > 1 else None
 
 
-def _bindings() -> Any:
+def _library() -> Any:
     try:
-        ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
-    from cuda.bindings import driver
 
-    return driver
+
+def _bindings() -> Any:
+    library = _library()
+    return library and libcuda.Bindings(library)
 
 
 @functools.cache
@@ -155,3 +159,20 @@ def on_device(device: int) -> Iterator[None]:
 
 def is_current(device: int) -> bool:
     return int(check(api().cuCtxGetCurrent())) == int(_primary_context(device))
+
+
+@functools.cache
+def entry_points(device: int) -> EntryPoints | None:
+    """None if the library lacks one, as it does before CUDA 12."""
+    launches = "cuLaunchKernel", "cuLaunchCooperativeKernel"
+    try:
+        found = addresses_in(_library(), *launches, "cuTensorMapReplaceAddress", "cuCtxGetCurrent")
+    except AttributeError:
+        return None
+    launch, cooperative, replace, get_current = found
+    context = int(_primary_context(device))
+    return EntryPoints(launch, cooperative, replace, get_current, context, _fail)
+
+
+def _fail(status: int) -> None:
+    check((api().CUresult(status),))

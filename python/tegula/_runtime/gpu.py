@@ -5,24 +5,29 @@ import ctypes
 import dataclasses
 import hashlib
 import math
+import struct
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tegula._runtime import plan, streams
 from tegula._runtime.devices import Driver
+from tegula._runtime.entry_points import EntryPoints
 
 _MOST_PREPARED = 4096
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     """A call of the driver. The stream goes between its two runs of arguments."""
 
     function: Callable[..., Any]
     leading: tuple[Any, ...]
     trailing: tuple[Any, ...]
-    #: The memory behind the parameters.
-    storage: list[Any]
+    #: Its entry in the plan.
+    launch: dict[str, Any]
+    #: The memory behind each parameter with its address, and the array of those addresses.
+    stored: list[tuple[Any, int]]
+    pointers: Any
 
 
 @dataclasses.dataclass
@@ -44,7 +49,8 @@ class GpuProgram(abc.ABC):
 
     def __init__(self, image: bytes, launches: Sequence[dict[str, Any]], device: int) -> None:
         self._device, self._key = device, (device, hashlib.sha256(image).digest())
-        self._prepared: dict[tuple[Any, ...], list[_Prepared]] = {}
+        self._prepared: dict[tuple[Any, ...], list[Prepared]] = {}
+        self.computes_with = plan.computes_with(launches)
         self._takes_floats = any(
             entry["type"] != "tensor_map" and not entry["type"].startswith("i")
             for launch in launches
@@ -81,6 +87,13 @@ class GpuProgram(abc.ABC):
         memory = ctypes.create_string_buffer(parameter)
         return memory, ctypes.addressof(memory)
 
+    @property
+    def device(self) -> int:
+        return self._device
+
+    def entry_points(self) -> EntryPoints | None:
+        return self._driver.entry_points(self._device)
+
     def unload(self) -> None:
         """For a program whose launches have ended, and that no graph has captured."""
         with _modules_lock, self._driver.on_device(self._device):
@@ -103,7 +116,7 @@ class GpuProgram(abc.ABC):
                 "fewer, and let each loop over its share of the work"
             )
 
-    def _prepare(self, arguments: Sequence[Any]) -> list[_Prepared]:
+    def _prepare(self, arguments: Sequence[Any]) -> list[Prepared]:
         prepared = []
         for launch, function in self._kernels:
             grid = plan.grid_of(launch, arguments)
@@ -121,10 +134,11 @@ class GpuProgram(abc.ABC):
             parameters = ctypes.addressof(pointers)
             trailing = (parameters,) if is_cooperative else (parameters, 0)
             launcher = self._launcher(is_cooperative)
-            prepared.append(_Prepared(launcher, leading, trailing, [pointers, stored]))
+            prepared.append(Prepared(launcher, leading, trailing, launch, stored, pointers))
         return prepared
 
-    def launch(self, arguments: Sequence[Any]) -> None:
+    def launch(self, arguments: Sequence[Any]) -> list[Prepared]:
+        """Gives the calls of the driver that it made."""
         driver = self._driver
         if not driver.is_current(self._device):
             with driver.on_device(self._device):
@@ -133,13 +147,13 @@ class GpuProgram(abc.ABC):
         key = tuple(arguments)
         if self._takes_floats:
             # 0.0 and -0.0 are equal, and a NaN is not equal to itself.
-            key = tuple([x.hex() if isinstance(x, float) else x for x in key])
+            key = tuple([struct.pack("d", x) if isinstance(x, float) else x for x in key])
         prepared = self._prepared.get(key)
         if prepared is None:
             if len(self._prepared) > _MOST_PREPARED:
                 self._prepared.clear()
             prepared = self._prepared[key] = self._prepare(arguments)
         stream = streams.current_stream(self._device)
-        for function, leading, trailing, _ in prepared:
-            driver.check(function(*leading, stream, *trailing))
-        return None
+        for each in prepared:
+            driver.check(each.function(*each.leading, stream, *each.trailing))
+        return prepared

@@ -14,6 +14,7 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from pathlib import Path
 from typing import Any
 
+from tegula._runtime.entry_points import EntryPoints, addresses_in
 from tegula._runtime.streams import current_device
 
 _LAUNCH = (c_void_p, *[c_uint] * 7, c_void_p, c_void_p)
@@ -130,3 +131,9 @@ def on_device(device: int) -> Iterator[None]:
         yield
     finally:
         _load().hipSetDevice(previous)
+
+
+def entry_points(device: int) -> EntryPoints | None:
+    names = "hipModuleLaunchKernel", "hipModuleLaunchCooperativeKernel", "hipGetDevice"
+    launch, cooperative, get_current = addresses_in(_load(), *names)
+    return EntryPoints(launch, cooperative, 0, get_current, device, check)

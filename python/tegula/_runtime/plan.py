@@ -1,8 +1,9 @@
 """Works out the grid and the parameters of a launch from a call's arguments."""
 
+import ctypes
 import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tegula._dtypes import dtype
@@ -113,16 +114,49 @@ def _parameter(kind: str, value: Any, arguments: Sequence[Any]) -> bytes | Tenso
         return (number % (1 << 64)).to_bytes(8, "little")
     if kind == "f64":
         return struct.pack("<d", number)
+    if kind not in _NARROW_FLOATS:
+        return bytes(ctypes.c_float(number)).ljust(8, b"\0")
     import numpy as np
 
     with np.errstate(over="ignore"):
-        element = dtype(_NARROW_FLOATS.get(kind, "float32")).as_numpy()
+        element = dtype(_NARROW_FLOATS[kind]).as_numpy()
         return np.array(number).astype(element).tobytes().ljust(8, b"\0")
+
+
+def _passed(entry: dict[str, Any]) -> Any:
+    return entry["value"]["address"] if entry["type"] == "tensor_map" else entry["value"]
 
 
 def written_position(entry: dict[str, Any]) -> int:
     """The argument behind a parameter that is an address or a tensor map."""
-    return (entry["value"]["address"] if entry["type"] == "tensor_map" else entry["value"])[1]
+    return _passed(entry)[1]
+
+
+def passed_position(entry: dict[str, Any]) -> int | None:
+    """The argument whose value or address a parameter passes on as it is, if there is one."""
+    match _passed(entry):
+        case ["scalar" | "address", position]:
+            return position
+    return None
+
+
+def _positions_in(value: Any) -> Iterator[int]:
+    match value:
+        case ["scalar" | "address", position]:
+            yield position
+        case list() | dict():
+            for part in value.values() if isinstance(value, dict) else value:
+                yield from _positions_in(part)
+
+
+def computes_with(launches: Sequence[dict[str, Any]]) -> set[int]:
+    """The arguments whose values or addresses the plan does more with than pass on."""
+    positions = list(_positions_in(list(launches)))
+    for launch in launches:
+        for entry in launch["parameters"]:
+            if (position := passed_position(entry)) is not None:
+                positions.remove(position)
+    return set(positions)
 
 
 def check_writable(launch: dict[str, Any], arguments: Sequence[Any], names: Sequence[str]) -> None:

@@ -1,6 +1,8 @@
 """Torch's current device and stream. Its ROCm builds use the same names as its CUDA ones."""
 
+import functools
 import sys
+from collections.abc import Callable
 
 
 def current_device() -> int:
@@ -14,3 +16,9 @@ def current_stream(device: int) -> int:
     except (KeyError, AttributeError):
         # There is no torch, or one that is built for no GPU.
         return 0
+
+
+def reader_of(device: int) -> Callable[[], int]:
+    """`current_stream` for one device, which enters no function in Python if torch has a GPU."""
+    read = getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", current_stream)
+    return functools.partial(read, device)

@@ -3,6 +3,7 @@
 Those cost several times as much as a launch, and follow from the shapes, strides, alignments and
 options alone. So a call that comes back is recorded, as allocations and as launches at offsets from
 them and from the inputs. One in which torch itself computes or reads anything is never replayed.
+On a GPU, the native launcher then takes the recording over.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -13,6 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tegula._kernel import JITKernel
 from tegula._runtime.arrays import Array
+from tegula._runtime.cpu import CpuProgram
+from tegula._runtime.gpu import GpuProgram
+from tegula._runtime.shortcuts import Allocation, Shortcuts, Source, Step
 from tegula.ops import _launch
 from tegula.ops._operands import ALIGNMENT
 
@@ -43,7 +47,7 @@ class _Place(NamedTuple):
 
 
 class _Launch(NamedTuple):
-    launch: Callable[[Sequence[Any]], None]
+    program: CpuProgram | GpuProgram
     arguments: tuple[Any, ...]
     places: list[_Place]
 
@@ -57,18 +61,25 @@ class _Recording(NamedTuple):
     #: The positions of the allocations that are returned.
     results: list[int]
 
-    def __call__(self, addresses: list[int]) -> Any:
-        made = []
+    def __call__(self, addresses: list[int], shortcuts: Shortcuts, flat: tuple[Any, ...]) -> Any:
+        made, steps = [], []
         for shape, strides, dtype, fill in self.allocations:
             tensor = torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
             made.append(tensor if fill is None else tensor.fill_(fill))
             addresses.append(tensor.data_ptr())
-        for launch, recorded, places in self.launches:
+        for program, recorded, places in self.launches:
             arguments = list(recorded)
             for position, buffer, offset, geometry in places:
                 arguments[position] = tuple.__new__(Array, (addresses[buffer] + offset, *geometry))
-            launch(arguments)
+            if isinstance(program, GpuProgram):
+                sources = {each.position: Source(each.buffer, each.offset) for each in places}
+                steps.append(Step(program, program.launch(arguments), sources))
+            else:
+                program.launch(arguments)
         results = self.results
+        if steps and shortcuts.lacks(flat):
+            fills = [each.fill for each in self.allocations]
+            shortcuts.record(flat, steps, list(map(Allocation, made, fills)), results, True)
         return made[results[0]] if len(results) == 1 else tuple(made[n] for n in results)
 
 
@@ -143,7 +154,7 @@ class _Recorder(TorchDispatchMode):
             _Place(position, number, array.address - self._buffers[number].data_ptr(), array[1:])
             for (position, array), number in zip(given, numbers, strict=True)
         ]
-        self._launches.append(_Launch(program.launch, call.arguments, places))
+        self._launches.append(_Launch(program, call.arguments, places))
 
     def finish(self, result: Any) -> _Recording | None:
         layouts, results = list(self._buffers), []
@@ -167,8 +178,13 @@ class Replayer:
         self._function = function
         self._seen_once: set[Hashable] = set()
         self._recordings: dict[Hashable, _Recording | None] = {}
+        self._shortcuts = Shortcuts()
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        flat = (*args, *kwargs.values(), tuple(kwargs))
+        is_redirected = _launch.is_redirected()
+        if not is_redirected and (result := self._shortcuts.repeat(flat)) is not NotImplemented:
+            return result
         parts: list[Any] = [*kwargs]
         addresses = []
         try:
@@ -182,9 +198,9 @@ class Replayer:
         except RuntimeError:
             # It has no plain memory, and the function will say so.
             parts.clear()
-        key = () if _launch.is_redirected() else tuple(parts)
+        key = () if is_redirected else tuple(parts)
         if recording := self._recordings.get(key):
-            return recording(addresses)
+            return recording(addresses, self._shortcuts, flat)
         # Autograd would forbid writing to a result that it knew for a view.
         with torch._C._AutoDispatchBelowADInplaceOrView():
             if key and key in self._seen_once and key not in self._recordings:

@@ -61,6 +61,7 @@ def hip(library, monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: state.device)
     monkeypatch.setattr(torch.cuda, "get_device_properties", properties)
     monkeypatch.setattr(streams, "current_stream", STREAMS.__getitem__)
+    monkeypatch.delattr(torch._C, "_cuda_getCurrentRawStream", raising=False)
     monkeypatch.setattr(programs, "_modules", {})
     monkeypatch.setattr(arrays, "describe", lambda *x: describe(*x)._replace(device=state.home))
     yield state
@@ -115,6 +116,20 @@ def test_a_launch_follows_the_plan_on_torchs_stream(hip):
         for n, entry in enumerate(launch["parameters"])
     ]
     assert {a.data_ptr(), 300, 2.5} <= set(passed) <= {a.data_ptr(), 300, 2.5, 3}
+
+
+def test_a_call_is_repeated_natively_on_the_current_device_only(hip):
+    kernel, a = tegula.compile(scale()), torch.empty(300)
+    kernel(a, 2.5, 3)
+    assert kernel._repeat((a.clone(), 1.5, 3)) is None
+    assert (hip.launches, hip.stream, hip.dimensions[:4]) == (2, STREAMS[0], [3, 2, 1, 128])
+    hip.device = 1
+    kernel(a, 2.5, 3)
+    assert (hip.launches, hip.launched_on, hip.device) == (3, 0, 1)
+    hip.device, hip.error = 0, 700
+    with pytest.raises(RuntimeError, match="HIP runtime reported hipErrorIllegalAddress"):
+        kernel._repeat((a, 2.5, 3))
+    assert hip.pending == 0
 
 
 def test_a_launch_is_on_its_tensors_device_and_leaves_the_callers_current(hip):

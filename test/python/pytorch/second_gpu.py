@@ -75,7 +75,7 @@ def install():
         yield
         current.pop()
 
-    driver._load = lambda: mock
+    driver._load, driver._library = lambda: mock, lambda: None
     torch.Tensor.is_cuda, torch.Tensor.is_cpu = True, False
     torch.Tensor.get_device = lambda _: 1
     torch._C._cuda_getCurrentRawStream = STREAMS.__getitem__

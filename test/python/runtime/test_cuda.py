@@ -48,6 +48,26 @@ def test_a_graph_replays_the_kernel(problem):
     assert_equal(actual, a.double() @ b.double())
 
 
+def test_a_repeated_call_reads_and_writes_its_own_tensors(problem):
+    kernel, a, b = problem
+    kernel(a, b)
+    pairs = [(b, a), (a.roll(1, 0), b.roll(1, 1)), (a, a)]
+    for pair, actual in zip(pairs, list(map(kernel._repeat, pairs)), strict=True):
+        assert_equal(actual, pair[0].double() @ pair[1].double())
+
+
+def test_a_graph_replays_a_repeated_call(problem):
+    kernel, a, b = problem
+    kernel(a, b)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        actual = kernel._repeat((a, b))
+    kernel(b, a)
+    a.copy_(integers(256, 256))
+    graph.replay()
+    assert_equal(actual, a.double() @ b.double())
+
+
 def test_a_thread_with_no_context_can_launch(problem):
     kernel, a, b = problem
     with concurrent.futures.ThreadPoolExecutor(1) as pool:

@@ -108,6 +108,7 @@ def gpu(monkeypatch):
     fake, describe = Driver(), arrays.describe
     caches = [each for each in vars(driver).values() if hasattr(each, "cache_clear")]
     monkeypatch.setattr(driver, "_bindings", lambda: fake)
+    monkeypatch.setattr(driver, "_library", lambda: None)
     monkeypatch.setattr(streams, "current_stream", lambda device: 0)
     for state in ("_absence", "_has_started"):
         monkeypatch.setattr(driver, state, getattr(driver, state))

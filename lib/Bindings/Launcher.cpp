@@ -1,0 +1,273 @@
+// The `_launcher` module, which repeats calls that Python has checked and prepared once.
+//
+// It decides nothing itself. A call is repeated only if its signature has the key of a recorded
+// one; `_runtime/shortcuts.py` says what is recorded. It links neither torch nor a driver.
+
+#include "Signature.h"
+
+#include "nanobind/stl/array.h"
+#include "nanobind/stl/optional.h"
+#include "nanobind/stl/pair.h"
+#include "nanobind/stl/tuple.h"
+#include "nanobind/stl/variant.h"
+#include "nanobind/stl/vector.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <memory>
+#include <pthread.h>
+#include <string>
+#include <unordered_map>
+
+namespace nb = nanobind;
+using namespace tegula;
+
+constexpr size_t kParameterBytes = 8192, kMostParameters = 256;
+constexpr size_t kScalarBytes = 8, kTensorMapBytes = 128;
+
+/// A forked child cannot use what its parent had loaded.
+static unsigned forks = 0;
+
+/// Calls a function of the driver, all of which return a status.
+template <typename... Arguments>
+static int callDriver(uintptr_t function, Arguments... arguments) {
+  return std::bit_cast<int (*)(Arguments...)>(function)(arguments...);
+}
+
+static nb::object call(nb::handle function) {
+  PyObject *result = PyObject_CallNoArgs(function.ptr());
+  if (!result)
+    throw nb::python_error();
+  return nb::steal(result);
+}
+
+namespace {
+/// A parameter's recorded bytes, the number of the value that replaces them if any, what is added
+/// to that, and whether it is narrowed from a double to a float.
+using ParameterRecord = std::tuple<nb::bytes, std::optional<size_t>, int64_t, bool>;
+/// The function, the grid, the block and the shared bytes, whether it is cooperative, and the rest.
+using LaunchRecord =
+    std::tuple<uintptr_t, std::array<unsigned, 7>, bool, std::vector<ParameterRecord>>;
+/// A function that allocates, and a tensor such as it must give.
+using AllocationRecord = std::pair<nb::callable, nb::handle>;
+
+/// The fields of `EntryPoints` in `_runtime/entry_points.py`.
+struct Driver {
+  explicit Driver(nb::handle entries)
+      : launch(nb::cast<uintptr_t>(entries.attr("launch"))),
+        launchCooperative(nb::cast<uintptr_t>(entries.attr("launch_cooperative"))),
+        replaceAddress(nb::cast<uintptr_t>(entries.attr("replace_address"))),
+        getCurrent(nb::cast<uintptr_t>(entries.attr("get_current"))),
+        current(nb::cast<uint64_t>(entries.attr("current"))), fail(entries.attr("fail")) {}
+
+  bool isCurrent() const {
+    // HIP writes only the low half.
+    uint64_t actual = 0;
+    return callDriver(getCurrent, &actual) == 0 && actual == current;
+  }
+
+  uintptr_t launch, launchCooperative, replaceAddress, getCurrent;
+  uint64_t current;
+  nb::object fail;
+};
+
+class Launch {
+public:
+  explicit Launch(const LaunchRecord &record) {
+    std::vector<ParameterRecord> parameters;
+    std::tie(function, extents, isCooperative, parameters) = record;
+    for (const auto &[bytes, value, addend, isNarrowed] : parameters) {
+      if (bytes.size() != kScalarBytes && bytes.size() != kTensorMapBytes)
+        throw nb::value_error("a parameter is a scalar or a tensor map");
+      size_t offset = (image.size() + bytes.size() - 1) / bytes.size() * bytes.size();
+      image.resize(offset);
+      image.append(bytes.c_str(), bytes.size());
+      offsets.push_back(offset);
+      if (value)
+        patches.push_back({offset, *value, addend, isNarrowed, bytes.size() == kTensorMapBytes});
+    }
+  }
+
+  bool fits(size_t valueCount) const {
+    return image.size() <= kParameterBytes && offsets.size() <= kMostParameters &&
+           std::ranges::all_of(patches, [&](const Patch &each) { return each.value < valueCount; });
+  }
+
+  /// Works on a copy of the parameters, so that threads may share a recording.
+  int run(const Driver &driver, std::span<const uint64_t> values, void *stream) const {
+    alignas(kTensorMapBytes) std::array<char, kParameterBytes> memory;
+    std::array<void *, kMostParameters> pointers;
+    std::memcpy(memory.data(), image.data(), image.size());
+    for (size_t position = 0; position < offsets.size(); ++position)
+      pointers[position] = &memory[offsets[position]];
+    for (const Patch &patch : patches) {
+      void *place = &memory[patch.offset];
+      uint64_t bits = values[patch.value] + patch.addend;
+      if (patch.isNarrowed)
+        bits = std::bit_cast<uint32_t>(float(std::bit_cast<double>(bits)));
+      if (!patch.isTensorMap)
+        std::memcpy(place, &bits, sizeof bits);
+      else if (int status = callDriver(driver.replaceAddress, place, std::bit_cast<void *>(bits)))
+        return status;
+    }
+    auto launch = [&](uintptr_t entry, auto... extra) {
+      auto [x, y, z, threadsX, threadsY, threadsZ, sharedBytes] = extents;
+      return callDriver(entry, std::bit_cast<void *>(function), x, y, z, threadsX, threadsY,
+                        threadsZ, sharedBytes, stream, pointers.data(), extra...);
+    };
+    return isCooperative ? launch(driver.launchCooperative)
+                         : launch(driver.launch, static_cast<void **>(nullptr));
+  }
+
+private:
+  struct Patch {
+    size_t offset, value;
+    int64_t addend;
+    bool isNarrowed, isTensorMap;
+  };
+
+  uintptr_t function;
+  std::array<unsigned, 7> extents;
+  bool isCooperative;
+  std::string image;
+  std::vector<size_t> offsets;
+  std::vector<Patch> patches;
+};
+
+struct Recording {
+  /// An invalid object if the call is left to Python, in which case nothing has been launched.
+  nb::object repeat(Signature &signature) const {
+    auto objects = [](nb::handle objection) { return bool(nb::bool_(call(objection))); };
+    if (forksBefore != forks || !driver.isCurrent() || std::ranges::any_of(objections, objects))
+      return {};
+    // This holds the scratch too, until it has been launched.
+    nb::object made = nb::steal(PyTuple_New(allocations.size()));
+    if (!made.is_valid())
+      throw nb::python_error();
+    for (size_t position = 0; position < allocations.size(); ++position) {
+      PyObject *tensor = call(allocations[position].first).release().ptr();
+      PyTuple_SET_ITEM(made.ptr(), position, tensor);
+      std::optional<Placement> placement = placementOf(tensor);
+      if (!placement || placement->kind != allocations[position].second ||
+          !signature.addValue(placement->address))
+        return {};
+    }
+    if (int status = launchAll(signature.values()))
+      driver.fail(status);
+    return resultsOf(made);
+  }
+
+  int launchAll(std::span<const uint64_t> values) const {
+    auto *stream = std::bit_cast<void *>(nb::cast<uintptr_t>(call(currentStream)));
+    // A launch waits when the GPU's queue is full.
+    nb::gil_scoped_release unlocked;
+    for (const Launch &launch : launches)
+      if (int status = launch.run(driver, values, stream))
+        return status;
+    return 0;
+  }
+
+  nb::object resultsOf(const nb::object &made) const {
+    auto tensor = [&](size_t number) { return nb::borrow(PyTuple_GET_ITEM(made.ptr(), number)); };
+    if (results.size() <= 1)
+      return results.empty() ? nb::none() : tensor(results[0]);
+    nb::list list;
+    for (size_t number : results)
+      list.append(tensor(number));
+    return isTuple ? nb::object(nb::tuple(list)) : list;
+  }
+
+  Driver driver;
+  nb::callable currentStream;
+  std::vector<nb::callable> objections;
+  std::vector<size_t> results;
+  bool isTuple;
+  /// Each with the kind of placement that the launches rely on.
+  std::vector<std::pair<nb::callable, uint64_t>> allocations = {};
+  std::vector<Launch> launches = {};
+  unsigned forksBefore = forks;
+};
+
+/// The recordings of one kernel or operation. The interpreter's lock guards it.
+class Shortcuts {
+public:
+  Shortcuts(std::vector<Freedom> freedoms, size_t capacity)
+      : freedoms(std::move(freedoms)), capacity(capacity) {}
+
+  nb::object repeat(const nb::tuple &arguments) const {
+    Signature signature;
+    if (!recordings.empty() && signature.read(arguments.ptr(), freedoms))
+      if (auto found = recordings.find(signature.key()); found != recordings.end()) {
+        // Another thread may clear the table meanwhile.
+        std::shared_ptr<const Recording> recording = found->second;
+        if (nb::object result = recording ? recording->repeat(signature) : nb::object())
+          return result;
+      }
+    return nb::not_implemented();
+  }
+
+  bool lacks(const nb::tuple &arguments) const {
+    Signature signature;
+    return signature.read(arguments.ptr(), freedoms) && !recordings.contains(signature.key());
+  }
+
+  void record(const nb::tuple &arguments, Recording recording,
+              const std::vector<AllocationRecord> &allocations,
+              const std::vector<LaunchRecord> &launches) {
+    Signature signature;
+    if (!signature.read(arguments.ptr(), freedoms))
+      return;
+    bool fits = std::ranges::all_of(recording.results,
+                                    [&](size_t number) { return number < allocations.size(); });
+    for (const auto &[allocate, sample] : allocations) {
+      std::optional<Placement> placement = placementOf(sample.ptr());
+      fits = fits && placement && signature.addValue(placement->address);
+      recording.allocations.emplace_back(allocate, fits ? placement->kind : 0);
+    }
+    for (const LaunchRecord &launch : launches)
+      fits = fits && recording.launches.emplace_back(launch).fits(signature.values().size());
+    if (recordings.size() >= capacity)
+      clear();
+    recordings.try_emplace(std::string(signature.key()),
+                           fits ? std::make_shared<Recording>(std::move(recording)) : nullptr);
+  }
+
+  /// The table is empty before any of Python's objects is freed.
+  void clear() { Table().swap(recordings); }
+
+private:
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void; // NOLINT(readability-identifier-naming)
+  };
+  /// Null for a call that is too large to repeat.
+  using Table =
+      std::unordered_map<std::string, std::shared_ptr<const Recording>, Hash, std::equal_to<>>;
+
+  std::vector<Freedom> freedoms;
+  size_t capacity;
+  Table recordings;
+};
+} // namespace
+
+NB_MODULE(_launcher, m) {
+  // Torch's registries keep kernels until the process ends.
+  nb::set_leak_warnings(false);
+  pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  m.def("use_torch", useTorch);
+
+  nb::class_<Shortcuts>(m, "Shortcuts")
+      .def(nb::init<std::vector<Freedom>, size_t>())
+      .def("repeat", &Shortcuts::repeat)
+      .def("lacks", &Shortcuts::lacks)
+      .def("clear", &Shortcuts::clear)
+      .def("record", [](Shortcuts &self, const nb::tuple &arguments, nb::handle entries,
+                        nb::callable stream, std::vector<nb::callable> objections,
+                        const std::vector<AllocationRecord> &allocations,
+                        const std::vector<LaunchRecord> &launches, std::vector<size_t> results,
+                        bool isTuple) {
+        Recording recording{Driver(entries), std::move(stream), std::move(objections),
+                            std::move(results), isTuple};
+        self.record(arguments, std::move(recording), allocations, launches);
+      });
+}

@@ -1,0 +1,56 @@
+"""Says where each argument of a compiled kernel comes from, so that its calls can be repeated."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tegula._runtime import arrays, plan
+from tegula._runtime.arguments import Binder, Call
+from tegula._runtime.gpu import GpuProgram, Prepared
+from tegula._runtime.shortcuts import Allocation, Freedom, Shortcuts, Source, Step
+from tegula._runtime.sizes import symbols_in
+from tegula._tracer.parameters import Parameter, Pointee, Scratch
+
+
+def _freedom_of(parameter: Parameter) -> Freedom:
+    """For a parameter on which no shape, grid or tensor map depends."""
+    if parameter.shape is not None or parameter._is_pointer:
+        return None
+    if parameter.dtype.kind == "float":
+        return float if parameter.dtype in ("float32", "float64") else None
+    values = parameter.dtype._values
+    return values[0], min(values[-1], 2**63 - 1)
+
+
+class KernelShortcuts(Shortcuts):
+    def __init__(self, binder: Binder, launches: Sequence[dict[str, Any]], is_tuple: bool) -> None:
+        parameters, computed = binder.parameters, plan.computes_with(launches)
+        sizes = [size for x in parameters for size in (*(x.shape or ()), *(x.strides or ()))]
+        symbols = {symbol.name for symbol in symbols_in(sizes)}
+        self._binder, self._is_tuple = binder, is_tuple
+        self._freedoms = [
+            None if n in computed or parameters[n].name in symbols else _freedom_of(parameters[n])
+            for n in binder.inputs
+        ]
+        super().__init__(self._freedoms)
+
+    def record_call(
+        self, args: tuple[Any, ...], call: Call, program: GpuProgram, launches: Sequence[Prepared]
+    ) -> None:
+        # Without a tensor, the key would not say which device the call is for.
+        if not self.lacks(args) or not any(map(arrays.is_torch, args)):
+            return
+        binder = self._binder
+        given = zip(binder.inputs, args, self._freedoms, strict=True)
+        varying = [position for position, x, freedom in given if freedom or arrays.is_torch(x)]
+        scratch = {n: x for n, x in enumerate(binder.parameters) if isinstance(x, Scratch)}
+        sources = {
+            n: Source(value) for value, n in enumerate((*varying, *binder.outputs, *scratch))
+        }
+        for position, each in enumerate(binder.parameters):
+            if isinstance(each, Pointee) and each.pointer_position in sources:
+                sources[position] = sources[each.pointer_position]
+        allocations = [Allocation(tensor) for tensor in call.outputs]
+        for each, tensor in zip(scratch.values(), call.scratch, strict=True):
+            allocations.append(Allocation(tensor, 0 if each.is_zeroed else None))
+        steps, results = [Step(program, launches, sources)], range(len(call.outputs))
+        self.record(args, steps, allocations, results, self._is_tuple)
