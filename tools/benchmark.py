@@ -17,6 +17,7 @@ SUITES = (
     "attention",
     "memory_ops",
     "product_ops",
+    "host",
     "cpu",
 )
 
