@@ -24,6 +24,16 @@ class TensorMap:
         return self._as_parameter_.value or 0
 
 
+class LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        *[(f"{part}Dim{axis}", c_uint) for part in ("grid", "block") for axis in "XYZ"],
+        ("sharedMemBytes", c_uint),
+        ("hStream", c_void_p),
+        ("attrs", c_void_p),
+        ("numAttrs", c_uint),
+    )
+
+
 _LAUNCH = (c_void_p, *[c_uint] * 7, c_void_p, c_void_p)
 _GEOMETRY = (c_int, c_uint, c_void_p, POINTER(c_uint64), POINTER(c_uint64))
 _ENCODING = (POINTER(c_uint), c_int, c_int, c_int, c_int)
@@ -42,6 +52,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuModuleGetFunction": (c_void_p, c_void_p, c_char_p),
     "cuFuncSetAttribute": (None, c_void_p, c_int, c_int),
     "cuOccupancyMaxActiveBlocksPerMultiprocessor": (c_int, c_void_p, c_int, c_size_t),
+    "cuOccupancyMaxActiveClusters": (c_int, c_void_p, POINTER(LaunchConfig)),
     "cuLaunchKernel": (None, *_LAUNCH, c_void_p),
     "cuLaunchCooperativeKernel": (None, *_LAUNCH),
     "cuTensorMapEncodeTiled": (TensorMap, *_GEOMETRY, POINTER(c_uint), *_ENCODING),
@@ -69,7 +80,15 @@ CONSTANTS: dict[str, tuple[str, dict[str, int]]] = {
     ),
     "CUtensorMapDataType": (
         "CU_TENSOR_MAP_DATA_TYPE_",
-        {"UINT8": 0, "UINT16": 1, "UINT32": 2, "UINT64": 4},
+        {
+            "UINT8": 0,
+            "UINT16": 1,
+            "UINT32": 2,
+            "UINT64": 4,
+            "FLOAT16": 6,
+            "FLOAT32": 7,
+            "BFLOAT16": 9,
+        },
     ),
     "CUtensorMapInterleave": ("CU_TENSOR_MAP_INTERLEAVE_", {"NONE": 0}),
     "CUtensorMapSwizzle": ("CU_TENSOR_MAP_SWIZZLE_", {"NONE": 0, "32B": 1, "64B": 2, "128B": 3}),
@@ -113,6 +132,7 @@ def _bind(function: Any, result: Any, *parameters: Any) -> Callable[..., tuple[A
 
 class Bindings:
     cuuint32_t = cuuint64_t = int
+    CUlaunchConfig = LaunchConfig
 
     def __init__(self, library: ctypes.CDLL) -> None:
         for symbol, prototype in PROTOTYPES.items():

@@ -70,7 +70,14 @@ class Executable:
                 if options.traffic:
                     options.traffic.chip = program.chip
                 grid = Grid(
-                    program, loops, launch, extents, arguments, allocations, addresses, options.traffic
+                    program,
+                    loops,
+                    launch,
+                    extents,
+                    arguments,
+                    allocations,
+                    addresses,
+                    options.traffic,
                 )
                 corners = indices(extents, clusters[number])
                 for _ in grid.run(selections[number] if selections else corners, make_queue):

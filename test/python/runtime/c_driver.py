@@ -36,13 +36,13 @@ class StandIn:
         self._log = log.open()
         self.status = ctypes.c_int.in_dll(self.library, "status")
         self.status.value = 0
-        self._log_sizes([])
+        self.log_sizes([])
 
-    def _log_sizes(self, sizes):
+    def log_sizes(self, sizes):
         (ctypes.c_int * 32).in_dll(self.library, "sizes")[: len(sizes) + 1] = [*sizes, 0]
 
     def log_parameters_of(self, launch):
-        self._log_sizes([128 if x["type"] == "tensor_map" else 8 for x in launch["parameters"]])
+        self.log_sizes([128 if x["type"] == "tensor_map" else 8 for x in launch["parameters"]])
 
     def launches(self):
         """Since the last time. Each is its extents, its stream, and then its parameters."""

@@ -64,6 +64,13 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
   return *blocks = 1, 0;
 }
 
+/* The answer shows each field of the question. */
+CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction f, const CUlaunchConfig *config) {
+  *clusters = config->gridDimX * config->gridDimY * config->gridDimZ + config->sharedMemBytes +
+              config->blockDimX * config->blockDimY * config->blockDimZ;
+  return config->hStream || config->attrs || config->numAttrs ? CUDA_ERROR_INVALID_VALUE : 0;
+}
+
 CUresult cuTensorMapReplaceAddress(CUtensorMap *map, void *address) {
   map->opaque[0] = (cuuint64_t)address;
   return (size_t)map % 64 || (size_t)address % 16 ? CUDA_ERROR_INVALID_VALUE : 0;

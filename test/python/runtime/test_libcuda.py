@@ -21,6 +21,7 @@ TYPES = {
     "int*": POINTER(c_int),
     "cuuint32_t*": POINTER(c_uint),
     "cuuint64_t*": POINTER(c_uint64),
+    "CUlaunchConfig*": POINTER(libcuda.LaunchConfig),
     "CUtensorMap": libcuda.TensorMap,
 }
 
@@ -58,6 +59,7 @@ from tegula._runtime.plan import TensorMap
 MAPS = [
     TensorMap(2**40, 2, (2**31, 96, 64), (2**35, 64, 1), (1, 8, 64), 128),
     TensorMap(4096, 8, (48,), (1,), (16,), 0),
+    TensorMap(4096, 2, (8, 64), (64, 1), (8, 64), 64, floats="bf16"),
     TensorMap(4096, 1, (2, 9, 7, 64), (4032, 448, 64, 1), (128, 32), 32, (-1, -2, 2)),
 ]
 
@@ -67,6 +69,8 @@ def encode_all():
 
 
 ours = encode_all()
+launch = {"cluster": [2, 3, 5], "threads": 100, "shared_bytes": 4000}
+assert cuda.CudaProgram._resident(None, launch, 1) == 30 * 4130
 assert driver.capability_of(0) == 90
 tegula._compiler.toolkit.find_ptxas()
 assert not {"cuda", "numpy", "torch"} & sys.modules.keys()
@@ -78,7 +82,7 @@ assert ours == encode_all() and len(set(ours)) == len(MAPS)
 """
 
 
-def test_tensor_maps_are_encoded_as_by_the_bindings_which_stay_unloaded(tmp_path):
+def test_the_driver_is_asked_as_by_the_bindings_which_stay_unloaded(tmp_path):
     c_driver.build(tmp_path)
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
     command = [sys.executable, "-c", ENCODING]

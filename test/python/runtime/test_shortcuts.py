@@ -209,7 +209,7 @@ def test_narrow_integers_are_not_taken_for_bytes(cuda):
 def test_a_misaligned_tensor_gets_its_own_variant(cuda):
     kernel, (a, b, c) = product(cuda), operands()
     kernel(a, b, c)
-    cuda._log_sizes([8])
+    cuda.log_sizes([8])
     memory = torch.empty(128 * 128 + 16, dtype=torch.float16)
     kernel(memory[1:-15].view_as(a), b, c)
     assert (cuda.checks, len(kernel._programs)) == (2, 2)
