@@ -56,16 +56,13 @@ def _host_seconds(contenders: Sequence[Sequence[Work]]) -> list[float]:
     return list(map(statistics.median, samples))
 
 
-def _check_launch(title: str, ours: Work, peer: Work, output: torch.Tensor) -> None:
-    """It is the result of a repeated call that counts."""
-    expected = peer().clone()
+def _check_launch(title: str, ours: Work, peer: Any, output: torch.Tensor) -> None:
+    """It is the result of a repeated call that counts. `peer` is a `functools.partial`."""
+    exact = peer.func(*[x.double() if torch.is_tensor(x) else x for x in peer.args])
     for _ in range(4):
         output.fill_(torch.nan)
         actual = ours()
-    actual = output if actual is None else actual
-    torch.testing.assert_close(
-        actual, expected, rtol=2**-6, atol=2**-6, msg=lambda m: f"{title}: {m}"
-    )
+    timing.check(title, output if actual is None else actual, exact)
 
 
 def launches() -> None:

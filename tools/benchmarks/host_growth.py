@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -19,11 +20,16 @@ STAGES = {
 }
 
 
+def _processor_seconds() -> float:
+    """With those of ptxas. Several of these processes run at once, so the clock would mislead."""
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def _timed(function: Callable[..., Any], stage: str, figures: dict[str, float]) -> Any:
     def run(*args: Any, **kwargs: Any) -> Any:
-        start = time.perf_counter()
+        start = _processor_seconds()
         result = function(*args, **kwargs)
-        figures[stage] = time.perf_counter() - start
+        figures[stage] = _processor_seconds() - start
         return result
 
     return run
