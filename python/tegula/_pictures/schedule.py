@@ -16,10 +16,10 @@ _ISSUE, _LOAD, _GEMM, _WORK, _BARRIER = 1, 5, 5, 2, 0.5
 #: A loop of unknown length may have no wait that would end the play.
 _MOST_TURNS = 64
 _CHANNEL_OPS = {"tile.produce", "tile.wait", "tile.release", "tile.roles"}
-_OWN_WAITS = {"tile.await", "tile.group_wait", "tile.named_barrier"}
+_OWN_WAITS = {"tile.await", "tile.named_barrier"}
 #: These take no time that is worth showing.
 _UNSEEN = {"alloc", "channel", "view", "from_address", "slice", "load", "mod", "skip", "fence"}
-_UNSEEN |= {"thread_id", "cluster_rank", "registers"}
+_UNSEEN |= {"thread_id", "cluster_rank", "registers", "num_blocks", "drain", "commit", "group_wait"}
 _ARITHMETIC: dict[str, Callable[..., int]] = {
     "arith.addi": operator.add,
     "arith.subi": operator.sub,
@@ -97,6 +97,13 @@ def _is_work(op: Any) -> bool:
     return any(dialect == "tile" and name not in _UNSEEN for dialect, _, name in names)
 
 
+def _is_own_wait(op: Any) -> bool:
+    """A wait for stores holds no load up."""
+    if op.name == "tile.group_wait":
+        return "tma" not in str(op.attributes["engine"])
+    return op.name in _OWN_WAITS
+
+
 def _channel(op: Any) -> Channel:
     users = [use.owner.operation for use in op.results[0].uses]
     return Channel(
@@ -114,7 +121,7 @@ class Schedule:
     """
 
     def __init__(self, kernel: Any, iterations: int) -> None:
-        if _names_in(kernel) & _OWN_WAITS:
+        if any(_is_own_wait(op.operation) for op in operations_in(kernel)):
             raise ValueError(
                 "this kernel waits on barriers or copies of its own, and a timeline shows only "
                 "the pipelines that the compiler makes; check it with kernel.simulate"

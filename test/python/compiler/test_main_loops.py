@@ -1,6 +1,7 @@
 """What can be held of the benchmarked kernels' speed without a GPU."""
 
 import collections
+import heapq
 import re
 import runpy
 from pathlib import Path
@@ -15,16 +16,32 @@ PROGRAMS = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "benchmarks"
 Tiling = PROGRAMS["Tiling"]
 
 
+def basic_blocks(ptx):
+    """The text of each, and the blocks that may follow it."""
+    texts = re.split(r"(?m)^(?=\$L__BB)|\0", re.sub(r"(\$L__BB\w+;)", "\\1\0", ptx))
+    numbers = {text.partition(":")[0]: number for number, text in enumerate(texts)}
+    successors = []
+    for number, text in enumerate(texts):
+        jump = re.search(r"(@!?%\w+ )?bra(?:\.uni)?\s+(\$L__BB\w+);$", text)
+        goes_on = number + 1 < len(texts) and (jump[1] if jump else "ret;" not in text)
+        successors.append([number + 1] * bool(goes_on) + ([numbers[jump[2]]] if jump else []))
+    return texts, successors
+
+
 def main_loop(kernel):
-    """How often each instruction stands in the innermost loop that has a wgmma."""
-    ptx = kernel.asm["ptx"]
-    loops = []
-    for jump in re.finditer(r"bra(?:\.uni)?\s+(\$L\w+);", ptx):
-        body = ptx[ptx.index(f"{jump[1]}:") : jump.start()]
-        if "wgmma.mma_async" in body:
-            loops.append(body)
-    opcodes = re.findall(r"(?m)^\s*(?:@!?%\w+ )?([a-z][\w.:]*)", min(loops, key=len))
-    return collections.Counter(opcodes)
+    """How often each instruction stands on the shortest way from a wgmma back to itself."""
+    texts, successors = basic_blocks(kernel.asm["ptx"])
+    paths = [(0, n, n, "") for n, text in enumerate(texts) if "wgmma.mma_async" in text]
+    seen = set()
+    while True:
+        _, start, block, text = heapq.heappop(paths)
+        if text and block == start:
+            return collections.Counter(re.findall(r"(?m)^\s*(?:@!?%\w+ )?([a-z][\w.:]*)", text))
+        if (start, block) not in seen:
+            seen.add((start, block))
+            text += texts[block]
+            for successor in successors[block]:
+                heapq.heappush(paths, (len(text), start, successor, text))
 
 
 def count(loop, *prefixes):

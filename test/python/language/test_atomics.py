@@ -80,6 +80,10 @@ def test_split_k(target, dtype, n):
     run(a, b, c)
     assert_equal(c, a.float() @ b.float() + 1)
     if (target.name, n) == ("sm_90a", 64):
+        assert "cp.reduce.async.bulk.tensor" in run.kernel.get_kernel_source()
+        run = target.compile(main, pass_configs={"tegula.disable_async_stores": True})
+        run(a, b, c)
+        assert_equal(c, 2 * a.float() @ b.float() + 1)
         assert {"float32": "add.v2.f32"}.get(dtype, "16x2") in run.kernel.get_kernel_source()
 
 

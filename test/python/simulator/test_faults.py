@@ -491,7 +491,7 @@ def test_warps_can_wait_for_different_mbarriers_at_one_instruction():
     ("text", "what"),
     [
         ("membar.gl;", "the instruction 'membar.gl'"),
-        ("barrier.cluster.arrive.relaxed;", "the instruction 'barrier.cluster.arrive.relaxed'"),
+        ("barrier.cluster.wait.acquire;", "the instruction 'barrier.cluster.wait.acquire'"),
         ("again: bra again;", "the instruction 'again:'"),
         ("@{} setmaxnreg.dec.sync.aligned.u32 24;", "'setmaxnreg.*' under a predicate"),
     ],
