@@ -8,6 +8,7 @@
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/CommandLine.h"
@@ -80,6 +81,19 @@ static void maskWideShiftCounts(llvm::Module &module) {
         shift.setOperand(1, llvm::IRBuilder<>(&shift).CreateAnd(shift.getOperand(1), 63));
 }
 
+namespace {
+/// Keeps the passes whose time grows with the square of a function's length from very long kernels.
+/// The emitters have already done most of what those would.
+struct QuadraticPassGate : llvm::OptPassGate {
+  bool shouldRunPass(StringRef pass, StringRef) const override {
+    return !llvm::is_contained(
+        {"VectorCombinePass", "GPU Load and Store Vectorizer", "Straight line strength reduction"},
+        pass);
+  }
+  bool isEnabled() const override { return true; }
+};
+} // namespace
+
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine, const Chip &chip) {
   llvm::PipelineTuningOptions tuning;
   tuning.LoopVectorization = tuning.SLPVectorization = !chip.isGpu();
@@ -87,7 +101,12 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine, const C
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager components;
   llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine, tuning);
+  llvm::PassInstrumentationCallbacks callbacks;
+  callbacks.registerShouldRunOptionalPassCallback([&](StringRef pass, const llvm::Any &) {
+    const llvm::OptPassGate &gate = module.getContext().getOptPassGate();
+    return !gate.isEnabled() || gate.shouldRunPass(pass, "");
+  });
+  llvm::PassBuilder builder(&machine, tuning, std::nullopt, &callbacks);
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(components);
   builder.registerFunctionAnalyses(functions);
@@ -113,6 +132,7 @@ FailureOr<GeneratedCode> generateCode(ModuleOp source, const CodegenOptions &opt
     return emitError(source.getLoc(), "only a lowered module has assembly; add --tile-compile");
   if (chip->vendor == Vendor::Nvidia && failed(describeLines(source)))
     return failure();
+  QuadraticPassGate gate;
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(source, context, "tegula");
   if (!module)
@@ -120,6 +140,10 @@ FailureOr<GeneratedCode> generateCode(ModuleOp source, const CodegenOptions &opt
   std::unique_ptr<llvm::TargetMachine> machine = makeMachine(*chip);
   module->setTargetTriple(machine->getTargetTriple());
   module->setDataLayout(machine->createDataLayout());
+  constexpr unsigned kVeryLong = 12000;
+  if (chip->vendor == Vendor::Nvidia && module->getInstructionCount() > kVeryLong)
+    context.setOptPassGate(gate);
+  llvm::errs() << "instr " << module->getInstructionCount() << "\n";
   if (chip->isGpu()) {
     markAssemblyConvergent(*module);
     if (failed(linkDeviceLibraries(source, *module, *chip, options)))

@@ -53,7 +53,7 @@ private:
   bool propagate() {
     bool changed = false;
     for (ParallelOp loop : loops)
-      if (loop.getLayout())
+      if (loop.getLayout() && projected.insert(loop).second)
         changed |= layOutFragments(loop);
     for (ReduceOp reduce : reductions) {
       if (!layoutOf(reduce.getSource()) || layoutOf(reduce.getDest()))
@@ -117,12 +117,16 @@ private:
     return llvm::any_of(fragmentAccessesIn(loop), [&](const ElementAccess &access) {
       if (layoutOf(access.buffer))
         return false;
-      return isReduced(access.buffer) ||
-             llvm::any_of(access.buffer.getUsers(), [&](Operation *user) {
-               auto other = user->getParentOfType<ParallelOp>();
-               return llvm::is_contained(loops, other) && !other.getLayout() &&
-                      sizeOf(other) > sizeOf(loop);
-             });
+      if (isReduced(access.buffer))
+        return true;
+      return sizeOf(loop) < sizeOf(loops.front()) &&
+             llvm::any_of(
+                 access.buffer.getUsers(),
+                 [&](Operation *user) {
+                   auto other = user->getParentOfType<ParallelOp>();
+                   return other && !other.getLayout() && other.getDynamicExtents().empty() &&
+                          sizeOf(other) > sizeOf(loop) && llvm::is_contained(loops, other);
+                 });
     });
   }
 
@@ -212,6 +216,8 @@ private:
   const Chip &chip;
   SmallVector<ReduceOp> reductions;
   SmallVector<ParallelOp> loops;
+  /// The loops that have passed their layouts on to the fragments that they sweep.
+  DenseSet<Operation *> projected;
 };
 } // namespace
 

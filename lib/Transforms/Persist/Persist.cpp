@@ -34,6 +34,14 @@ static bool runsAlikeInAllBlocks(ProduceOp load, BlockDependence &dependence) {
   return true;
 }
 
+/// Whether the consumers begin by waiting for a load that they issue themselves.
+static bool startsWithOwnLoad(Block *consumer) {
+  for (Operation &op : *consumer)
+    if (SmallVector<WaitOp> waits = collect<WaitOp>(&op); !waits.empty())
+      return !crossesRoles(channelOf(waits.front().getChannel()));
+  return false;
+}
+
 /// The results that must leave in strips, or nothing if the buffers cannot all stay beside the
 /// rings.
 static std::optional<SmallVector<StagedResult>> planResults(KernelOp kernel, SharedBudget budget) {
@@ -145,6 +153,8 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
     return decline("it may wait for other threads or blocks, or orders its own copies");
   if (!llvm::all_of(loads, [&](ProduceOp load) { return runsAlikeInAllBlocks(load, dependence); }))
     return decline("some blocks may load more than others");
+  if (startsWithOwnLoad(consumer))
+    return decline("each tile starts with a load outside the pipeline, which no ring would hide");
   // Past this depth, a stage is worth less than persistence.
   constexpr int64_t kDeepEnough = 4;
   SharedBudget budget = SharedBudget::of(kernel, chip);

@@ -99,8 +99,7 @@ def forward(problem: Problem, tile: Tiling) -> Any:
 
             T.copy(Q[b, h, queries.rows(first, tile.queries), :], q)
             running = softmax.start(tile.queries, v.shape[1])
-            is_spare = is_packed and first >= queries.length
-            seen = 0 if is_spare else seen_by(tile.queries - 1)
+            seen = seen_by(tile.queries - 1) if first < queries.length else 0
             for step in T.Pipelined(T.ceildiv(seen, tile.keys), num_stages=tile.stages):
                 key = step * tile.keys
                 T.copy(K[b, h // group, keys.rows(key, tile.keys), :], k)

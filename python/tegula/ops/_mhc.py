@@ -24,12 +24,13 @@ _STREAMING = RowTile(1, 1024, 128)
 _GATED_TOKENS = 8
 
 
-def _projection_tile(chip: str, dtype: torch.dtype, count: int) -> Tile:
+def _projection_tile(chip: str, dtype: torch.dtype, count: int) -> tuple[Tile, int]:
+    """The tile, and about how many such blocks a processor holds."""
     if chip == "sm_90a" and dtype in HALVES:
-        return Tile(128, cdiv(count, 8) * 8, 128, 4, 256)
+        return Tile(128, cdiv(count, 8) * 8, 128, 4, 256), 1
     if is_amd(chip):
-        return Tile(64, cdiv(count, 16) * 16, 32, 2, 256)
-    return Tile(64, cdiv(count, 8) * 8, 64, 4, 128)
+        return Tile(64, cdiv(count, 16) * 16, 32, 2, 256), 4
+    return Tile(64, cdiv(count, 8) * 8, 64, 4, 128), 4
 
 
 @kernels()
@@ -69,79 +70,75 @@ def _project(dtype: torch.dtype, depth: int, count: int, splits: int, tile: Tile
     return project
 
 
+@T.macro
+def _sinkhorn(comb: Any, iterations: Any, eps: Any) -> None:
+    """Turns each token's matrix of logits into one whose rows and columns sum to about one."""
+    by_row = T.alloc_fragment(comb.shape[:2], T.float32)
+    by_column = T.alloc_fragment(comb.shape[:2], T.float32)
+    T.reduce_max(comb, by_row, dim=2)
+    for t, i, j in T.Parallel(*comb.shape):
+        comb[t, i, j] = T.exp(comb[t, i, j] - by_row[t, i])
+    for iteration in range(iterations):
+        T.reduce_sum(comb, by_row, dim=2)
+        for t, i, j in T.Parallel(*comb.shape):
+            if iteration == 0:
+                comb[t, i, j] = comb[t, i, j] / by_row[t, i] + eps
+            else:
+                comb[t, i, j] /= by_row[t, i] + eps
+        T.reduce_sum(comb, by_column, dim=1)
+        for t, i, j in T.Parallel(*comb.shape):
+            comb[t, i, j] /= by_column[t, j] + eps
+
+
 @kernels()
-def _gate(streams: int, width: int, splits: int) -> Any:
+def _merge(dtype: torch.dtype, streams: int, width: int, splits: int, tile: RowTile) -> Any:
+    """The first few blocks work out the coefficients for later, while the rest merge the streams."""
     tokens = T.dynamic("tokens")
     count, group = streams * (streams + 2), _GATED_TOKENS
-    matrices = (group, streams, streams)
+    parts, gates = cdiv(width, tile.columns), T.ceildiv(tokens, group)
 
     @T.prim_func
-    def gate(
+    def merge(
+        Residual: T.Tensor((tokens, streams, width), dtype),
         Sums: T.Tensor((tokens, splits, count + 1), T.float32),
         Scale: T.Tensor(3, T.float32),
         Base: T.Tensor(count, T.float32),
-        Pre: T.Tensor((tokens, streams), T.float32),
         Post: T.Tensor((tokens, streams), T.float32),
         Comb: T.Tensor((tokens, streams, streams), T.float32),
+        Out: T.Tensor((tokens, width), dtype),
         iterations: T.int32,
         post_scale: T.float32,
         norm_eps: T.float32,
         eps: T.float32,
     ) -> None:
-        with T.Kernel(T.ceildiv(tokens, group), threads=128) as block:
-            sums = T.alloc_shared((group, count + 1), T.float32)
-            comb = T.alloc_fragment(matrices, T.float32)
-            by_row = T.alloc_fragment((group, streams), T.float32)
-            by_column = T.alloc_fragment((group, streams), T.float32)
-            first = block * group
+        with T.Kernel(gates + tokens * parts, threads=tile.threads) as block:
 
             def logit(t: Any, part: int, index: Any) -> Any:
                 at = part * streams + index
-                z = sums[t, at] * T.rsqrt(sums[t, count] / (streams * width) + norm_eps)
-                return z * Scale[part] + Base[at]
+                z, energy = (sum(Sums[t, split, j] for split in range(splits)) for j in (at, count))
+                return z * T.rsqrt(energy / (streams * width) + norm_eps) * Scale[part] + Base[at]
 
-            for t, j in T.Parallel(group, count + 1):
-                sums[t, j] = sum(Sums[first + t, split, j] for split in range(splits))
-            for t, s in T.Parallel(group, streams):
-                Pre[first + t, s] = T.sigmoid(logit(t, 0, s)) + eps
-                Post[first + t, s] = T.sigmoid(logit(t, 1, s)) * post_scale
-            for t, i, j in T.Parallel(*matrices):
-                comb[t, i, j] = logit(t, 2, i * streams + j)
-            T.reduce_max(comb, by_row, dim=2)
-            for t, i, j in T.Parallel(*matrices):
-                comb[t, i, j] = T.exp(comb[t, i, j] - by_row[t, i])
-            for iteration in range(iterations):
-                T.reduce_sum(comb, by_row, dim=2)
-                for t, i, j in T.Parallel(*matrices):
-                    if iteration == 0:
-                        comb[t, i, j] = comb[t, i, j] / by_row[t, i] + eps
-                    else:
-                        comb[t, i, j] /= by_row[t, i] + eps
-                T.reduce_sum(comb, by_column, dim=1)
-                for t, i, j in T.Parallel(*matrices):
-                    comb[t, i, j] /= by_column[t, j] + eps
-            T.copy(comb, Comb[first, 0, 0])
-
-    return gate
-
-
-@kernels()
-def _merge(dtype: torch.dtype, streams: int, width: int, tile: RowTile) -> Any:
-    tokens = T.dynamic("tokens")
-    parts = cdiv(width, tile.columns)
-
-    @T.prim_func
-    def merge(
-        Residual: T.Tensor((tokens, streams, width), dtype),
-        Pre: T.Tensor((tokens, streams), T.float32),
-        Out: T.Tensor((tokens, width), dtype),
-    ) -> None:
-        with T.Kernel(tokens * parts, threads=tile.threads) as block:
-            # The last columns come first, since the projection has left those in L2.
-            t, part = block % tokens, parts - 1 - block // tokens
-            for j in T.Parallel(tile.columns):
-                at = part * tile.columns + j
-                Out[t, at] = sum(Pre[t, s] * Residual[t, s, at] for s in range(streams))
+            if block < gates:
+                comb = T.alloc_fragment((group, streams, streams), T.float32)
+                first = block * group
+                for t, s in T.Parallel(group, streams):
+                    Post[first + t, s] = T.sigmoid(logit(first + t, 1, s)) * post_scale
+                for t, i, j in T.Parallel(*comb.shape):
+                    comb[t, i, j] = logit(first + t, 2, i * streams + j)
+                _sinkhorn(comb, iterations, eps)
+                T.copy(comb, Comb[first, 0, 0])
+            else:
+                token, part = divmod(block - gates, parts)
+                pre = T.alloc_shared(streams, T.float32)
+                rows = [T.alloc_fragment(tile.columns, dtype) for _ in range(streams)]
+                for stream, row in enumerate(rows):
+                    T.copy(Residual[token, stream, part * tile.columns], row)
+                for s in T.Parallel(streams):
+                    pre[s] = T.sigmoid(logit(token, 0, s)) + eps
+                for j in T.Parallel(tile.columns):
+                    Out[token, part * tile.columns + j] = sum(
+                        pre[s] * row[j] for s, row in enumerate(rows)
+                    )
 
     return merge
 
@@ -212,26 +209,22 @@ def mhc_pre(
     if width == 0:
         raise ValueError("mhc_pre: 'residual' has a width of 0, so it has no mean square")
     tokens = residual.numel() // depth
-    pre, post = weight.new_empty(tokens, streams), weight.new_empty(tokens, streams)
+    post = weight.new_empty(tokens, streams)
     comb, out = weight.new_empty(tokens, streams, streams), residual.new_empty(tokens, width)
     if has_data(residual) and tokens:
         chip, dtype, x = chip_of(residual), residual.dtype, dense(residual)
-        tile = _projection_tile(chip, dtype, count)
-        # One round of blocks streams the residual best.
-        room = max(1, processors(x.device) // cdiv(tokens, tile.m))
-        splits = min(
-            _MOST_SPLITS,
-            cdiv(depth, 512),
-            1 << room.bit_length() - 1 if tile.m > 64 else _MOST_SPLITS,
-        )
+        tile, resident = _projection_tile(chip, dtype, count)
+        # One round of blocks streams the residual best. Powers of two keep the variants few.
+        room = max(1, resident * processors(x.device) // cdiv(tokens, tile.m))
+        splits = min(_MOST_SPLITS, cdiv(depth, 512), 1 << room.bit_length() - 1)
         sums = weight.new_empty(tokens, splits, count + 1)
         _project(chip, dtype, depth, count, splits, tile)(
             x.view(tokens, depth), dense(weight), sums
         )
-        _gate(chip, streams, width, splits)(
-            sums, dense(scale), dense(base), pre, post, comb, iterations, post_scale, norm_eps, eps
+        inputs = x.view(tokens, streams, width), sums, dense(scale), dense(base)
+        _merge(chip, dtype, streams, width, splits, _STREAMING)(
+            *inputs, post, comb, out, iterations, post_scale, norm_eps, eps
         )
-        _merge(chip, dtype, streams, width, _STREAMING)(x.view(tokens, streams, width), pre, out)
     return post.view(*batch, streams), comb.view(*batch, streams, streams), out.view(*batch, width)
 
 

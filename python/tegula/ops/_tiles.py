@@ -1,5 +1,6 @@
 """What the matrix products share: their tiles, their types and the order of their blocks."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -41,6 +42,25 @@ def is_exact(op: str, precision: str) -> bool:
     return precision == "highest"
 
 
+def _hopper_tile(k: int, rows: int, columns: int, workers: float) -> Tile:
+    """The one whose rounds of blocks end first, going by each tile's rough share of the peak."""
+    speeds = {
+        Tile(128, 256, k, 4, 256): 1.0,
+        Tile(256, 128, k, 4, 512): 0.97,
+        Tile(192, 128, k, 4, 384): 0.94,
+        Tile(128, 128, k, 6, 256): 0.9,
+        Tile(256, 64, k, 4, 256): 0.7,
+        Tile(128, 64, 2 * k, 4, 128): 0.6,
+        Tile(64, 64, k, 6, 128): 0.45,
+    }
+
+    def duration(tile: Tile) -> float:
+        rounds = math.ceil(cdiv(rows, tile.m) * cdiv(columns, tile.n) / workers)
+        return rounds * tile.m * tile.n / speeds[tile]
+
+    return min(speeds, key=duration)
+
+
 def choose_tile(
     chip: str, dtype: torch.dtype, exact: bool, rows: int, columns: int, workers: float
 ) -> Tile:
@@ -61,12 +81,7 @@ def choose_tile(
     elif chip != "sm_90a":
         choices = {Tile(128, 128, k // 2, 4, 128): 0.75}
     else:
-        choices = {
-            Tile(128, 256, k, 4, 256): 0.75,
-            Tile(128, 128, k, 3, 128): 0.75,
-            Tile(128, 64, k, 3, 128): 1.5,
-            Tile(128, 64, 2 * k, 4, 128): 0.75,
-        }
+        return _hopper_tile(k, rows, columns, workers)
     for tile, share in choices.items():
         is_filled = rows > tile.m // 2 and columns > tile.n // 2
         if is_filled and cdiv(rows, tile.m) * cdiv(columns, tile.n) >= share * workers:

@@ -142,7 +142,8 @@ def test_a_static_depth_needs_no_clear_and_one_round_no_pairs():
     check(kernel, *operands(192, 256, 128))
 
 
-def test_a_grid_of_three_dimensions_with_a_load_outside_the_loop():
+@pytest.mark.parametrize("loads_first", [False, True])
+def test_a_grid_of_three_dimensions_with_a_load_outside_the_loop(loads_first):
     layers = T.dynamic("layers")
 
     @T.prim_func
@@ -154,21 +155,26 @@ def test_a_grid_of_three_dimensions_with_a_load_outside_the_loop():
         with T.Kernel(T.ceildiv(M, 64), 2, layers) as (bx, by, bz):
             q, keys = (T.alloc_shared((64, 64), "float16") for _ in range(2))
             acc = T.alloc_fragment((64, 64), "float32")
-            T.copy(Q[bz, bx * 64, 0], q)
+            if loads_first:
+                T.copy(Q[bz, bx * 64, 0], q)
             T.clear(acc)
             for step in T.Pipelined(2, num_stages=2):
                 T.copy(Keys[bz, by, step * 64, 0], keys)
-                T.gemm(q, keys, acc, transpose_B=True)
+                T.gemm(q if loads_first else keys, keys, acc, transpose_B=True)
+            if not loads_first:
+                T.copy(Q[bz, bx * 64, 0], q)
+                T.gemm(q, q, acc)
             T.copy(acc, Out[bz, by, bx * 64, 0])
 
     kernel = compiled(main)
-    assert PAIRED in kernel.explain()
-    q, keys = (
-        integers(3, 150, 64, dtype=torch.float16),
-        integers(3, 2, 128, 64, dtype=torch.float16),
-    )
-    expected = q.float()[:, None] @ keys.float().view(3, 2, 2, 64, 64).sum(2).mT
-    check(kernel, (q, keys), torch.zeros(3, 2, 150, 64), expected)
+    assert ("no ring would hide" if loads_first else PAIRED) in kernel.explain()
+    q, keys = integers(3, 3, 64, 64), integers(3, 2, 2, 64, 64)
+    if loads_first:
+        expected = q[:, None] @ keys.sum(2, keepdim=True).mT
+    else:
+        expected = (q @ q)[:, None] + (keys @ keys.mT).sum(2, keepdim=True)
+    inputs = q.view(3, 192, 64).half(), keys.view(3, 2, 128, 64).half()
+    check(kernel, inputs, torch.zeros(3, 2, 192, 64), expected.reshape(3, 2, 192, 64))
 
 
 @pytest.mark.parametrize(
