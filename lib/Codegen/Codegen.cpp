@@ -143,7 +143,6 @@ FailureOr<GeneratedCode> generateCode(ModuleOp source, const CodegenOptions &opt
   constexpr unsigned kVeryLong = 12000;
   if (chip->vendor == Vendor::Nvidia && module->getInstructionCount() > kVeryLong)
     context.setOptPassGate(gate);
-  llvm::errs() << "instr " << module->getInstructionCount() << "\n";
   if (chip->isGpu()) {
     markAssemblyConvergent(*module);
     if (failed(linkDeviceLibraries(source, *module, *chip, options)))
