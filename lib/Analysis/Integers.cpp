@@ -117,7 +117,7 @@ int64_t IntegerFacts::multipleOf(OpFoldResult value) {
 }
 
 int64_t IntegerFacts::computeMultiple(Value value) {
-  if (scf::ForOp loop = scf::getForInductionVarOwner(value))
+  if (scf::ForOp loop = loopCountedBy(value))
     return std::min(multipleOf(loop.getLowerBound()), multipleOf(loop.getStep()));
   Operation *op = value.getDefiningOp();
   if (!op)

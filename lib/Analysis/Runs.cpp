@@ -21,7 +21,7 @@ RunAnalysis::Behaviour RunAnalysis::compute(Value value, int64_t width) {
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     if (argument.getOwner() == body)
       return argument.getArgNumber() == dim ? Behaviour{Kind::Consecutive, width} : constant();
-    scf::ForOp inner = scf::getForInductionVarOwner(value);
+    scf::ForOp inner = loopCountedBy(value);
     return inner && isConstant(inner.getLowerBound()) && isConstant(inner.getStep()) ? constant()
                                                                                      : kOther;
   }

@@ -24,7 +24,7 @@ static bool sweepsItsRange(OpFoldResult index, DenseSet<Value> &seen) {
   if (getConstantIntValue(index))
     return true;
   auto value = cast<Value>(index);
-  if (scf::ForOp loop = scf::getForInductionVarOwner(value))
+  if (scf::ForOp loop = loopCountedBy(value))
     return getConstantIntValue(loop.getLowerBound()) && getConstantIntValue(loop.getUpperBound()) &&
            isOneInteger(loop.getStep()) && seen.insert(value).second;
   if (auto argument = dyn_cast<BlockArgument>(value)) {

@@ -53,6 +53,13 @@ LogicalResult verifyPair(Operation *op, StringRef what);
 /// Checks that the operand is the result of a `tile.barriers`, and what `barrier_rank` asks of it.
 LogicalResult verifyCredit(Operation *op, Value barriers, std::optional<uint64_t> rank);
 
+/// The loop whose induction variable `value` is, or null. Upstream's `getForInductionVarOwner` also
+/// answers for the values that a loop carries.
+inline scf::ForOp loopCountedBy(Value value) {
+  scf::ForOp loop = scf::getForInductionVarOwner(value);
+  return loop && loop.getInductionVar() == value ? loop : scf::ForOp();
+}
+
 /// Whether `root`, or an op inside it, passes the test.
 inline bool containsOp(Operation *root, function_ref<bool(Operation *)> test) {
   auto visit = [&](Operation *op) {

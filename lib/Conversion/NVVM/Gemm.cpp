@@ -77,6 +77,11 @@ SmallVector<Value> NvvmEmitter::operandWords(GemmOp gemm, Operand which, Value a
 
   Value laneDepth = b.mul(b.rem(lane, 4), perWord);
   Type element = storedType(operand);
+  // ptxas 13.0 widens the fp8 operands of mma.sync on these chips, and gets a constant one wrong.
+  // So it is given a zero that only the launch knows.
+  bool hidesConstants = chip.hasTma() && gemm.getMmaAttr().getKind() == MmaKind::Warp &&
+                        isa<Float8E4M3FNType, Float8E5M2Type>(getElementTypeOrSelf(operand));
+  Value zero = hidesConstants ? b.mul(lane, parameter(0, b.getI32Type())) : b.i32(0);
   return llvm::map_to_vector(blocks, [&](std::pair<int64_t, int64_t> block) {
     SmallVector<Value> elements;
     for (int64_t k = block.second; k < block.second + perWord; ++k) {
@@ -93,7 +98,7 @@ SmallVector<Value> NvvmEmitter::operandWords(GemmOp gemm, Operand which, Value a
         elements.push_back(b.select(isReal, readRegister(operand, reg), b.zero(element)));
       }
     }
-    return bitcast(pack(elements), b.getI32Type());
+    return b.createOrFold<arith::OrIOp>(bitcast(pack(elements), b.getI32Type()), zero);
   });
 }
 

@@ -15,7 +15,7 @@ unsigned BlockDependence::of(Value value) {
   Operation *op = value.getDefiningOp();
   SmallVector<Value> inputs;
   unsigned bits = 0;
-  if (scf::ForOp loop = scf::getForInductionVarOwner(value))
+  if (scf::ForOp loop = loopCountedBy(value))
     inputs = {loop.getLowerBound(), loop.getStep()};
   else if (!op && value.getParentBlock() == kernel.getBody())
     bits = 1U << cast<BlockArgument>(value).getArgNumber();

@@ -96,6 +96,14 @@ static bool exchangesData(Region &side) {
   return false;
 }
 
+/// Whether a statement of this side stores what all its threads agree on, which one can do for all.
+static bool storesAsOne(Region &side, const Divergence &divergence) {
+  return holds(side, [&](Operation *op) {
+    return isa<StoreOp>(op) && !divergence.varies(op->getOperands()) &&
+           llvm::is_contained({Space::Shared, Space::Global}, spaceOf(op->getOperand(1)));
+  });
+}
+
 /// `if thread < 32 and c: A else: B` becomes `if thread < 32: (if c: A else: B) else: B`. Returns
 /// the outer branch.
 static scf::IfOp peelThreadTest(scf::IfOp branch) {
@@ -296,8 +304,10 @@ private:
         continue;
       bool isWhole = *ranges[side] == wholeWarps(*ranges[side]);
       if (holds(region, gainsFromRole) ||
-          (holds(region, meetsOthers) ? isWhole
-                                      : ranges[side]->size() > 1 && exchangesData(region)))
+          (holds(region, meetsOthers)
+               ? isWhole
+               : ranges[side]->size() > 1 &&
+                     (exchangesData(region) || storesAsOne(region, asWritten))))
         sides.push_back(side);
     }
     if (sides.empty())
@@ -398,6 +408,8 @@ private:
   }
 
   KernelOp kernel;
+  /// Before any test has become a role.
+  Divergence asWritten{kernel};
   const Chip &chip;
   /// The threads that the author meant, for the block and for each new role.
   llvm::MapVector<Block *, ThreadRange> members;

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tegula.language as T
-from support import assert_equal, can_launch, integers
+from support import Target, assert_equal, can_launch, integers
 
 
 @pytest.mark.parametrize("threads", [100, 128])
@@ -192,3 +192,78 @@ def test_single_elements_and_tiles_of_one_tensor_in_nested_loops(target):
         expected = expected + expected.sum(2, keepdim=True) - expected[[0, 511]].sum()
     assert_equal(target.compile(main, -1)(a), torch.stack(sums))
     assert_equal(a, expected.view(512, 64))
+
+
+def test_a_carried_value_is_each_iterations_own(target):
+    @T.prim_func
+    def main(A: T.Tensor((16, 24)), B: T.Tensor((16, 24))):
+        with T.Kernel(1, threads=64):
+            for i, j in T.Parallel(16, 24):
+                total = 0.0
+                for _ in range(4):
+                    if j % 3 != 1:
+                        total += i
+                B[i, j] = A[i, j] + total
+
+    a = integers(16, 24)
+    expected = a + 4 * torch.arange(16)[:, None] * (torch.arange(24) % 3 != 1)
+    assert_equal(target.compile(main, -1)(a), expected)
+
+
+def test_a_carried_index_is_not_aligned_as_the_loops_own_is(target):
+    @T.prim_func
+    def main(A: T.Tensor(1024), B: T.Tensor(2048)):
+        with T.Kernel(1):
+            start = 1
+            for k in range(0, 2048, 512):
+                for j in T.Parallel(512):
+                    B[k + j] = A[start + j]
+                start += 3
+
+    a, b = integers(1024, bound=100), torch.zeros(2048)
+    target.compile(main)(a, b)
+    assert_equal(b, torch.cat([a[start : start + 512] for start in (1, 4, 7, 10)]))
+
+
+def test_a_carried_index_does_not_sweep_the_loops_range(target):
+    @T.prim_func
+    def main(A: T.Tensor(8), B: T.Tensor(16)):
+        with T.Kernel(1):
+            tile, place = T.alloc_shared(8, "float32"), 0
+            T.copy(A, tile)
+            for k in range(16):
+                B[k] = tile[place]
+                place = (place + 3) % 8
+
+    a = integers(8, bound=100)
+    assert_equal(target.compile(main, -1)(a), a[3 * torch.arange(16) % 8])
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize(("value", "depth"), [(0, 32), (2, 32), (1, 16)])
+def test_a_constant_fp8_operand(dtype, value, depth):
+    @T.prim_func
+    def main(B: T.Tensor((depth, 16), dtype), C: T.Tensor((16, 16))):
+        with T.Kernel(1, threads=32):
+            a, b = T.alloc_fragment((16, depth), dtype), T.alloc_shared((depth, 16), dtype)
+            c = T.alloc_fragment((16, 16), "float32")
+            T.fill(a, value)
+            T.copy(B, b)
+            T.gemm(a, b, c, clear_accum=True)
+            T.copy(c, C)
+
+    b = integers(depth, 16)
+    run = Target("sm_90a").compile(main, -1)
+    assert_equal(run(b.to(getattr(torch, dtype))), value * b.sum(0).expand(16, 16))
+
+
+def test_a_range_of_threads_stores_what_it_agrees_on_once(target):
+    @T.prim_func
+    def main(A: T.Tensor(2)):
+        with T.Kernel(1, threads=256):
+            for _ in range(3):
+                if T.get_thread_binding() < 100:
+                    A[1] += 1
+
+    target.compile(main)(a := torch.zeros(2))
+    assert a.tolist() == [0, 3]

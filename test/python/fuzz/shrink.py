@@ -40,7 +40,7 @@ def _without_unused(source):
 def _is_valid(source):
     try:
         evaluate(source)
-    except (UndefinedError, SyntaxError, NameError):
+    except (UndefinedError, SyntaxError, NameError, KeyError):
         return False
     return True
 
