@@ -250,11 +250,50 @@ private:
 };
 } // namespace
 
+/// `self._table.repeat(arguments)`, or else `self._call_in_full(arguments)`. A method in Python
+/// would take a quarter of the time that a call spends outside the driver.
+static PyObject *callOrRepeat(PyObject *, PyObject *const *given, Py_ssize_t count) {
+  static PyObject *const kTable = PyUnicode_InternFromString("_table");
+  static PyObject *const kCallInFull = PyUnicode_InternFromString("_call_in_full");
+  nb::object table = count ? nb::steal(PyObject_GetAttr(given[0], kTable)) : nb::object();
+  if (!table || !nb::isinstance<Shortcuts>(table)) {
+    PyErr_SetString(PyExc_TypeError, "only a kernel can be called");
+    return nullptr;
+  }
+  auto arguments = nb::steal<nb::tuple>(PyTuple_New(count - 1));
+  if (!arguments.is_valid())
+    return nullptr;
+  for (Py_ssize_t position = 1; position < count; ++position)
+    PyTuple_SET_ITEM(arguments.ptr(), position - 1, Py_NewRef(given[position]));
+  try {
+    nb::object result = nb::inst_ptr<Shortcuts>(table)->repeat(arguments);
+    if (result.ptr() != Py_NotImplemented)
+      return result.release().ptr();
+  } catch (nb::python_error &error) {
+    error.restore();
+    return nullptr;
+  } catch (const std::exception &error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    return nullptr;
+  }
+  return PyObject_CallMethodOneArg(given[0], kCallInFull, arguments.ptr());
+}
+
 NB_MODULE(_launcher, m) {
   // Torch's registries keep kernels until the process ends.
   nb::set_leak_warnings(false);
   pthread_atfork(nullptr, nullptr, [] { ++forks; });
   m.def("use_torch", useTorch);
+  m.def("key_of", [](const nb::tuple &arguments) {
+    Signature signature;
+    return signature.read(arguments.ptr(), {})
+               ? std::optional(nb::bytes(signature.key().data(), signature.key().size()))
+               : std::nullopt;
+  });
+  static PyMethodDef call{"__call__", std::bit_cast<PyCFunction>(&callOrRepeat), METH_FASTCALL,
+                          "Runs the kernel on its arguments, less the outputs."};
+  m.attr("call_method") =
+      nb::steal(PyInstanceMethod_New(nb::steal(PyCFunction_New(&call, nullptr)).ptr()));
 
   nb::class_<Shortcuts>(m, "Shortcuts")
       .def(nb::init<std::vector<Freedom>, size_t>())

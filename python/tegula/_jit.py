@@ -18,7 +18,7 @@ from tegula import _dlpack
 from tegula._compiler import cache, targets
 from tegula._compiler.python_passes import Pass
 from tegula._kernel import JITKernel
-from tegula._runtime import arrays
+from tegula._runtime import arrays, shortcuts
 from tegula._runtime.sizes import unpacked
 from tegula._specialization import Surroundings, key_of
 from tegula._tracer import source, syntax
@@ -87,6 +87,7 @@ def _launches_kernel(node: ast.AST) -> bool:
     )
 
 
+_MOST_CALLS = 1024
 Specialization = tuple[Hashable, Callable[[], PrimFunc]]
 
 
@@ -108,9 +109,12 @@ class _JitFunction(abc.ABC):
     def _forget(self) -> None:
         self._kernels.clear()
 
-    def _key(self, statics: Mapping[str, Any]) -> Hashable:
+    def _forget_if_outdated(self) -> None:
         if self._surroundings.have_changed():
             self._forget()
+
+    def _key(self, statics: Mapping[str, Any]) -> Hashable:
+        self._forget_if_outdated()
         return key_of(tuple(statics.values()))
 
     def _kernel(self, key: Hashable, trace: Callable[[], PrimFunc], chip: str = "") -> JITKernel:
@@ -195,6 +199,8 @@ class EagerFunction(_JitFunction):
         ]
         self._static = [name for name in self._signature.parameters if name not in self._runtime]
         self._const_places: dict[Hashable, dict[str, ConstPlace]] = {}
+        #: For each signature seen: its kernel, and where the kernel's arguments stand.
+        self._calls: dict[Hashable, tuple[JITKernel, list[int]]] = {}
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
         try:
@@ -243,11 +249,34 @@ class EagerFunction(_JitFunction):
     def _forget(self) -> None:
         super()._forget()
         self._const_places.clear()
+        self._calls.clear()
+
+    def _remember(
+        self, call: Hashable, kernel: JITKernel, count: int, names: Iterable[str]
+    ) -> None:
+        numbers = {name: number for number, name in enumerate(names, count)}
+        positions = self._signature.bind_partial(*range(count), **numbers).arguments
+        if len(self._calls) >= _MOST_CALLS:
+            self._calls.clear()
+        # An argument that is left to its default has no place.
+        if all(isinstance(positions.get(name), int) for name in self._runtime):
+            self._calls[call] = kernel, [positions[name] for name in self._runtime]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        flat = *args, *kwargs.values(), tuple(kwargs), os.environ.get("TEGULA_TARGET")
+        call = shortcuts.key_of_call(flat) if cache.is_enabled() else None
+        self._forget_if_outdated()
+        if known := self._calls.get(call):
+            return known[0](*[flat[position] for position in known[1]])
         given = self._bind(args, kwargs)
         arguments = self._pick(given, self._runtime).values()
-        return self._kernel(*self._specialize_bound(given, {}))(*arguments)
+        key, trace = self._specialize_bound(given, {})
+        kernel = self._kernel(key, trace)
+        results = kernel(*arguments)
+        # Without a tensor, the signature would not say which device the call is for.
+        if call and key and any(map(arrays.is_torch, arguments)):
+            self._remember(call, kernel, len(args), kwargs)
+        return results
 
 
 def _read_size(name: str, given: Mapping[str, Any], place: ConstPlace) -> int:

@@ -16,7 +16,7 @@ from tegula._compiler.pipeline import Compiled, Request
 from tegula._compiler.python_passes import Pass
 from tegula._compiler.targets import Target
 from tegula._errors import CompileError
-from tegula._runtime import devices, plan, streams
+from tegula._runtime import devices, plan, shortcuts, streams
 from tegula._runtime.arguments import Binder, Call
 from tegula._runtime.arrays import HOST
 from tegula._runtime.cpu import CpuProgram
@@ -151,7 +151,7 @@ class JITKernel:
         self._programs: dict[Hashable, CpuProgram | GpuProgram] = {}
         launches, is_tuple = self._compiled.launches, bool(func._returned)
         self._shortcuts = KernelShortcuts(self._binder, launches, is_tuple)
-        self._repeat = self._shortcuts.repeat
+        self._table = self._shortcuts.table
 
     def _variant(self, request: Request) -> Compiled:
         return pipeline.compile_request(request)
@@ -203,9 +203,12 @@ class JITKernel:
             program = self._programs[key] = self._load(call)
         return program, call
 
-    def __call__(self, *args: Any) -> Any:
-        result = self._repeat(args)
-        return self._call_in_full(args) if result is NotImplemented else result
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any) -> Any: ...
+
+    else:
+        __call__ = shortcuts.call_method
 
     def _call_in_full(self, args: tuple[Any, ...]) -> Any:
         try:

@@ -80,6 +80,7 @@ def launches() -> None:
         f"GEMM with {maps} tensor maps": ("mm(out=)", [into(x, w, y)]),
         "New addresses on each call": ("mm(out=)", [into(*each) for each in sets]),
         "Allocating its result": ("mm", [(bind(allocating, x, w), bind(torch.mm, x, w.T))]),
+        "Under @tegula.jit": ("mm", [(bind(programs.eager_linear, x, w), bind(torch.mm, x, w.T))]),
         "ops.matmul": ("mm", [(bind(ops.matmul, x, w.T), bind(torch.mm, x, w.T))]),
         "ops.softmax": ("softmax", [(bind(ops.softmax, x), bind(torch.softmax, x, -1))]),
     }

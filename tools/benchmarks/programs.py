@@ -5,6 +5,7 @@
 
 from typing import Any, NamedTuple
 
+import tegula
 import tegula.language as T
 
 
@@ -39,6 +40,25 @@ def linear(M: Any, N: Any, K: Any, tile: Tiling, dtype: str) -> Any:
             T.copy(acc, Y[by * tile.m, bx * tile.n])
 
     return gemm
+
+
+@tegula.jit
+def eager_linear(X: Any, W: Any) -> Any:
+    """The same in the style that compiles for whatever it is called with."""
+    M, N, K = T.const("M, N, K")
+    X: T.Tensor((M, K), T.bfloat16)  # type: ignore[no-redef]
+    W: T.Tensor((N, K), T.bfloat16)  # type: ignore[no-redef]
+    Y = T.empty((M, N), T.bfloat16)
+    with T.Kernel(T.ceildiv(N, 128), T.ceildiv(M, 128)) as (bx, by):
+        x, w = (T.alloc_shared((128, 64), T.bfloat16) for _ in range(2))
+        acc = T.alloc_fragment((128, 128), T.float32)
+        T.clear(acc)
+        for k in T.Pipelined(T.ceildiv(K, 64), num_stages=3):
+            T.copy(X[by * 128, k * 64], x)
+            T.copy(W[bx * 128, k * 64], w)
+            T.gemm(x, w, acc, transpose_B=True)
+        T.copy(acc, Y[by * 128, bx * 128])
+    return Y
 
 
 def bounded(M: Any, N: Any, K: Any, tile: Tiling, form: str) -> Any:

@@ -21,6 +21,9 @@ from tegula._runtime.gpu import GpuProgram, Prepared
 _MOST_RECORDINGS = 1024
 _SCALAR_BYTES, _TENSOR_MAP_BYTES = 8, 128
 
+#: A `__call__` for objects that have the `_table` of their shortcuts, and `_call_in_full(args)`.
+call_method = _launcher.call_method
+
 #: The range of a free integer, `float` for a free float, or None for what belongs to the key.
 Freedom = tuple[int, int] | type[float] | None
 
@@ -55,6 +58,11 @@ def _can_read_tensors() -> bool:
     torch = sys.modules["torch"]
     exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     return type(exchange).__name__ == "PyCapsule" and _launcher.use_torch(torch, exchange)
+
+
+def key_of_call(args: tuple[Any, ...]) -> bytes | None:
+    """The same for calls that differ only in addresses. None if the launcher cannot read them."""
+    return _launcher.key_of(args) if "torch" in sys.modules and _can_read_tensors() else None
 
 
 def _allocator(allocation: Allocation) -> Callable[[], Any]:
@@ -92,14 +100,14 @@ class Shortcuts:
     """The recordings of one kernel or operation."""
 
     def __init__(self, freedoms: Iterable[Freedom] = ()) -> None:
-        self._table = _launcher.Shortcuts(list(freedoms), _MOST_RECORDINGS)
+        self.table = _launcher.Shortcuts(list(freedoms), _MOST_RECORDINGS)
         #: Takes a tuple of arguments. Gives the results, or NotImplemented and launches nothing.
-        self.repeat: Callable[[tuple[Any, ...]], Any] = self._table.repeat
-        self.clear: Callable[[], None] = self._table.clear
+        self.repeat: Callable[[tuple[Any, ...]], Any] = self.table.repeat
+        self.clear: Callable[[], None] = self.table.clear
 
     def lacks(self, args: tuple[Any, ...]) -> bool:
         """Whether the launcher can read these arguments, and has no recording for them."""
-        return "torch" in sys.modules and _can_read_tensors() and self._table.lacks(args)
+        return "torch" in sys.modules and _can_read_tensors() and self.table.lacks(args)
 
     def record(
         self,
@@ -115,7 +123,7 @@ class Shortcuts:
             return
         if (entry_points := steps[0].program.entry_points()) is None:
             return
-        self._table.record(
+        self.table.record(
             args,
             entry_points,
             streams.reader_of(*devices),

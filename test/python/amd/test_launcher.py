@@ -121,14 +121,14 @@ def test_a_launch_follows_the_plan_on_torchs_stream(hip):
 def test_a_call_is_repeated_natively_on_the_current_device_only(hip):
     kernel, a = tegula.compile(scale()), torch.empty(300)
     kernel(a, 2.5, 3)
-    assert kernel._repeat((a.clone(), 1.5, 3)) is None
+    assert kernel._table.repeat((a.clone(), 1.5, 3)) is None
     assert (hip.launches, hip.stream, hip.dimensions[:4]) == (2, STREAMS[0], [3, 2, 1, 128])
     hip.device = 1
     kernel(a, 2.5, 3)
     assert (hip.launches, hip.launched_on, hip.device) == (3, 0, 1)
     hip.device, hip.error = 0, 700
     with pytest.raises(RuntimeError, match="HIP runtime reported hipErrorIllegalAddress"):
-        kernel._repeat((a, 2.5, 3))
+        kernel._table.repeat((a, 2.5, 3))
     assert hip.pending == 0
 
 

@@ -52,7 +52,7 @@ def test_a_repeated_call_reads_and_writes_its_own_tensors(problem):
     kernel, a, b = problem
     kernel(a, b)
     pairs = [(b, a), (a.roll(1, 0), b.roll(1, 1)), (a, a)]
-    for pair, actual in zip(pairs, list(map(kernel._repeat, pairs)), strict=True):
+    for pair, actual in zip(pairs, list(map(kernel._table.repeat, pairs)), strict=True):
         assert_equal(actual, pair[0].double() @ pair[1].double())
 
 
@@ -61,7 +61,7 @@ def test_a_graph_replays_a_repeated_call(problem):
     kernel(a, b)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        actual = kernel._repeat((a, b))
+        actual = kernel._table.repeat((a, b))
     kernel(b, a)
     a.copy_(integers(256, 256))
     graph.replay()

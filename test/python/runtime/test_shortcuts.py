@@ -325,7 +325,7 @@ def test_a_forked_child_repeats_nothing(cuda):
     kernel, a = compiled(cuda, scale()), torch.empty(4)
     kernel(a, 1.0)
     if (child := os.fork()) == 0:
-        os._exit(kernel._repeat((a, 1.0)) is not NotImplemented)
+        os._exit(kernel._table.repeat((a, 1.0)) is not NotImplemented)
     assert os.waitpid(child, 0)[1] == 0
     repeated(cuda, kernel, a, 1.0)
 

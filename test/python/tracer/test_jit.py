@@ -234,3 +234,28 @@ def {name}(α: T.Tensor(8)):
     expected = a.exp()
     target.compile(runpy.run_path(tmp_path / "kernel.py")[name])(a)
     torch.testing.assert_close(a, expected)
+
+
+def test_a_repeated_eager_call_follows_its_arguments_and_surroundings():
+    shift = 1
+
+    @tegula.jit(target="cpu")
+    def combine(A, B, factor=2, offset: T.float32 = 0.0):
+        n = T.const("n")
+        A: T.Tensor(n)
+        B: T.Tensor(n)
+        C = T.empty(n, T.float32)
+        with T.Kernel(1):
+            for i in T.Parallel(n):
+                C[i] = A[i] * factor - B[i] + offset + shift
+        return C
+
+    for shift in (1, 1, 5):
+        for n in (8, 8, 12):
+            a, b = torch.randint(-9, 9, (2, n)).float()
+            assert torch.equal(combine(a, b), 2 * a - b + shift)
+            assert torch.equal(combine(a, b, 3, 0.5), 3 * a - b + 0.5 + shift)
+            assert torch.equal(combine(a, b, 4, 0.5), 4 * a - b + 0.5 + shift)
+            assert torch.equal(combine(B=a, A=b, offset=1.0), 2 * b - a + 1 + shift)
+            assert torch.equal(combine(A=a, B=b, offset=1.0), 2 * a - b + 1 + shift)
+    assert len(combine._calls) == 8
