@@ -53,7 +53,7 @@ def _layout(matrix: torch.Tensor) -> ctypes.c_void_p:
     return _create("MatrixLayout", _TYPES[matrix.dtype], *map(ctypes.c_int64, sizes))
 
 
-def linear(x: torch.Tensor, w: torch.Tensor, y: torch.Tensor) -> dict[str, Callable[[], None]]:
+def linear(x: torch.Tensor, w: torch.Tensor, y: torch.Tensor) -> dict[str, Callable[[], Any]]:
     """fp8 products use fast accumulation."""
     handle, product = _create(""), _create("MatmulDesc", _COMPUTE_32F, _TYPES[torch.float32])
     _set("MatmulDesc", product, _TRANSPOSE_A, ctypes.c_int32(_TRANSPOSED))

@@ -49,10 +49,11 @@ def _bfloat16(M: int, N: int, K: int) -> float:
         )
         for tiling in TILINGS
     }
-    vendor = {"torch.mm": functools.partial(torch.mm, x, w.T, out=y), **cublaslt.linear(x, w, y)}
+    vendor = cublaslt.linear(x, w, y)
+    vendor["torch.mm"] = functools.partial(torch.mm, x, w.T, out=y)
     theirs = {tiling: triton_gemm.linear(x, w, y, tiling) for tiling in TRITON_TILINGS}
     best = timing.best_checked(ours, y, exact)
-    contenders = {
+    contenders: dict[str, timing.Work] = {
         "tegula": ours[best],
         "cublas": timing.fastest(vendor),
         "triton": theirs[timing.best_checked(theirs, y, exact)],
@@ -66,7 +67,7 @@ def _fp8(M: int, N: int, K: int) -> None:
         normal = (torch.randn(rows, K, device="cuda") for rows in (M, N))
         return [draw(each).to(torch.float8_e4m3fn) for each in normal]
 
-    # Tensor cores keep only some 14 bits of a sum of fp8 products, so the check takes whole numbers.
+    # Tensor cores keep some 14 bits of a sum of fp8 products, so the check takes whole numbers.
     x, w = operands(torch.round)
     y, exact = x.new_empty(M, N, dtype=torch.bfloat16), x.double() @ w.double().T
     kernel = tegula.compile(programs.linear(M, N, K, FP8_TILING, "float8_e4m3fn"))

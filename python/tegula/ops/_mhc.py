@@ -92,7 +92,7 @@ def _sinkhorn(comb: Any, iterations: Any, eps: Any) -> None:
 
 @kernels()
 def _merge(dtype: torch.dtype, streams: int, width: int, splits: int, tile: RowTile) -> Any:
-    """The first few blocks work out the coefficients for later, while the rest merge the streams."""
+    """The first few blocks work out `post` and `comb`, while the rest merge the streams."""
     tokens = T.dynamic("tokens")
     count, group = streams * (streams + 2), _GATED_TOKENS
     parts, gates = cdiv(width, tile.columns), T.ceildiv(tokens, group)

@@ -22,7 +22,8 @@ TRIP_COUNTS = (2 * STAGES + 1, 1)
 OPS = re.compile(r"nvvm\.(barrier0|bar\.warp\.sync|cp\.async\.(wait|commit)\.group)")
 INSTRUCTIONS = re.compile(
     r"\{\\0A\.reg \.pred.*?\\0A\}"
-    r"|(@\$\d+ )?(bar\.sync|barrier\.cluster|fence\.(proxy|mbarrier_init)|wgmma\.(fence|wait_group|commit_group)"
+    r"|(@\$\d+ )?(bar\.sync|barrier\.cluster|fence\.(proxy|mbarrier_init)"
+    r"|wgmma\.(fence|wait_group|commit_group)"
     r"|(cp\.async\.)?mbarrier\.arrive|cp\.async\.bulk\.(wait|commit)_group)[^;]*;"
 )
 PARITY = re.compile(r"(%\w+) : \(i32, i32\)")
