@@ -15,8 +15,8 @@ namespace mlir::tile {
 using Detours = DenseMap<Value, SmallVector<std::pair<Operation *, Value>>>;
 
 /// A copy that an earlier statement of the same block left, and that is still up to date.
-static Value currentCopy(const Detours &detours, Operation *statement, Value fragment) {
-  for (auto [earlier, scratch] : llvm::reverse(detours.lookup(fragment))) {
+static Value currentCopy(Detours &detours, Operation *statement, Value fragment) {
+  for (auto [earlier, scratch] : llvm::reverse(detours[fragment])) {
     if (earlier->getBlock() != statement->getBlock() || !earlier->isBeforeInBlock(statement))
       continue;
     bool isStale =

@@ -132,7 +132,9 @@ def _merge(dtype: torch.dtype, streams: int, width: int, splits: int, tile: RowT
                 pre = T.alloc_shared(streams, T.float32)
                 rows = [T.alloc_fragment(tile.columns, dtype) for _ in range(streams)]
                 for stream, row in enumerate(rows):
-                    T.copy(Residual[token, stream, part * tile.columns], row)
+                    # This is its last use, and L2 may still hold parts that are yet to be read.
+                    start = Residual[token, stream, part * tile.columns]
+                    T.copy(start, row, eviction_policy="evict_first")
                 for s in T.Parallel(streams):
                     pre[s] = T.sigmoid(logit(token, 0, s)) + eps
                 for j in T.Parallel(tile.columns):

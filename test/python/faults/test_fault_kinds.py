@@ -267,3 +267,22 @@ def test_a_range_of_threads_stores_what_it_agrees_on_once(target):
 
     target.compile(main)(a := torch.zeros(2))
     assert a.tolist() == [0, 3]
+
+
+def test_many_reads_of_a_fragment_share_a_copy_until_it_is_written(target):
+    @T.prim_func
+    def main(A: T.Tensor((64, 128)), n: T.int32, B: T.Tensor((2, 6, 128))):
+        with T.Kernel(1, threads=256):
+            a = T.alloc_fragment((64, 128), "float32")
+            T.copy(A, a)
+            for turn in (0, 1):
+                for read in (0, 1, 2, 3, 4, 5):
+                    for j in T.Parallel(128):
+                        B[turn, read, j] = a[n + read, 127 - j]
+                for i, j in T.Parallel(64, 128):
+                    a[i, j] += 1
+
+    a, run = integers(64, 128, bound=100), target.compile(main, -1)
+    assert_equal(run(a, 9), a[9:15].flip(1) + torch.arange(2).view(2, 1, 1))
+    if target.name != "cpu":
+        assert run.kernel.explain().count("copy 'a' to 'a (in transit)'") in (1, 2)
