@@ -80,6 +80,7 @@ static bool isTransparent(Operation &op) {
 static void waitAtFirstUse(Block &block) {
   sinkReleases(block);
   SmallVector<GemmOp> inFlight;
+  GemmOp reported;
   // A producer can wait for its slot until the gemm is waited for anyway, or the next load is.
   SmallVector<Operation *> postponed;
   auto holds = [&](Operation *release) {
@@ -109,6 +110,10 @@ static void waitAtFirstUse(Block &block) {
       ScalarBuilder b(&op);
       b.setLoc(needed->getLoc());
       retireFor(b, needed - inFlight.rbegin());
+    }
+    if (isa<ParallelOp, scf::IfOp>(op) && !inFlight.empty() && reported != inFlight.back()) {
+      reported = inFlight.back();
+      explain(reported, "gemm: it stays in flight while the threads go on computing");
     }
     if (GemmOp gemm = asWarpgroupGemm(&op); gemm && !gemm.getIsAsync()) {
       gemm.setIsAsync(true);
@@ -156,6 +161,7 @@ static void foldClear(scf::ForOp loop, GemmOp gemm) {
   if (!last || gemm.getClear() || !onlyClears(last, gemm.getC()) ||
       facts.rangeOf(loop.getLowerBound()).hi >= facts.rangeOf(loop.getUpperBound()).lo)
     return;
+  explain(last, nameOf(gemm.getC()) + " is cleared by the loop's first gemm");
   ScalarBuilder b(gemm);
   gemm.getClearMutable().assign(b.equal(loop.getInductionVar(), loop.getLowerBound()));
   last->erase();
@@ -274,6 +280,8 @@ struct AsyncGemm : impl::TileAsyncGemmBase<AsyncGemm> {
     for (GemmWaitOp wait : collect<GemmWaitOp>(getOperation()))
       if (auto kernel = wait->getParentOfType<KernelOp>(); kernel && byHand.insert(kernel))
         Retirement{kernel};
+    if (hasOption(getOperation(), "disable_async_gemms"))
+      return;
     for (scf::ForOp loop : collect<scf::ForOp>(getOperation()))
       if (!byHand.contains(loop->getParentOfType<KernelOp>()))
         overlapIterations(loop);

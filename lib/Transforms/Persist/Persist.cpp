@@ -42,6 +42,14 @@ static bool startsWithOwnLoad(Block *consumer) {
   return false;
 }
 
+static bool fitsInOneRound(KernelOp kernel, const Chip &chip) {
+  IntegerFacts facts;
+  double tiles = 1;
+  for (Value extent : kernel.getGrid())
+    tiles *= static_cast<double>(facts.rangeOf(extent).hi);
+  return tiles <= static_cast<double>(chip.processors);
+}
+
 /// The results that must leave in strips, or nothing if the buffers cannot all stay beside the
 /// rings.
 static std::optional<SmallVector<StagedResult>> planResults(KernelOp kernel, SharedBudget budget) {
@@ -158,18 +166,19 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
   // Past this depth, a stage is worth less than persistence.
   constexpr int64_t kDeepEnough = 4;
   SharedBudget budget = SharedBudget::of(kernel, chip);
+  int64_t fitting = budget.depth;
   std::optional<SmallVector<StagedResult>> results = planResults(kernel, budget);
-  while (!results && budget.depth > kDeepEnough) {
+  while (!results && budget.depth > kDeepEnough && !fitsInOneRound(kernel, chip)) {
     --budget.depth;
     results = planResults(kernel, budget);
   }
   if (!results)
     return decline("its other buffers need the memory of its rings");
   for (ChannelOp ring : collect<ChannelOp>(kernel)) {
-    if (static_cast<int64_t>(ring.getDepth()) <= budget.depth)
+    if (budget.depth == fitting || static_cast<int64_t>(ring.getDepth()) <= budget.depth)
       continue;
     ring.setDepth(budget.depth);
-    explain(ring, "loop: num_stages is lowered, as no more fit in shared memory");
+    explain(ring, "loop: num_stages is lowered, to leave the result room beside the rings");
   }
 
   explain(kernel, "kernel: persistent; each block loads for its next tile while it finishes one");
@@ -182,7 +191,7 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
   for (Value extent : grid)
     tiles = b.mul(tiles, b.max(extent, b.i32(0)));
   // A cluster takes longer to start, which a single round of tiles does not repay.
-  if (hasOption(kernel, "disable_multicast") || IntegerFacts().rangeOf(tiles).hi <= chip.processors)
+  if (hasOption(kernel, "disable_multicast") || fitsInOneRound(kernel, chip))
     shared.clear();
   scf::ForOp producerLoop = repeatForTiles(kernel, producer, tiles);
   scf::ForOp consumerLoop = repeatForTiles(kernel, consumer, tiles);

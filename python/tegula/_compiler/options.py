@@ -30,6 +30,7 @@ class PassConfigKey(enum.StrEnum, metaclass=_OpenEnum):
     TL_CONFIG_INDEX_BITWIDTH = "tl.config_index_bitwidth"
     TEGULA_DISABLE_PERSISTENCE = "tegula.disable_persistence"
     TEGULA_DISABLE_MULTICAST = "tegula.disable_multicast"
+    TEGULA_DISABLE_ASYNC_GEMMS = "tegula.disable_async_gemms"
     TEGULA_DISABLE_ASYNC_STORES = "tegula.disable_async_stores"
 
 
@@ -42,6 +43,7 @@ _SWITCHES = {
     PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS: "disable_bounds_checks",
     PassConfigKey.TEGULA_DISABLE_PERSISTENCE: "disable_persistence",
     PassConfigKey.TEGULA_DISABLE_MULTICAST: "disable_multicast",
+    PassConfigKey.TEGULA_DISABLE_ASYNC_GEMMS: "disable_async_gemms",
     PassConfigKey.TEGULA_DISABLE_ASYNC_STORES: "disable_async_stores",
 }
 

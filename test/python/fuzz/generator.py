@@ -88,11 +88,12 @@ class _Program(Statements):
         if self.chance(45):
             stop = f"{self.uniform()} + 1" if self.chance(40) else self.scalar(count)
         forms = ["pipelined"] * (20 if self.is_streaming else 7)
-        form = self.pick(*forms, "serial", "backwards", "unrolled", "while")
+        form = self.pick(*forms, "serial", "stepped", "backwards", "unrolled", "while")
         header = {
             "pipelined": f"T.Pipelined({self.pick('', '', '', '1, 1 + ')}{stop}, "
             f"num_stages={self.pick(2, 2, 3, 3, 4, 1, 0, 5)})",
             "backwards": f"range({stop} - 1, -1, -1)",
+            "stepped": f"range(0, 4 * ({stop}), 4)",
             "unrolled": f"T.unroll({stop})",
         }.get(form, f"range({stop})")
         header = f"for {index} in {header}"

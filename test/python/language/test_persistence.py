@@ -139,6 +139,7 @@ def test_a_result_that_is_added_to_its_tensor():
 def test_a_static_depth_needs_no_clear_and_one_round_no_pairs():
     kernel = compiled(linear(sizes=(192, 256, 128)))
     assert PERSISTENT in kernel.explain() and PAIRED not in kernel.explain()
+    assert "'acc' is cleared by the loop's first gemm" in kernel.explain()
     check(kernel, *operands(192, 256, 128))
 
 
@@ -179,11 +180,16 @@ def test_a_grid_of_three_dimensions_with_a_load_outside_the_loop(loads_first):
 
 @pytest.mark.parametrize(
     ("switch", "gone"),
-    [("persistence", PERSISTENT), ("multicast", PAIRED), ("async_stores", IN_FLIGHT)],
+    [
+        ("persistence", PERSISTENT),
+        ("multicast", PAIRED),
+        ("async_stores", IN_FLIGHT),
+        ("async_gemms", "each gemm stays in flight"),
+    ],
 )
 def test_each_schedule_can_be_switched_off(switch, gone):
     kernel = compiled(linear(), **{switch: True})
-    assert gone not in kernel.explain()
+    assert gone in compiled(linear()).explain() and gone not in kernel.explain()
     assert (PERSISTENT in kernel.explain()) == (switch != "persistence")
     check(kernel, *operands(128, 384, 128))
 

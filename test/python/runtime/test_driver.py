@@ -89,6 +89,13 @@ class Driver:
         self.settings[attribute.name.removeprefix("CU_FUNC_ATTRIBUTE_")] = value
         return (OK,)
 
+    def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared_bytes):
+        return OK, 2
+
+    def cuOccupancyMaxActiveClusters(self, function, config):
+        assert config.gridDimX == 2 and config.sharedMemBytes > 0
+        return OK, 3
+
     def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, pitches, *_):
         self.pitches.append([int(pitch) for pitch in pitches])
         is_valid = address % 16 == 0 and all(n % 16 == 0 and n < 2**40 for n in self.pitches[-1])
@@ -332,3 +339,14 @@ def test_the_doctor_lists_the_gpu_and_faults_an_old_driver(gpu, capsys):
     gpu.version = 12080
     assert main(["doctor"]) == 1
     assert "supports CUDA 12.8; install one for CUDA 13.0" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("pairs", "blocks"), [(True, 6), (False, 7)])
+def test_a_persistent_kernel_asks_how_many_blocks_run_at_once(gpu, pairs, blocks):
+    program = matmul(T.dynamic("M"), 64, 64, (64, 64, 32), 2)
+    kernel = tegula.compile(
+        program, target="sm_90a", pass_configs={"tegula.disable_multicast": not pairs}
+    )
+    a, b = torch.empty(21 * 64, 64).half(), torch.empty(64, 64).half()
+    kernel(a, b, torch.empty(a.shape, dtype=kernel.params[2].dtype.as_torch()))
+    assert gpu.latest.grid == (blocks, 1, 1)

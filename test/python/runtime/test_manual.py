@@ -13,6 +13,7 @@ PAGE = (DOCS / "kernels.md").read_text(encoding="utf-8")
 
 def test_the_pages_name_exactly_what_the_package_has():
     pages = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
+    pages = re.sub("|".join(map(re.escape, tegula.PassConfigKey)), "", pages)
     assert set(re.findall(r"(?<![\w/])tegula\.(\w+)", pages)) == set(dir(tegula)) - {"__version__"}
 
 
@@ -23,7 +24,7 @@ def test_the_page_names_exactly_what_a_kernel_has():
 
 
 def test_the_page_lists_the_options():
-    listed = dict(re.findall(r'\| `(TL_\w+)` \| `"(.*?)"`', PAGE))
+    listed = dict(re.findall(r'\| `((?:TL|TEGULA)_\w+)` \| `"(.*?)"`', PAGE))
     assert listed == {key.name: key.value for key in tegula.PassConfigKey}
 
 

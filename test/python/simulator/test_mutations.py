@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Callable
 
 import pytest
 import torch
@@ -91,7 +92,7 @@ def gemm_of(tiles, stages):
     return gemm
 
 
-def grid_of_gemms(stages, adds):
+def grid_of_gemms(adds):
     """A tile for each block, as many as the call brings. Its result leaves in two strips."""
     M, K = T.dynamic("M, K")
 
@@ -106,7 +107,7 @@ def grid_of_gemms(stages, adds):
             B_tile = T.alloc_shared((DEPTH, 2 * TILE), "float16")
             acc = T.alloc_fragment((TILE, 2 * TILE), "float32")
             T.clear(acc)
-            for k in T.Pipelined(T.ceildiv(K, DEPTH), num_stages=stages):
+            for k in T.Pipelined(T.ceildiv(K, DEPTH), num_stages=STAGES):
                 T.copy(A[tile * TILE, k * DEPTH], A_tile)
                 T.copy(B[k * DEPTH, 0], B_tile)
                 T.gemm(A_tile, B_tile, acc)
@@ -118,15 +119,46 @@ def grid_of_gemms(stages, adds):
     return gemm
 
 
+def overlapped_gemms():
+    """The product twice over. One gemm, and its slot, are held while the other's sum is used."""
+    K = T.dynamic("K")
+
+    @T.prim_func
+    def gemm(
+        A: T.Tensor((TILE, K), "float16"),
+        B: T.Tensor((K, TILE), "float16"),
+        C: T.Tensor((TILE, TILE), "float16"),
+    ):
+        with T.Kernel(1):
+            A_tile = T.alloc_shared((TILE, DEPTH), "float16")
+            B_tile = T.alloc_shared((DEPTH, TILE), "float16")
+            part, total, acc = (T.alloc_fragment((TILE, TILE), "float32") for _ in range(3))
+            T.clear(total)
+            T.clear(acc)
+            for k in T.Pipelined(T.ceildiv(K, DEPTH), num_stages=STAGES):
+                T.copy(A[0, k * DEPTH], A_tile)
+                T.copy(B[k * DEPTH, 0], B_tile)
+                T.gemm(A_tile, B_tile, part, clear_accum=True)
+                T.gemm(A_tile, B_tile, acc)
+                if k * DEPTH < K:
+                    for i, j in T.Parallel(TILE, TILE):
+                        total[i, j] += part[i, j]
+            for i, j in T.Parallel(TILE, TILE):
+                C[i, j] = (total[i, j] + acc[i, j]) / 2
+
+    return gemm
+
+
 @dataclasses.dataclass
 class Case:
     target: str
     tiles: int = 1
     stages: int = STAGES
     without: str = ""
-    #: Whether the tiles are those of a grid, and whether they are added to the result.
-    has_grid: bool = False
-    adds: bool = False
+    #: Makes a program other than `gemm_of`'s.
+    program: Callable[[], object] | None = None
+    #: What `explain()` must say, so that the case tests the schedule that it is meant to.
+    schedule: str = ""
     #: The mutants that are still correct programs, and why.
     harmless: dict[str, str] = dataclasses.field(default_factory=dict)
 
@@ -164,12 +196,19 @@ CASES = {
     "sm_90a-one-role": Case("sm_90a", without="tl.disable_warp_specialized"),
     "sm_90a-cp.async": Case("sm_90a", without="tl.disable_tma_lower", harmless=LAST_RELEASE),
     "sm_90a-mma.sync": Case("sm_90a", without="tl.disable_wgmma"),
-    "sm_90a-pairs": Case("sm_90a", tiles=5, has_grid=True, harmless=at_exit(3, 5) | PAIR_SET_UP),
+    "sm_90a-overlap": Case("sm_90a", program=overlapped_gemms, schedule="while the threads go on"),
+    "sm_90a-pairs": Case(
+        "sm_90a",
+        tiles=5,
+        program=lambda: grid_of_gemms(adds=False),
+        schedule="multicast",
+        harmless=at_exit(3, 5) | PAIR_SET_UP,
+    ),
     "sm_90a-persistent": Case(
         "sm_90a",
         tiles=3,
-        has_grid=True,
-        adds=True,
+        program=lambda: grid_of_gemms(adds=True),
+        schedule="add 'C (staged)' to 'C': TMA",
         without="tegula.disable_multicast",
         harmless=at_exit(3, 5),
     ),
@@ -179,17 +218,16 @@ CASES = {
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_every_mutant_is_caught_or_harmless(case):
     configs = {case.without: True} if case.without else None
-    program = (
-        grid_of_gemms(case.stages, case.adds) if case.has_grid else gemm_of(case.tiles, case.stages)
-    )
+    program = case.program() if case.program else gemm_of(case.tiles, case.stages)
     kernel = tegula.compile(program, target=case.target, pass_configs=configs)
+    assert case.schedule in kernel.explain()
 
     def survives(text):
         """A wrong result does not count as caught: the checks have to see the fault."""
         executable = Executable(ir.Module.parse(text, new_context()))
         for trips in TRIP_COUNTS:
             a = integers(case.tiles * TILE, trips * DEPTH, dtype=torch.float16)
-            b = integers(trips * DEPTH, (1 + case.has_grid) * TILE, dtype=torch.float16)
+            b = integers(trips * DEPTH, kernel.params[1].shape[1], dtype=torch.float16)
             c = a.new_zeros(len(a), b.shape[1])
             call = kernel._bind_on_host((a, b, c))
             try:
