@@ -3,6 +3,7 @@
 #ifndef TILE_TRANSFORMS_THREADS_H
 #define TILE_TRANSFORMS_THREADS_H
 
+#include "tile/Analysis/Divergence.h"
 #include "tile/Target/Chip.h"
 
 namespace mlir::tile {
@@ -11,6 +12,10 @@ namespace mlir::tile {
 void replaceResults(scf::IfOp branch);
 /// Moves all but the terminator.
 void moveStatements(Region &side, Block *to, Block::iterator before);
+
+/// Whether threads can pass data through `root`: a shared buffer, or a fragment in which they write
+/// elements of their own choice, and which so will pass through one.
+bool isExchangedThrough(Value root, const Divergence &divergence);
 
 /// No barrier can stand inside a branch that threads take differently. Where one is needed there,
 /// the branch ends and begins again.

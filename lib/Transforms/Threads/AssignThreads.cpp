@@ -82,12 +82,12 @@ static bool holds(Region &side, function_ref<bool(Operation *)> test) {
 }
 
 /// Whether the threads of this side may pass data to each other, for which they need barriers.
-static bool exchangesData(Region &side) {
+static bool exchangesData(Region &side, const Divergence &divergence) {
   SetVector<Value> written;
   for (Operation &op : side.getOps()) {
     Effects effects = Effects::of(&op);
     if (llvm::any_of(effects.reads, [&](Value root) {
-          return spaceOf(root) == Space::Shared &&
+          return isExchangedThrough(root, divergence) &&
                  (written.contains(root) || (op.getNumRegions() && effects.writes.contains(root)));
         }))
       return true;
@@ -307,7 +307,7 @@ private:
           (holds(region, meetsOthers)
                ? isWhole
                : ranges[side]->size() > 1 &&
-                     (exchangesData(region) || storesAsOne(region, asWritten))))
+                     (exchangesData(region, asWritten) || storesAsOne(region, asWritten))))
         sides.push_back(side);
     }
     if (sides.empty())

@@ -32,6 +32,15 @@ void moveStatements(Region &side, Block *to, Block::iterator before) {
                                std::prev(side.front().end()));
 }
 
+bool isExchangedThrough(Value root, const Divergence &divergence) {
+  if (spaceOf(root) != Space::Fragment)
+    return spaceOf(root) == Space::Shared;
+  return llvm::any_of(root.getUsers(), [&](Operation *user) {
+    auto store = dyn_cast<StoreOp>(user);
+    return store && !user->getParentOfType<ParallelOp>() && divergence.varies(store.getIndices());
+  });
+}
+
 /// The statements of a side that must come after other threads' earlier ones.
 static SmallVector<Operation *> exchangesIn(Region &side, const Divergence &divergence) {
   IntegerFacts facts;
@@ -41,6 +50,11 @@ static SmallVector<Operation *> exchangesIn(Region &side, const Divergence &dive
     SmallVector<Footprint> own = statementFootprints(&op, facts, divergence);
     llvm::erase_if(own,
                    [](const Footprint &access) { return spaceOf(access.root) != Space::Shared; });
+    // Such a fragment has no bytes yet, and counts as a whole.
+    for (const ElementAccess &access : elementAccessesIn(&op))
+      if (spaceOf(access.buffer) == Space::Fragment &&
+          isExchangedThrough(access.buffer, divergence))
+        own.push_back({access.buffer, {0, 1}, access.isWrite});
     if (llvm::any_of(own, [&](const Footprint &later) {
           return llvm::any_of(earlier, [&](const Footprint &a) { return a.conflictsWith(later); });
         })) {

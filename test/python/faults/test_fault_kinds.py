@@ -286,3 +286,18 @@ def test_many_reads_of_a_fragment_share_a_copy_until_it_is_written(target):
     assert_equal(run(a, 9), a[9:15].flip(1) + torch.arange(2).view(2, 1, 1))
     if target.name != "cpu":
         assert run.kernel.explain().count("copy 'a' to 'a (in transit)'") in (1, 2)
+
+
+@pytest.mark.parametrize("is_range", [True, False], ids=["range", "even threads"])
+def test_some_threads_pass_data_through_a_fragment(target, is_range):
+    @T.prim_func
+    def main(A: T.Tensor(128), B: T.Tensor(128)):
+        with T.Kernel(1, threads=256):
+            a, tx = T.alloc_fragment(128, "float32"), T.get_thread_binding()
+            place = tx if is_range else tx // 2
+            if tx < 128 if is_range else tx % 2 == 0:
+                a[place] = A[place]
+                B[place] = a[127 - place]
+
+    a = integers(128, bound=100)
+    assert_equal(target.compile(main, -1)(a), a.flip(0))

@@ -174,11 +174,12 @@ class Statements(Operands):
         self.wrote(tile)
 
     def fill(self):
+        # Filling a reducer would start it again.
         if self.chance(50):
-            tile = self.operand(is_updated=True)
+            tile = self.operand(hidden=self.reducers, is_updated=True)
             place = self.part(tile, self.smaller(tile.shape))
         else:
-            tile = place = self.destination()
+            tile = place = self.destination(hidden=self.reducers)
         self.emit(f"T.fill({place}, {self.pick(0, 2, self.uniform())})")
         self.wrote(tile)
 
