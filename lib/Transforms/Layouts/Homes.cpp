@@ -46,9 +46,12 @@ static bool joinNarrowestRole(Value fragment) {
   }));
   statements.remove_if([&](Operation *op) { return threadsOf(op) == home; });
   auto canJoin = [&](Operation *op) {
+    Effects effects = Effects::of(op);
+    // A fragment that comes from tensor memory is already laid out for its own threads.
     return isCollective(op) && threadsOf(op).contains(home) && !op->hasAttr("layout") &&
-           llvm::none_of(Effects::of(op).writes,
-                         [](Value root) { return spaceOf(root) == Space::Local; });
+           llvm::none_of(effects.reads, layoutOf) && llvm::none_of(effects.writes, [](Value root) {
+             return spaceOf(root) == Space::Local || layoutOf(root);
+           });
   };
   if (!llvm::all_of(statements, canJoin))
     return false;

@@ -78,7 +78,7 @@ bool StagedResult::fitIn(int64_t bytes) {
   int64_t columns = writer.getExtents()[1];
   int64_t panels = columns * elementBytes(buffer) / swizzleOf(buffer);
   bool fits = false;
-  for (int64_t count = 1; count <= panels && !(fits && count > kEnough); ++count) {
+  for (int64_t count = 1; count <= panels && (!fits || count <= kEnough); ++count) {
     int64_t stripBytes = totalBytes(buffer) / count;
     if (panels % count != 0 || stripBytes > bytes || !stripOf(writer, columns / count))
       continue;

@@ -301,3 +301,20 @@ def test_some_threads_pass_data_through_a_fragment(target, is_range):
 
     a = integers(128, bound=100)
     assert_equal(target.compile(main, -1)(a), a.flip(0))
+
+
+def test_a_role_uses_what_the_whole_block_summed_in_tensor_memory():
+    @T.prim_func
+    def main(A: T.Tensor((128, 32), "float16"), C: T.Tensor((128, 128))):
+        with T.Kernel(1, threads=256):
+            a, acc = T.alloc_shared((128, 32), "float16"), T.alloc_fragment((128, 128), "float32")
+            T.copy(A, a)
+            T.clear(acc)
+            for _ in range(2):
+                T.gemm(a, a, acc, transpose_B=True)
+            if T.get_thread_binding() >= 128:
+                T.copy(acc, C)
+
+    a, run = integers(128, 32), Target("sm_100a").compile(main, -1)
+    assert_equal(run(a.half()), 2 * a @ a.T)
+    assert "tcgen05.mma" in run.kernel.asm["ptx"]
