@@ -69,3 +69,9 @@ def test_every_link_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors_of(target)):
                 broken.append(f"{page.name}: {link}")
     assert broken == []
+
+
+def test_the_chart_shows_the_figures_of_its_page():
+    tool = runpy.run_path(str(ROOT / "tools" / "draw_performance.py"))
+    is_current = tool["CHART"].read_text() == tool["draw"]((DOCS / "performance.md").read_text())
+    assert is_current, "the chart is out of date; run tools/draw_performance.py"
