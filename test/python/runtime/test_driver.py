@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 import types
+from pathlib import Path
 
 import pytest
 import torch
@@ -33,7 +34,7 @@ class Driver:
         }
         self.version, self.at_init, self.at_load, self.at_launch = 13000, OK, OK, OK
         self.contexts, self.modules, self.settings = [0], [], {}
-        self.launches, self.latest, self.pitches = 0, None, []
+        self.launches, self.latest, self.pitches, self.kinds = 0, None, [], []
 
     def __getattr__(self, name):
         """Types and constants are the real ones."""
@@ -97,6 +98,7 @@ class Driver:
         return OK, 3
 
     def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, pitches, *_):
+        self.kinds.append(kind.name.rpartition("_")[2])
         self.pitches.append([int(pitch) for pitch in pitches])
         is_valid = address % 16 == 0 and all(n % 16 == 0 and n < 2**40 for n in self.pitches[-1])
         return OK if is_valid else Result.CUDA_ERROR_INVALID_VALUE, bindings.CUtensorMap()
@@ -350,3 +352,9 @@ def test_a_persistent_kernel_asks_how_many_blocks_run_at_once(gpu, pairs, blocks
     a, b = torch.empty(21 * 64, 64).half(), torch.empty(64, 64).half()
     kernel(a, b, torch.empty(a.shape, dtype=kernel.params[2].dtype.as_torch()))
     assert gpu.latest.grid == (blocks, 1, 1)
+
+
+def test_a_saved_persistent_kernel_of_format_1_is_launched_as_it_was(gpu):
+    kernel = tegula.load(Path(__file__).parents[1] / "samples" / "kernel-1-persistent.zip")
+    kernel(torch.empty(21 * 64, 64).half(), torch.empty(64, 64).half(), torch.empty(21 * 64, 64))
+    assert (gpu.latest.grid, gpu.kinds) == ((6, 1, 1), ["UINT16", "UINT16", "FLOAT32"])
