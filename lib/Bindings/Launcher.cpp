@@ -290,7 +290,8 @@ NB_MODULE(_launcher, m) {
                ? std::optional(nb::bytes(signature.key().data(), signature.key().size()))
                : std::nullopt;
   });
-  static PyMethodDef call{"__call__", reinterpret_cast<PyCFunction>(&callOrRepeat), METH_FASTCALL,
+  auto *untyped = reinterpret_cast<void (*)()>(&callOrRepeat);
+  static PyMethodDef call{"__call__", reinterpret_cast<PyCFunction>(untyped), METH_FASTCALL,
                           "Runs the kernel on its arguments, less the outputs."};
   m.attr("call_method") =
       nb::steal(PyInstanceMethod_New(nb::steal(PyCFunction_New(&call, nullptr)).ptr()));
