@@ -6,7 +6,7 @@
 
 namespace tegula {
 
-/// Adds `run_on_cpu`, which `_runtime/cpu.py` calls.
+/// Adds `run_on_cpu`, which `_launch/cpu.py` calls.
 void defineRunOnCpu(nanobind::module_ &module);
 
 } // namespace tegula

@@ -1,7 +1,7 @@
 // The `_launcher` module, which repeats calls that Python has checked and prepared once.
 //
 // It decides nothing itself. A call is repeated only if its signature has the key of a recorded
-// one; `_runtime/shortcuts.py` says what is recorded. It links neither torch nor a driver.
+// one; `_launch/shortcuts.py` says what is recorded. It links neither torch nor a driver.
 
 #include "CpuThreads.h"
 #include "Signature.h"
@@ -54,7 +54,7 @@ using LaunchRecord =
 using AllocationRecord = std::pair<nb::callable, nb::handle>;
 using NeighboursRecord = std::tuple<std::optional<size_t>, std::optional<size_t>, int64_t, int64_t>;
 
-/// The fields of `EntryPoints` in `_runtime/entry_points.py`.
+/// The fields of `EntryPoints` in `_drivers/entry_points.py`.
 struct Driver {
   explicit Driver(nb::handle entries)
       : launch(nb::cast<uintptr_t>(entries.attr("launch"))),
@@ -70,7 +70,7 @@ struct Driver {
   }
 
   int moveTensorMap(uint8_t *map, uint64_t address) const {
-    // Bit 85 stays clear where `_runtime/cuda.py` has cleared it.
+    // Bit 85 stays clear where `_launch/cuda.py` has cleared it.
     constexpr uint8_t kByte = 85 / 8, kOtherBits = ~(1 << 85 % 8) & 0xFF;
     uint8_t kept = map[kByte] | kOtherBits;
     int status = callDriver(replaceAddress, map, std::bit_cast<void *>(address));
@@ -146,7 +146,7 @@ private:
   std::vector<Patch> patches;
 };
 
-/// The fields of `Duties` in `_runtime/shortcuts.py`, but for the neighbours.
+/// The fields of `Duties` in `_launch/shortcuts.py`, but for the neighbours.
 struct Duties {
   explicit Duties(nb::handle duties)
       : objections(nb::cast<std::vector<nb::callable>>(duties.attr("objections"))),

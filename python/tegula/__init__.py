@@ -3,16 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tegula import language, math
-from tegula._compat import carver, lower, testing, utils
+from tegula import language, math, testing
 from tegula._compiler.cache import disable_cache, enable_cache
 from tegula._compiler.options import PassConfigKey
+from tegula._compiler.simulating import simulating
 from tegula._errors import CompileError, SimulationError
-from tegula._jit import compile, jit, par_compile
-from tegula._kernel import JITKernel
-from tegula._simulating import simulating
-from tegula._supply import TensorSupplyType
-from tegula._torch import custom_op
+from tegula._profiling.supply import TensorSupplyType
+from tegula._runtime.jit import compile, jit, par_compile
+from tegula._runtime.kernel import JITKernel
+from tegula._tilelang.host import carver, lower, utils
+from tegula._torch.custom_op import custom_op
 from tegula._version import __version__
 from tegula.math import cdiv, next_power_of_2
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tegula import ops as ops
     from tegula import passes as passes
     from tegula import profiler as profiler
-    from tegula._archive import load
+    from tegula._runtime.archive import load
     from tegula.autotuner import autotune
 
 __all__ = [
@@ -53,7 +53,7 @@ __all__ = [
 
 #: Imported at their first use, so that `import tegula` does not wait for torch.
 _LAZY_MODULES = ("autotuner", "layout", "ops", "passes", "profiler")
-_LAZY_FUNCTIONS = {"autotune": "autotuner", "load": "_archive"}
+_LAZY_FUNCTIONS = {"autotune": "autotuner", "load": "_runtime.archive"}
 
 
 def _import_lazily(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 import sys
 
-from tegula._cli import main
+from tegula._tools.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tegula._compiler import targets as _targets
-from tegula._compiler.core import native as _native
-from tegula._compiler.core import operations_in as _operations_in
 from tegula._compiler.python_passes import Pass
+from tegula._ir.core import native as _native
+from tegula._ir.core import operations_in as _operations_in
 from tegula._mlir import ir
 from tegula._mlir._mlir_libs._mlir.ir import _OperationBase as _BaseOfOps
 from tegula._mlir.dialects import _tile_ops_gen as tile

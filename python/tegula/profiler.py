@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 import torch
 
-from tegula import _simulating, _timing
-from tegula._comparison import magnitude_of
-from tegula._kernel import JITKernel
-from tegula._runtime import devices
-from tegula._supply import TensorSupplyType, make_up
-from tegula._tuning.observation import Observer, as_list
-from tegula._tuning.snapshot import Snapshot
+from tegula._compiler import simulating
+from tegula._launch import devices
+from tegula._profiling import timing
+from tegula._profiling.comparison import magnitude_of
+from tegula._profiling.observation import Observer, as_list
+from tegula._profiling.snapshot import Snapshot
+from tegula._profiling.supply import TensorSupplyType, make_up
+from tegula._runtime.kernel import JITKernel
 
 __all__ = ["Profiler", "do_bench"]
 
@@ -59,16 +60,16 @@ def do_bench(
     # The first call may compile.
     fn()
     device = device or ("cuda" if torch.cuda.is_initialized() else "cpu")
-    timer = _timing.on_host if device == "cpu" else _timing.by_events
+    timer = timing.on_host if device == "cpu" else timing.by_events
     if device == "cuda" and backend == "cudagraph":
-        fn = _timing.captured(fn)
+        fn = timing.captured(fn)
     if _n_warmup <= 0 or _n_repeat <= 0:
         estimate = statistics.median(timer(fn, _ESTIMATING_CALLS)) + _OVERHEAD_MS[device]
         _n_warmup = _n_warmup if _n_warmup > 0 else int(warmup / estimate)
         _n_repeat = _n_repeat if _n_repeat > 0 else max(1, int(rep / estimate))
     for _ in range(_n_warmup):
         fn()
-    times = (_timing.by_trace if (device, backend) == ("cuda", "cupti") else timer)(fn, _n_repeat)
+    times = (timing.by_trace if (device, backend) == ("cuda", "cupti") else timer)(fn, _n_repeat)
     if not quantiles:
         return _SUMMARIES[return_mode](times)
     points = torch.tensor(quantiles, dtype=torch.float64)
@@ -91,7 +92,7 @@ class Profiler:
         self._inputs = [each for n, each in enumerate(kernel.params) if n not in kernel.out_idx]
 
     def _arguments(self, given: Sequence[Any] | None) -> Sequence[Any]:
-        device = "cpu" if _simulating.simulated_chip() else self._device
+        device = "cpu" if simulating.simulated_chip() else self._device
         if device == "cuda":
             devices.driver_for(self._kernel.target).api()
         if given is not None:
@@ -140,6 +141,6 @@ class Profiler:
         """The milliseconds that the kernel takes, or that `func` takes on the same inputs."""
         timed = self._kernel if func is None else func
         settings = warmup, rep, n_warmup, n_repeat, quantiles, backend, return_mode
-        with _simulating.suspended():
+        with simulating.suspended():
             arguments = self._arguments(input_tensors)
             return do_bench(lambda: timed(*arguments), *settings, device=self._device)

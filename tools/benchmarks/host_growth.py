@@ -11,7 +11,8 @@ from typing import Any
 
 import tegula
 from benchmarks import long_programs
-from tegula._compiler import pipeline, toolkit
+from tegula._compiler import pipeline
+from tegula._compiler.backends.cuda import toolkit
 
 STAGES = {
     "Passes": (pipeline, "lower"),

@@ -4,8 +4,8 @@ import enum
 from collections.abc import Mapping
 from typing import Any
 
-from tegula import _spelling
 from tegula._compiler import tilelang_keys
+from tegula._support import spelling
 
 #: A key with any other prefix is a library's own.
 _PREFIXES = ("tl", "tilelang", "tegula", "tir", "tirx")
@@ -67,14 +67,14 @@ def _meant_by(key: str) -> str | None:
     members, (prefix, _, name) = _members(), key.rpartition(".")
     if key in members.values() or key in tilelang_keys.STRINGS:
         return None
-    if prefix and not _spelling.nearest(prefix, _PREFIXES):
+    if prefix and not spelling.nearest(prefix, _PREFIXES):
         return None
     # A key may also be remembered by its member's name, or by the name of its switch.
     spellings = {switch: str(known) for known, switch in _SWITCHES.items()}
     for member, known in members.items():
-        for spelling in (known, known.rpartition(".")[2], member, member.partition("_")[2]):
-            spellings.setdefault(spelling, known)
-    return spellings.get(_spelling.nearest(name, spellings) or "")
+        for variant in (known, known.rpartition(".")[2], member, member.partition("_")[2]):
+            spellings.setdefault(variant, known)
+    return spellings.get(spelling.nearest(name, spellings) or "")
 
 
 def _check(pass_configs: Any) -> None:
@@ -82,7 +82,7 @@ def _check(pass_configs: Any) -> None:
         raise TypeError(f"pass_configs is a dict, not {pass_configs!r}")
     for key, value in pass_configs.items():
         if isinstance(key, str) and (meant := _meant_by(key)):
-            raise _spelling.misspelt("pass_configs", key, meant)
+            raise spelling.misspelt("pass_configs", key, meant)
         if key in _SWITCHES and isinstance(value, str):
             raise TypeError(f"'{key}' of pass_configs is True or False, not the text {value!r}")
 

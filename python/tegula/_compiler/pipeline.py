@@ -10,8 +10,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tegula._compiler import cache, line_table, linker, python_passes, targets, toolkit
-from tegula._compiler.core import (
+from tegula._compiler import cache, python_passes, targets
+from tegula._compiler.backends.cuda import line_table, toolkit
+from tegula._compiler.backends.hip import linker
+from tegula._compiler.python_passes import Pass
+from tegula._errors import CompileError
+from tegula._ir.core import (
     LIBRARY,
     Diagnostics,
     describe_errors,
@@ -19,8 +23,6 @@ from tegula._compiler.core import (
     new_context,
     source_line,
 )
-from tegula._compiler.python_passes import Pass
-from tegula._errors import CompileError
 from tegula._mlir import ir
 from tegula._version import __version__
 

@@ -5,8 +5,8 @@ import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tegula._compiler.core import Diagnostics, describe_errors, native
 from tegula._errors import CompileError
+from tegula._ir.core import Diagnostics, describe_errors, native
 from tegula._mlir import ir
 
 

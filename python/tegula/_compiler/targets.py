@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
-from tegula import _spelling
 from tegula._errors import CompileError
+from tegula._support import spelling
 
 Target = str | Mapping[str, str] | None
 
@@ -56,20 +56,20 @@ def supported_amd_chip(chip: str) -> str:
 
 def _current(name: str) -> str:
     """A ROCm build of torch calls its device "cuda" too."""
-    from tegula._runtime import driver, hip_driver
+    from tegula._drivers import cuda_driver, hip_driver
 
     if chip := hip_driver.current_chip():
         return supported_amd_chip(chip)
     if name in ("hip", "rocm"):
         return "gfx942"
-    if capability := driver.current_capability():
+    if capability := cuda_driver.current_capability():
         return chip_for_capability(capability)
     return "cpu" if name == "auto" else "sm_90a"
 
 
 def defaults_to(amd_chip: str) -> bool:
     """Unlike `resolve`, this does not start CUDA."""
-    from tegula._runtime import hip_driver
+    from tegula._drivers import hip_driver
 
     name = os.environ.get("TEGULA_TARGET") or "auto"
     return amd_chip == (hip_driver.current_chip() if name in ("auto", "cuda") else resolve(name))
@@ -77,7 +77,7 @@ def defaults_to(amd_chip: str) -> bool:
 
 def resolve(target: Target) -> str:
     if isinstance(target, Mapping):
-        _spelling.refuse_near_misses("the target", target, ("kind", "arch", "mcpu"))
+        spelling.refuse_near_misses("the target", target, ("kind", "arch", "mcpu"))
         kind = target.get("kind", "")
         target = kind if kind in _CPU else target.get("arch") or target.get("mcpu") or kind
     if target is None or target == "auto":

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tegula._compiler.core import operations_in, source_line
 from tegula._errors import SourceLine
+from tegula._ir.core import operations_in, source_line
 from tegula._mlir import ir
 
 Ints = NDArray[np.int64]

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tegula._compiler import pipeline, targets
-from tegula._compiler.core import operations_in
 from tegula._errors import SimulationError
+from tegula._ir.core import operations_in
+from tegula._ir.parameters import Parameter, pointer
+from tegula._launch import arrays
+from tegula._launch.sizes import stored_geometry
 from tegula._mlir import ir
 from tegula._pictures import layouts, timeline
 from tegula._pictures.buffers import allocations_in
 from tegula._pictures.schedule import Schedule
 from tegula._pictures.svg import FAINT, Canvas, Picture
-from tegula._runtime import arrays
-from tegula._runtime.sizes import stored_geometry
 from tegula._simulator.traffic import Cost, Traffic
-from tegula._tracer.parameters import Parameter, pointer
 
 if TYPE_CHECKING:
-    from tegula._kernel import JITKernel
+    from tegula._runtime.kernel import JITKernel
 
 Blocks = Iterable[int | Sequence[int]] | None
 

@@ -8,8 +8,8 @@ import operator
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
-from tegula._compiler.core import operations_in, source_line
 from tegula._errors import SourceLine
+from tegula._ir.core import operations_in, source_line
 from tegula._mlir import ir
 
 _ISSUE, _LOAD, _GEMM, _WORK, _BARRIER = 1, 5, 5, 2, 0.5

@@ -5,8 +5,8 @@ import html
 import os
 import re
 
-from tegula import _files
 from tegula._errors import SourceLine
+from tegula._support import files
 
 INK, FAINT, ALARM = "#1c2430", "#66707d", "#c81e1e"
 MARGIN = 16
@@ -39,7 +39,7 @@ class Picture:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the SVG file."""
-        _files.write(path, self.svg)
+        files.write(path, self.svg)
 
     def _repr_svg_(self) -> str:
         return self.svg

@@ -1,1 +1,1 @@
-"""Checks the arguments of a call and launches its kernels."""
+"""What users hold: kernels, the decorator that makes them, and the files that store them."""

@@ -2,8 +2,8 @@
 
 import functools
 
-from tegula._compiler.core import source_line
 from tegula._errors import SourceLine
+from tegula._ir.core import source_line
 from tegula._mlir import ir
 
 

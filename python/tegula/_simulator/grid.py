@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tegula._errors import SimulationError
-from tegula._runtime import limits, plan
+from tegula._launch import limits, plan
 from tegula._simulator.block_order import BlockOrder, ClusterOrder
 from tegula._simulator.block_races import BlockRaces, Ledger
 from tegula._simulator.clocks import Index, Timeline

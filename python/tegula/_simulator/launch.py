@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tegula._compiler import pipeline
+from tegula._launch import arrays, limits, plan
+from tegula._launch.arguments import Call
 from tegula._mlir import ir
-from tegula._runtime import arrays, limits, plan
-from tegula._runtime.arguments import Call
 from tegula._simulator import memory
 from tegula._simulator.clocks import Index
 from tegula._simulator.completion import ORDERS, Pending

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tegula._runtime.plan import TensorMap
+from tegula._launch.plan import TensorMap
 from tegula._simulator import memory
 from tegula._simulator.block_races import BlockRaces, Kind
 from tegula._simulator.clocks import GENERIC, Clocks

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tegula._runtime import arrays
+from tegula._launch import arrays
 from tegula._simulator.faults import Fault, Site
 from tegula._simulator.lanes import Array
 from tegula._simulator.races import Shadow

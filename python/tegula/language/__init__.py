@@ -1,7 +1,7 @@
 """The tile language: `import tegula.language as T`. docs/language.md is its reference."""
 
-from tegula import _dtypes
-from tegula._dtypes import (
+from tegula._ir import dtypes
+from tegula._ir.dtypes import (
     bfloat16,
     dtype,
     float4_e2m1fn,
@@ -26,14 +26,6 @@ from tegula._dtypes import (
     uint64,
 )
 from tegula.language import fp8
-from tegula.language._advice import (
-    annotate_consumer_reg_alloc,
-    annotate_min_blocks_per_sm,
-    annotate_producer_reg_dealloc,
-    assume,
-    evaluate,
-    no_set_max_nreg,
-)
 from tegula.language._async_gemm import (
     tcgen05_gemm,
     tcgen05_gemm_blockscaled,
@@ -76,6 +68,14 @@ from tegula.language._cp_async import (
     ptx_wait_group,
 )
 from tegula.language._debug import device_assert, print
+from tegula.language._directives import (
+    annotate_consumer_reg_alloc,
+    annotate_min_blocks_per_sm,
+    annotate_producer_reg_dealloc,
+    assume,
+    evaluate,
+    no_set_max_nreg,
+)
 from tegula.language._elementwise import all_of, any_of, transpose
 from tegula.language._functions import (
     FragmentBuffer,
@@ -181,7 +181,6 @@ from tegula.language._reduce import (
 )
 from tegula.language._reducers import alloc_reducer, finalize_reducer, reducer_init, reducer_update
 from tegula.language._scan import cummax, cumsum
-from tegula.language._scheduler import PersistentTileScheduler
 from tegula.language._tensor_memory import (
     alloc_tmem,
     deallocate_tmem,
@@ -218,6 +217,7 @@ from tegula.language._threads import (
     warp_reduce_sum,
     ws,
 )
+from tegula.language._tile_scheduler import PersistentTileScheduler
 from tegula.language._tma import (
     fence_proxy_async,
     tma_copy,
@@ -249,7 +249,7 @@ symbolic = dynamic
 """Another name for `T.dynamic`."""
 disable_warp_group_reg_alloc = no_set_max_nreg
 """Another name for `T.no_set_max_nreg`."""
-bool = _dtypes.bool_
+bool = dtypes.bool_
 """True or false."""
 int = int32
 """Another name for `T.int32`."""

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
-from tegula import _spelling
+from tegula._support import spelling
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -28,7 +28,7 @@ def checked(annotations: Any, options: Iterable[str]) -> Mapping[str, Any]:
         return {}
     if not isinstance(annotations, Mapping):
         raise TypeError(f"annotations is a dict, not {annotations!r}")
-    _spelling.refuse_near_misses("annotations", annotations, {*options, *_TILELANG_KEYS.split()})
+    spelling.refuse_near_misses("annotations", annotations, {*options, *_TILELANG_KEYS.split()})
     return annotations
 
 

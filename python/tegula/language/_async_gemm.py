@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tegula._dtypes import float4_e2m1fn, float8_e4m3fn, float8_e5m2, float32
+from tegula._ir.buffer import Region, as_int32
+from tegula._ir.dtypes import float4_e2m1fn, float8_e4m3fn, float8_e5m2, float32
+from tegula._ir.trace import refuse
+from tegula._ir.views import underlying
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.aliases import underlying
-from tegula._tracer.buffer import Region, as_int32
-from tegula._tracer.builder import refuse
 from tegula.language._annotations import with_annotations
+from tegula.language._async_copy import pending_count
 from tegula.language._barriers import arrive, barrier_of, explicit_trace
+from tegula.language._cta_pairs import blackwell_trace, is_paired
 from tegula.language._gemm import ON_TENSOR_MEMORY, GemmWarpPolicy, Product, Spaces
-from tegula.language._groups import pending_count
-from tegula.language._pairs import blackwell_trace, is_paired
 from tegula.language._tensor_memory import scale_factors
 
 _ON_WARPGROUPS: Spaces = (("shared", "fragment"), ("shared",), ("fragment",))

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tegula._ir.buffer import Buffer, Element, Region, Size, Variable
+from tegula._ir.expr import Emitted, Expr, convert
+from tegula._ir.trace import kernel_trace, value_type
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.buffer import Buffer, Element, Region, Size, Variable
-from tegula._tracer.builder import kernel_trace, value_type
-from tegula._tracer.expr import Emitted, Expr, convert
 from tegula.language._annotations import with_annotations
+from tegula.language._copy_mapping import CopyMapping
 from tegula.language._hints import enum_attribute
-from tegula.language._pairing import Pairing
 
 _ORDERS = {name: name for name in ("relaxed", "acquire", "release", "acq_rel", "seq_cst")} | {
     "consume": "acquire"
@@ -60,9 +60,9 @@ def _update(kind: str, dst: Any, value: Any, order: str | None, return_prev: boo
     if return_prev:
         raise ValueError(f"{what} of a tile has no single old value; drop return_prev")
     is_uniform = not isinstance(value, Buffer | Region | Element)
-    pairing = Pairing(dst if is_uniform else value, dst, what)
-    for element, indices in pairing.elements(skips_missing=True):
-        emit_atomic(kind, pairing.dest.buffer, indices, value if is_uniform else element, order)
+    mapping = CopyMapping(dst if is_uniform else value, dst, what)
+    for element, indices in mapping.elements(skips_missing=True):
+        emit_atomic(kind, mapping.dest.buffer, indices, value if is_uniform else element, order)
     return None
 
 

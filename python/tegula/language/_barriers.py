@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tegula._dtypes import int32
+from tegula._ir.buffer import Named, Size, as_size
+from tegula._ir.dtypes import int32
+from tegula._ir.expr import convert
+from tegula._ir.trace import Trace, block_trace, kernel_trace, refuse
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.buffer import Named, Size, as_size
-from tegula._tracer.builder import Trace, block_trace, kernel_trace, refuse
-from tegula._tracer.expr import convert
 from tegula.language._hints import enum_attribute
 
 #: An mbarrier counts arrivals and bytes in 20 bits each.

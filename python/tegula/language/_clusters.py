@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tegula._dtypes import int32
+from tegula._ir.buffer import Buffer, Variable, as_shape
+from tegula._ir.dtypes import int32
+from tegula._ir.expr import Expr, Index
+from tegula._ir.trace import Trace, kernel_trace, refuse
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.buffer import Buffer, Variable, as_shape
-from tegula._tracer.builder import Trace, kernel_trace, refuse
-from tegula._tracer.expr import Expr, Index
 from tegula.language._annotations import with_annotations
+from tegula.language._async_copy import ByteCopy
 from tegula.language._barriers import (
     Barriers,
     arrive,
@@ -21,7 +22,6 @@ from tegula.language._barriers import (
     require_cluster_barrier,
 )
 from tegula.language._functions import Kernel
-from tegula.language._groups import ByteCopy
 from tegula.language._tma import multicast_ranks, tma_copy
 from tegula.language.copy import copy
 
@@ -103,9 +103,9 @@ def _multicast_and_wait(src: Any, dst: Any, mask: int) -> None:
 
 def _push(src: Any, dst: Any, dst_block: Any, remote_barrier: Any) -> None:
     trace, rank = _cluster_trace("T.copy_cluster"), peer_rank(dst_block, "dst_block")
-    pairing = ByteCopy(src, dst, "T.copy_cluster with dst_block", ("shared", "shared")).pairing
-    dest = pairing.dest.buffer
-    for element, indices in pairing.elements():
+    mapping = ByteCopy(src, dst, "T.copy_cluster with dst_block", ("shared", "shared")).mapping
+    dest = mapping.dest.buffer
+    for element, indices in mapping.elements():
         place = dest._handle(), dest._coordinates(indices)
         trace.emit(tile.PeerStoreOp, element.value(), *place, rank)
     trace.memory_version += 1

@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tegula._ir.buffer import Buffer, Element, Region, Space
+from tegula._ir.expr import truth
+from tegula._ir.trace import kernel_trace, refuse
+from tegula._ir.views import underlying, width_of
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.aliases import underlying, width_of
-from tegula._tracer.buffer import Buffer, Element, Region, Space
-from tegula._tracer.builder import kernel_trace, refuse
-from tegula._tracer.expr import truth
-from tegula.language._barriers import arrive, barrier_of, explicit_trace
-from tegula.language._groups import (
+from tegula.language._async_copy import (
     ByteCopy,
     check_fills_with_zero,
     check_moves_bytes,
     commit,
     wait_for_groups,
 )
+from tegula.language._barriers import arrive, barrier_of, explicit_trace
 from tegula.language._hints import enum_attribute, transfer_hints
 from tegula.language._regions import buffer_region_to_tile_region, region
 

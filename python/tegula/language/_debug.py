@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tegula._dtypes import float64, int64, uint64
+from tegula._ir.buffer import Buffer, Element, Region
+from tegula._ir.dtypes import float64, int64, uint64
+from tegula._ir.expr import Expr, as_expr, convert, truth, typed
+from tegula._ir.trace import kernel_trace
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.buffer import Buffer, Element, Region
-from tegula._tracer.builder import kernel_trace
-from tegula._tracer.expr import Expr, as_expr, convert, truth, typed
 from tegula.language._loops import grid
 
 

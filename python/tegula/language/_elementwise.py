@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tegula._dtypes import bool_
-from tegula._tracer.buffer import Buffer, Element, Region, Variable, same_size
-from tegula._tracer.builder import block_trace
-from tegula._tracer.expr import Expr, binary, truth
+from tegula._ir.buffer import Buffer, Element, Region, Variable, same_size
+from tegula._ir.dtypes import bool_
+from tegula._ir.expr import Expr, binary, truth
+from tegula._ir.trace import block_trace
 from tegula.language._loops import each_position, grid
 
 

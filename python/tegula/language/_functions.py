@@ -10,19 +10,19 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tegula import _dtypes
-from tegula._methods import decorate_any, takes_self
+from tegula._frontend import hooks, source
+from tegula._frontend.control import Lent
+from tegula._frontend.methods import decorate_any, takes_self
+from tegula._frontend.program import Function, PrimFunc, ProbeDone
+from tegula._frontend.recompile import layers_of, rewritten
+from tegula._frontend.signature import TensorType
+from tegula._ir import dtypes
+from tegula._ir.buffer import Buffer, Element, Variable, as_shape, as_size
+from tegula._ir.expr import Expr, Index, Symbol, is_scalar
+from tegula._ir.trace import current_trace, kernel_trace, refuse, value_type
+from tegula._ir.widening import grid_extent
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer import hooks, source
-from tegula._tracer.buffer import Buffer, Element, Variable, as_shape, as_size
-from tegula._tracer.builder import current_trace, kernel_trace, refuse, value_type
-from tegula._tracer.control import Lent
-from tegula._tracer.expr import Expr, Index, Symbol, is_scalar
-from tegula._tracer.program import Function, PrimFunc, ProbeDone
-from tegula._tracer.recompile import layers_of, rewritten
-from tegula._tracer.signature import TensorType
-from tegula._tracer.widths import grid_extent
 from tegula.language._memory import view
 
 
@@ -139,7 +139,7 @@ class _Tensor:
     def __call__(self, shape: Any, dtype: Any = "float32", data: Buffer | None = None) -> Any:
         if data is not None:
             return view(data, shape, dtype)
-        return TensorType(as_shape(shape), _dtypes.dtype(dtype))
+        return TensorType(as_shape(shape), dtypes.dtype(dtype))
 
     def __getitem__(self, key: Any) -> Any:
         return self(*key) if isinstance(key, tuple) and _ends_in_dtype(key) else self(key)
@@ -156,7 +156,7 @@ class _StridedTensor:
         shape, strides = as_shape(shape), as_shape(strides)
         if len(shape) != len(strides):
             raise ValueError(f"the shape {shape} needs {len(shape)} strides, not {strides}")
-        return TensorType(shape, _dtypes.dtype(dtype), strides)
+        return TensorType(shape, dtypes.dtype(dtype), strides)
 
     def __getitem__(self, key: tuple[Any, ...]) -> TensorType:
         return self(*key)
@@ -174,11 +174,11 @@ def _each_name(names: str, make: Callable[[str], Any]) -> Any:
 
 def dynamic(name: str, dtype: Any = "int32") -> Any:
     """Sizes that each call reads from its tensors, so that one binary serves them all."""
-    if not _dtypes.dtype(dtype)._is_integer:
+    if not dtypes.dtype(dtype)._is_integer:
         raise TypeError(f"a size is an integer, not {dtype}")
 
     def size(each: str) -> Symbol:
-        symbol = Symbol(each, _dtypes.dtype(dtype))
+        symbol = Symbol(each, dtypes.dtype(dtype))
         symbol._bounds = (0, math.inf)
         return symbol
 
@@ -219,7 +219,7 @@ class Kernel:
         if len(grid) > 3:
             raise ValueError(f"a grid has at most three dimensions, not {len(grid)}")
         self._grid = [as_size(extent, "a grid's extent") for extent in grid] or [1]
-        if any(isinstance(n, int) and not _dtypes.int32._holds(n) for n in self._grid):
+        if any(isinstance(n, int) and not dtypes.int32._holds(n) for n in self._grid):
             raise ValueError(f"a grid's extents must fit int32, unlike {grid}; use larger tiles")
         counts = as_shape(128 if threads is None else threads)
         if not 1 <= len(counts) <= 3 or not all(isinstance(n, int) and n > 0 for n in counts):
@@ -235,7 +235,7 @@ class Kernel:
         grid = [grid_extent(extent).value() for extent in (*self._grid, 1, 1)[:3]]
         name = trace.signature.function.attributes["sym_name"]
         trace.kernel = trace.emit(tile.KernelOp, name, grid, math.prod(self._threads))
-        block = trace.kernel.regions[0].blocks.append(*[value_type(_dtypes.int32)] * 3)
+        block = trace.kernel.regions[0].blocks.append(*[value_type(dtypes.int32)] * 3)
         trace.open("kernel", block)
         trace.threads, trace.grid, trace.cluster = self._threads, self._grid, (1, 1, 1)
         trace.grid_counter = None
@@ -245,7 +245,7 @@ class Kernel:
             tile.AssertOp(condition.value(), message, loc=location, ip=trace.scope.end)
         kind = _BlockIndex if len(self._grid) == 1 else Index
         pairs = zip(block.arguments, (*self._grid, 1, 1), strict=False)
-        indices = trace.block_indices = [kind(x, _dtypes.int32, 0, extent) for x, extent in pairs]
+        indices = trace.block_indices = [kind(x, dtypes.int32, 0, extent) for x, extent in pairs]
         return indices[0] if len(self._grid) == 1 else tuple(indices[: len(self._grid)])
 
     def __exit__(self, kind: type | None, *_: Any) -> None:
@@ -268,6 +268,6 @@ def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> Non
     if math.prod(trace.cluster) > 1:
         return
     attributes = trace.kernel.attributes
-    attributes["panel"] = ir.IntegerAttr.get(value_type(_dtypes.int64), min(panel_size, 2**30))
+    attributes["panel"] = ir.IntegerAttr.get(value_type(dtypes.int64), min(panel_size, 2**30))
     if order != "row":
         attributes["column_panels"] = ir.UnitAttr.get()

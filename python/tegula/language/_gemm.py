@@ -4,11 +4,11 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tegula._ir.buffer import Buffer, Region, Space, same_size
+from tegula._ir.expr import truth
+from tegula._ir.trace import block_trace, refuse
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.buffer import Buffer, Region, Space, same_size
-from tegula._tracer.builder import block_trace, refuse
-from tegula._tracer.expr import truth
 from tegula.language._annotations import with_annotations
 from tegula.language._barriers import arrive, barrier_of
 from tegula.language._hints import enum_attribute

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tegula._dtypes import int64
+from tegula._ir.dtypes import int64
+from tegula._ir.trace import value_type
 from tegula._mlir import ir
-from tegula._tracer.builder import value_type
 from tegula.language import _annotations
 from tegula.language._layouts import Fragment
 

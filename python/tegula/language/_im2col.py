@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tegula._ir.buffer import Buffer, Region, as_int32, as_size
+from tegula._ir.expr import as_expr
+from tegula._ir.trace import block_trace
+from tegula._ir.widening import require
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.buffer import Buffer, Region, as_int32, as_size
-from tegula._tracer.builder import block_trace
-from tegula._tracer.expr import as_expr
-from tegula._tracer.widths import require
 from tegula.language._hints import transfer_hints
 
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tegula._tracer.buffer import Buffer, Region, as_shape
-from tegula._tracer.builder import current_trace
+from tegula._ir.buffer import Buffer, Region, as_shape
+from tegula._ir.trace import current_trace
 
 IndexFunction = Callable[..., Any]
 

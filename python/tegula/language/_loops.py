@@ -7,15 +7,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tegula._dtypes import int32, int64
-from tegula._mlir import ir
-from tegula._mlir.dialects import _scf_ops_gen as scf
-from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer import limits, widths
-from tegula._tracer.buffer import LONGEST_TILE, Size, as_shape, as_size
-from tegula._tracer.builder import block_trace, kernel_trace, refuse, user_line, value_type
-from tegula._tracer.control import DeviceRange, end_body
-from tegula._tracer.expr import (
+from tegula._frontend.control import DeviceRange, end_body
+from tegula._ir import limits, widening
+from tegula._ir.buffer import LONGEST_TILE, Size, as_shape, as_size
+from tegula._ir.dtypes import int32, int64
+from tegula._ir.expr import (
     Expr,
     Index,
     as_expr,
@@ -26,7 +22,11 @@ from tegula._tracer.expr import (
     narrowed,
     select,
 )
-from tegula._tracer.intervals import fits
+from tegula._ir.intervals import fits
+from tegula._ir.trace import block_trace, kernel_trace, refuse, user_line, value_type
+from tegula._mlir import ir
+from tegula._mlir.dialects import _scf_ops_gen as scf
+from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._annotations import with_annotations
 from tegula.language._hints import enum_attribute, transfer_hints
 from tegula.language._math import ceildiv
@@ -47,13 +47,13 @@ class _Range(DeviceRange):
 
     def open(self) -> Expr:
         trace = block_trace("T.Pipelined") if self.stages else kernel_trace("a loop")
-        holder = widths.Holder(trace, map(as_expr, self.bounds))
+        holder = widening.Holder(trace, map(as_expr, self.bounds))
         given = [
-            widths.offset(x) if holder.is_wide and x._may_wrap else widths.exact(x)
+            widening.offset(x) if holder.is_wide and x._may_wrap else widening.exact(x)
             for x in holder.sources
         ]
         is_safe = all(x.dtype == int32 or fits(x._reach.certain, int32) for x in given)
-        is_long = any(map(widths.is_long, self.bounds))
+        is_long = any(map(widening.is_long, self.bounds))
         kind = int64 if is_long or not is_safe else int32
         start, stop, step = (convert(bound, kind) for bound in given)
         # scf.for counts only upwards, and its index must not wrap round on the last step. Other
@@ -273,7 +273,7 @@ class Parallel(DeviceRange):
         trace.parallel._starts.append(start)
         whole = start + index
         whole._reach = start._reach
-        return whole if widths.is_long(given) else narrowed(whole, int32)
+        return whole if widening.is_long(given) else narrowed(whole, int32)
 
     def _emit(self, extents: Sequence[Size]) -> Any:
         # An empty loop still has its body traced, and becomes one with a run-time extent of zero.
@@ -327,8 +327,8 @@ def _parallel_extent(extent: Size) -> Size:
     if isinstance(extent, int):
         limits.check_elements([extent])
         return max(extent, 0) if extent <= LONGEST_TILE else int64(extent)
-    extent = widths.exact(extent)
-    if not widths.is_long(extent):
+    extent = widening.exact(extent)
+    if not widening.is_long(extent):
         return convert(extent, int32)
     extent = convert(extent, int64)
     is_short = int32._holds(max(extent._reach.certain[1], 0))

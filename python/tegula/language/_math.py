@@ -6,8 +6,8 @@ import math
 import numbers
 from typing import Any
 
-from tegula import _dtypes
-from tegula._tracer.expr import (
+from tegula._ir import dtypes
+from tegula._ir.expr import (
     Expr,
     arithmetic_operand,
     as_expr,
@@ -25,7 +25,7 @@ from tegula._tracer.expr import (
 
 
 def _real(x: Any) -> Expr:
-    return arithmetic_operand(x) if dtype_of(x).kind == "float" else convert(x, _dtypes.float32)
+    return arithmetic_operand(x) if dtype_of(x).kind == "float" else convert(x, dtypes.float32)
 
 
 def _rounded(name: str, x: Any) -> Expr:
@@ -165,8 +165,8 @@ def exp10(x: Any) -> Expr:
 
 
 def _of_reals(name: str, *values: Any) -> Expr:
-    kind = functools.reduce(_dtypes.promote, (common_dtype(values[0], x) for x in values))
-    kind = kind if kind.kind == "float" else _dtypes.float32
+    kind = functools.reduce(dtypes.promote, (common_dtype(values[0], x) for x in values))
+    kind = kind if kind.kind == "float" else dtypes.float32
     return make(name, [convert(value, kind) for value in values])
 
 
@@ -331,7 +331,7 @@ def isfinite(x: Any) -> Expr:
 
 def infinity(dtype: Any) -> Expr:
     """Plus infinity. Negate it for minus infinity."""
-    kind = _dtypes.dtype(dtype)
+    kind = dtypes.dtype(dtype)
     if kind.kind != "float" or kind._is_coded or kind.endswith(("fn", "fnuz")):
         raise TypeError(f"{kind} has no infinity; use T.max_value")
     # `constant` would saturate an 8-bit float.
@@ -339,7 +339,7 @@ def infinity(dtype: Any) -> Expr:
 
 
 def _limit(dtype: Any, end: int) -> Expr:
-    kind = _dtypes.dtype(dtype)
+    kind = dtypes.dtype(dtype)
     if kind.kind == "bool":
         raise ValueError("bool has no least or greatest value; write False or True")
     return constant(kind._limits[end], kind)
@@ -369,7 +369,7 @@ def Select(condition: Any, true_value: Any, false_value: Any) -> Any:
 
 def cast(value: Any, dtype: Any) -> Expr:
     """Converts a value."""
-    return _dtypes.dtype(dtype)(value)
+    return dtypes.dtype(dtype)(value)
 
 
 def Cast(dtype: Any, value: Any) -> Expr:
@@ -381,7 +381,7 @@ def reinterpret(value: Any, dtype: Any) -> Expr:
     """The same bits as another type of the same width."""
     if isinstance(value, str):
         value, dtype = dtype, value
-    value, kind = as_expr(value), _dtypes.dtype(dtype)
+    value, kind = as_expr(value), dtypes.dtype(dtype)
     if value.dtype.bits != kind.bits:
         raise TypeError(f"cannot reinterpret {value.dtype} as {kind}: their widths differ")
     return reinterpreted(value, kind)

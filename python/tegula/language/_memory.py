@@ -6,15 +6,14 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from tegula import _dtypes
+from tegula._ir import dtypes, widening
+from tegula._ir.buffer import Buffer, Size, Space, as_shape, buffer_type, same_size
+from tegula._ir.expr import Expr, as_expr, convert, is_number
+from tegula._ir.intervals import FAR, is_one_value
+from tegula._ir.trace import block_trace, current_trace, refuse
+from tegula._ir.variables import new_variable
+from tegula._ir.views import Shape, Split, alias_of, presented, storage_of, width_of
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer import widths
-from tegula._tracer.aliases import Shape, Split, alias_of, presented, storage_of, width_of
-from tegula._tracer.buffer import Buffer, Size, Space, as_shape, buffer_type, same_size
-from tegula._tracer.builder import block_trace, current_trace, refuse
-from tegula._tracer.expr import Expr, as_expr, convert, is_number
-from tegula._tracer.intervals import FAR, is_one_value
-from tegula._tracer.variables import new_variable
 from tegula.language._debug import device_assert
 
 _SPACES: dict[str, Space] = {
@@ -40,12 +39,12 @@ def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "local") -> Bu
     space, sizes = _SPACES[scope], on_chip_shape(shape)
     if space != "local":
         block_trace(f"T.alloc_{space}")
-    buffer = _allocate(sizes, _dtypes.dtype(dtype), space)
-    buffer._root._is_tf32 = str(dtype) == _dtypes.tfloat32
+    buffer = _allocate(sizes, dtypes.dtype(dtype), space)
+    buffer._root._is_tf32 = str(dtype) == dtypes.tfloat32
     return buffer
 
 
-def _allocate(sizes: Shape, kind: _dtypes.dtype, space: Space) -> Buffer:
+def _allocate(sizes: Shape, kind: dtypes.dtype, space: Space) -> Buffer:
     if space == "fragment":
         return _fragment(sizes, kind)
     # In registers, a 4-bit element has a byte to itself.
@@ -54,7 +53,7 @@ def _allocate(sizes: Shape, kind: _dtypes.dtype, space: Space) -> Buffer:
     return presented(Buffer._allocate(*storage_of(sizes, kind)[:2], space), sizes, kind)
 
 
-def _fragment(sizes: Shape, kind: _dtypes.dtype) -> Buffer:
+def _fragment(sizes: Shape, kind: dtypes.dtype) -> Buffer:
     """Iterations may store to parts of one element through a view; those are then kept apart."""
     trace = block_trace("T.alloc_fragment")
     trace.buffer_count += 1
@@ -84,7 +83,7 @@ def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
 
 def alloc_var(dtype: Any, init: Any = None, scope: str = "local.var") -> Any:
     """A mutable scalar that is private to each thread, and zero by default."""
-    variable = new_variable(_dtypes.dtype(dtype), is_declared=True)
+    variable = new_variable(dtypes.dtype(dtype), is_declared=True)
     # An older form has the scope in second place.
     variable.store(0 if init is None or (isinstance(init, str) and init in _SPACES) else init)
     return variable
@@ -104,7 +103,7 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
         raise refuse(
             f"'{src.name}' is not contiguous memory; copy it to a shared tile and view that"
         )
-    kind = src.dtype if dtype is None else _dtypes.dtype(dtype)
+    kind = src.dtype if dtype is None else dtypes.dtype(dtype)
     sizes = src.shape if shape is None else as_shape(shape)
     is_static = all(isinstance(size, int) for size in sizes + src.shape)
     bits = math.prod(sizes) * width_of(kind) if is_static else None
@@ -127,23 +126,23 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
 def view_shape(sizes: Shape) -> Shape:
     """As int32 or int64. A flat view may hold more elements than its tensor's int32 sizes count."""
     if len(sizes) == 1 and as_expr(sizes[0])._may_wrap:
-        return (widths.offset(sizes[0]),)
+        return (widening.offset(sizes[0]),)
     return tuple(_view_size(size, dim == len(sizes) - 1) for dim, size in enumerate(sizes))
 
 
 def _view_size(size: Size, is_last: bool) -> Size:
     """A count of rows stays int32, as TMA needs, and each call checks that it fits."""
-    if isinstance(size, int) or size.dtype == _dtypes.int64:
+    if isinstance(size, int) or size.dtype == dtypes.int64:
         return size
-    if size.dtype != _dtypes.int32:
-        return convert(size, _dtypes.int64 if widths.is_long(size) else _dtypes.int32)
+    if size.dtype != dtypes.int32:
+        return convert(size, dtypes.int64 if widening.is_long(size) else dtypes.int32)
     if is_last or not is_one_value(size._reach.formula):
-        return widths.exact(size)
-    widths.require_int32(size, even_of_scalars=True)
-    return convert(widths.exact(size, may_wrap_last=True), _dtypes.int32)
+        return widening.exact(size)
+    widening.require_int32(size, even_of_scalars=True)
+    return convert(widening.exact(size, may_wrap_last=True), dtypes.int32)
 
 
-def _check_within(src: Buffer, sizes: Shape, kind: _dtypes.dtype) -> None:
+def _check_within(src: Buffer, sizes: Shape, kind: dtypes.dtype) -> None:
     """At the call if its arguments decide the matter, and otherwise on the device."""
     if len(sizes) == len(src.shape) and kind == src.dtype and all(map(same_size, sizes, src.shape)):
         return
@@ -151,7 +150,7 @@ def _check_within(src: Buffer, sizes: Shape, kind: _dtypes.dtype) -> None:
     problem = f"the view of '{src.name}' as {sizes} of {kind}"
     outside = "reaches outside it; give the view fewer elements, or pad the tensor"
 
-    def bits(shape: Shape, element: _dtypes.dtype) -> Any:
+    def bits(shape: Shape, element: dtypes.dtype) -> Any:
         factors = [as_expr(size)._reach.formula for size in shape]
         if not all(map(is_one_value, factors)):
             return None
@@ -159,13 +158,13 @@ def _check_within(src: Buffer, sizes: Shape, kind: _dtypes.dtype) -> None:
 
     ours, theirs = bits(sizes, kind), bits(src.shape, src.dtype)
     if ours is not None and theirs is not None and not trace.is_inside("branch"):
-        widths.require(("sub", theirs, ours), 0, FAR, f"{problem} at {{place}} {outside}")
+        widening.require(("sub", theirs, ours), 0, FAR, f"{problem} at {{place}} {outside}")
         for size in sizes:
             message = f"{problem} at {{place}} has a negative size; pass a larger tensor"
-            widths.require(as_expr(size)._reach.formula, 0, FAR, message)
+            widening.require(as_expr(size)._reach.formula, 0, FAR, message)
         return
     needed, held = (
-        math.prod(map(widths.offset, shape), start=width_of(element))
+        math.prod(map(widening.offset, shape), start=width_of(element))
         for shape, element in ((sizes, kind), (src.shape, src.dtype))
     )
     signs = (size >= 0 for size in sizes if not isinstance(size, int))
@@ -176,7 +175,7 @@ def _check_within(src: Buffer, sizes: Shape, kind: _dtypes.dtype) -> None:
         device_assert(is_within, f"{problem} {outside}")
 
 
-def _view_of_memory(memory: Buffer, sizes: Shape, kind: _dtypes.dtype) -> Buffer:
+def _view_of_memory(memory: Buffer, sizes: Shape, kind: dtypes.dtype) -> Buffer:
     value, result = memory._handle(), buffer_type(sizes, kind, memory._space)
     dynamic = [size.value() for size in sizes if not isinstance(size, int)]
     # A tile with a view in the IR cannot be swizzled, so a needless one is left out.

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from tegula import _dtypes
+from tegula._ir import dtypes
+from tegula._ir.buffer import Buffer, Size, as_shape
+from tegula._ir.expr import Symbol, binary, bounds_of, dtype_of, is_scalar
+from tegula._ir.parameters import pointer
+from tegula._ir.trace import current_trace, refuse
+from tegula._ir.views import buffer_over, memory_type, storage_of
+from tegula._ir.widening import offset
+from tegula._launch import sizes
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._runtime import sizes
-from tegula._tracer.aliases import buffer_over, memory_type, storage_of
-from tegula._tracer.buffer import Buffer, Size, as_shape
-from tegula._tracer.builder import current_trace, refuse
-from tegula._tracer.expr import Symbol, binary, bounds_of, dtype_of, is_scalar
-from tegula._tracer.parameters import pointer
-from tegula._tracer.widths import offset
 from tegula.language._functions import StridedTensor, Tensor
 from tegula.language._memory import view_shape
 
@@ -26,7 +26,7 @@ def _are_known_at_call(geometry: tuple[Size, ...]) -> bool:
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
     """The global tensor that starts at an address. Its strides are in elements."""
     trace = current_trace("T.make_tensor")
-    if not is_scalar(ptr) or dtype_of(ptr) not in (_dtypes.int64, _dtypes.uint64):
+    if not is_scalar(ptr) or dtype_of(ptr) not in (dtypes.int64, dtypes.uint64):
         given = f"a value of type {dtype_of(ptr)}" if is_scalar(ptr) else repr(ptr)
         raise TypeError(f"T.make_tensor needs a T.ptr, or an int64 or uint64 address, not {given}")
     tensor = Tensor(shape, dtype) if strides is None else StridedTensor(shape, strides, dtype)
@@ -69,4 +69,4 @@ def alloc_global(shape: Any, dtype: Any = "float32") -> Buffer:
             f"the shape {shape} is needed before the launch, so it can use only integer "
             "arithmetic on sizes and scalar arguments"
         )
-    return trace.signature.scratch(None, shape, _dtypes.dtype(dtype))
+    return trace.signature.scratch(None, shape, dtypes.dtype(dtype))

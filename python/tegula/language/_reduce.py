@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from tegula._dtypes import dtype, float32
+from tegula._ir.buffer import Buffer, Element, Region, Size, same_size
+from tegula._ir.dtypes import dtype, float32
+from tegula._ir.expr import Expr, binary, convert, select
+from tegula._ir.trace import block_trace, kernel_trace
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.buffer import Buffer, Element, Region, Size, same_size
-from tegula._tracer.builder import block_trace, kernel_trace
-from tegula._tracer.expr import Expr, binary, convert, select
 from tegula.language._annotations import with_annotations
 from tegula.language._hints import enum_attribute
 from tegula.language._loops import each_position

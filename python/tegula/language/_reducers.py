@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from tegula import _dtypes
 from tegula._errors import CompileError, SourceLine
+from tegula._ir import dtypes
+from tegula._ir.buffer import Buffer, Element, Region, Size, same_size
+from tegula._ir.expr import binary, convert, linear_form
+from tegula._ir.trace import block_trace, kernel_trace, user_line
+from tegula._ir.views import Alias
 from tegula._mlir import ir
-from tegula._tracer.aliases import Alias
-from tegula._tracer.buffer import Buffer, Element, Region, Size, same_size
-from tegula._tracer.builder import block_trace, kernel_trace, user_line
-from tegula._tracer.expr import binary, convert, linear_form
 from tegula.language._loops import each_position
 from tegula.language._memory import on_chip_shape
 from tegula.language._reduce import accumulate, accumulator_for, identity_of
@@ -39,7 +39,7 @@ def _combined_terms(value: Any, op: str) -> Iterator[Any]:
 class Reducer(Alias):
     _is_viewable = False
 
-    def __init__(self, shape: tuple[Size, ...], kind: _dtypes.dtype, op: str) -> None:
+    def __init__(self, shape: tuple[Size, ...], kind: dtypes.dtype, op: str) -> None:
         super().__init__(Buffer._allocate(shape, kind, "fragment"), shape, kind)
         self._op = op
         self._state: Literal["new", "open", "final"] = "new"
@@ -149,7 +149,7 @@ def alloc_reducer(
 ) -> Buffer:
     """A tile that the iterations of parallel loops combine their values into, by `op`."""
     block_trace("T.alloc_reducer")
-    sizes, kind = on_chip_shape(shape), _dtypes.dtype(dtype)
+    sizes, kind = on_chip_shape(shape), dtypes.dtype(dtype)
     if op not in _OPS:
         raise ValueError(f"op is one of {', '.join(map(repr, _OPS))}, not {op!r}")
     if replication not in (None, "all", "none"):

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from tegula._tracer.buffer import Buffer, Element, Region, as_shape
+from tegula._ir.buffer import Buffer, Element, Region, as_shape
 
 
 def _allowing(tile: Region, access_type: str) -> Region:

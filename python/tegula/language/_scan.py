@@ -9,14 +9,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tegula._dtypes import dtype, float32
-from tegula._tracer.buffer import Buffer, Element, Region, Size, Variable, same_size
-from tegula._tracer.builder import block_trace
-from tegula._tracer.control import choose, when
-from tegula._tracer.expr import Expr, binary, convert
+from tegula._frontend.control import choose, when
+from tegula._ir.buffer import Buffer, Element, Region, Size, Variable, same_size
+from tegula._ir.dtypes import dtype, float32
+from tegula._ir.expr import Expr, binary, convert
+from tegula._ir.trace import block_trace
 from tegula.language._annotations import with_annotations
+from tegula.language._copy_mapping import static_bound
 from tegula.language._loops import each_position, serial, unroll
-from tegula.language._pairing import static_bound
 from tegula.language._reduce import identity_of
 from tegula.language.copy import copy
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tegula import _dtypes
-from tegula._dtypes import uint32
+from tegula._ir import dtypes
+from tegula._ir.buffer import Buffer, Element, Region, Size
+from tegula._ir.dtypes import uint32
+from tegula._ir.expr import Expr
+from tegula._ir.trace import refuse
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.buffer import Buffer, Element, Region, Size
-from tegula._tracer.builder import refuse
-from tegula._tracer.expr import Expr
+from tegula.language._cta_pairs import blackwell_trace, is_paired
 from tegula.language._loops import each_position
 from tegula.language._memory import on_chip_shape
-from tegula.language._pairs import blackwell_trace, is_paired
 
 _LANES, _WARP = 128, 32
 
@@ -54,7 +54,7 @@ class TensorMemory(Buffer):
 def alloc_tmem(shape: Any, dtype: Any) -> Buffer:
     """An uninitialised matrix in tensor memory. Leading dimensions are stages."""
     blackwell_trace("T.alloc_tmem")
-    sizes, kind = on_chip_shape(shape), _dtypes.dtype(dtype)
+    sizes, kind = on_chip_shape(shape), dtypes.dtype(dtype)
     if len(sizes) < 2 or (sizes[-2] != _LANES // 2 and sizes[-2] % _LANES):
         raise ValueError(
             f"tensor memory holds matrices of 64 or a multiple of {_LANES} rows, not {sizes}"

@@ -8,13 +8,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tegula._dtypes import int8, int32, uint8, uint64
+from tegula._frontend.control import DeviceRange, ThreadGroup, end_body
+from tegula._ir.buffer import Element, Variable, as_int32
+from tegula._ir.dtypes import int8, int32, uint8, uint64
+from tegula._ir.expr import Emitted, Expr, Index, as_expr, binary, convert, truth, typed
+from tegula._ir.trace import Trace, block_trace, kernel_trace, refuse
 from tegula._mlir.dialects import _scf_ops_gen as scf
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.buffer import Element, Variable, as_int32
-from tegula._tracer.builder import Trace, block_trace, kernel_trace, refuse
-from tegula._tracer.control import DeviceRange, ThreadGroup, end_body
-from tegula._tracer.expr import Emitted, Expr, Index, as_expr, binary, convert, truth, typed
 from tegula.language._hints import enum_attribute
 from tegula.language._loops import serial
 

@@ -4,20 +4,20 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tegula import _dtypes
+from tegula._frontend.control import when
+from tegula._ir import dtypes
+from tegula._ir.buffer import Buffer, Element, Size, as_size
+from tegula._ir.indices import divide, is_multiple
+from tegula._ir.trace import kernel_trace, refuse
+from tegula._ir.views import Split, width_of
+from tegula._ir.widening import saturated
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.aliases import Split, width_of
-from tegula._tracer.buffer import Buffer, Element, Size, as_size
-from tegula._tracer.builder import kernel_trace, refuse
-from tegula._tracer.control import when
-from tegula._tracer.indices import divide, is_multiple
-from tegula._tracer.widths import saturated
 from tegula.language._annotations import with_annotations
+from tegula.language._async_copy import ByteCopy, check_moves_bytes, commit, wait_for_groups
 from tegula.language._barriers import barrier_of, explicit_trace
-from tegula.language._groups import ByteCopy, check_moves_bytes, commit, wait_for_groups
+from tegula.language._cta_pairs import Default, blackwell_trace, credited_rank
 from tegula.language._hints import transfer_hints
-from tegula.language._pairs import Default, blackwell_trace, credited_rank
 from tegula.language._threads import shuffle_elect
 
 _GATHERED_ROWS = 4
@@ -176,4 +176,4 @@ def tma_scatter4(
 
 def tma_gather4_bytes(w: int, dtype: Any) -> int:
     """The bytes that a gather of four rows of `w` elements brings."""
-    return _GATHERED_ROWS * w * width_of(_dtypes.dtype(dtype)) // 8
+    return _GATHERED_ROWS * w * width_of(dtypes.dtype(dtype)) // 8

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tegula._ir.buffer import Buffer, Element, Region, Space, Variable
+from tegula._ir.expr import convert
+from tegula._ir.trace import block_trace, kernel_trace, refuse
+from tegula._ir.views import Split, underlying
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula._tracer.aliases import Split, underlying
-from tegula._tracer.buffer import Buffer, Element, Region, Space, Variable
-from tegula._tracer.builder import block_trace, kernel_trace, refuse
-from tegula._tracer.expr import convert
+from tegula.language._copy_mapping import CopyMapping, static_bound
 from tegula.language._hints import enum_attribute, transfer_hints
 from tegula.language._im2col import im2col
 from tegula.language._loops import each_position
-from tegula.language._pairing import Pairing, static_bound
 from tegula.language._regions import (
     buffer_load_to_tile_region,
     buffer_region_to_tile_region,
@@ -61,21 +61,21 @@ def copy(
         prefer_instruction=prefer_instruction,
         loop_layout=loop_layout,
     )
-    return _copy(Pairing(src, dst, "T.copy"), hints)
+    return _copy(CopyMapping(src, dst, "T.copy"), hints)
 
 
-def _copy(pairing: Pairing, hints: dict[str, Any]) -> None:
-    pairing = pairing.as_bytes()
-    source, dest = pairing.source, pairing.dest
-    static = [extent for extent in pairing.shape if isinstance(extent, int)]
+def _copy(mapping: CopyMapping, hints: dict[str, Any]) -> None:
+    mapping = mapping.as_bytes()
+    source, dest = mapping.source, mapping.dest
+    static = [extent for extent in mapping.shape if isinstance(extent, int)]
     if 0 in static:
         return
-    is_static = len(static) == len(pairing.shape)
+    is_static = len(static) == len(mapping.shape)
     needs_codes = source.dtype != dest.dtype and (source.dtype._is_coded or dest.dtype._is_coded)
-    sides = (source, pairing.from_dims), (dest, pairing.to_dims)
-    are_tiles = all(side.is_tile(dims, pairing.shape) for side, dims in sides)
-    if are_tiles and not needs_codes and not pairing.is_private:
-        handles = source.handle(pairing.from_dims, static), dest.handle(pairing.to_dims, static)
+    sides = (source, mapping.from_dims), (dest, mapping.to_dims)
+    are_tiles = all(side.is_tile(dims, mapping.shape) for side, dims in sides)
+    if are_tiles and not needs_codes and not mapping.is_private:
+        handles = source.handle(mapping.from_dims, static), dest.handle(mapping.to_dims, static)
         kernel_trace("T.copy").emit(
             tile.CopyOp, None, *handles, fill=source.buffer._fill(), **hints
         )
@@ -86,13 +86,13 @@ def _copy(pairing: Pairing, hints: dict[str, Any]) -> None:
         )
     if source.buffer._root is dest.buffer._root and is_static:
         # Every element must be read before any is overwritten.
-        space: Space = "local" if pairing.is_private else "fragment"
+        space: Space = "local" if mapping.is_private else "fragment"
         saved = Buffer._allocate(tuple(static), source.dtype, space)
         saved._christen(source.buffer.name)
         copy(source, saved)
         copy(Region.of(saved, ""), dest)
         return
-    for elements, indices in pairing.runs(pairing.run_length()):
+    for elements, indices in mapping.runs(mapping.run_length()):
         dest.buffer._store_run(indices, elements)
 
 

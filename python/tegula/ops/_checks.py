@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import torch
 
-from tegula._runtime.arrays import holds_its_elements
+from tegula._launch.arrays import holds_its_elements
 from tegula.ops._operation import has_data
 
 HALVES = (torch.float16, torch.bfloat16)

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 import tegula
+from tegula._compiler.simulating import simulated_chip
 from tegula._compiler.targets import chip_for_capability, supported_amd_chip
-from tegula._runtime import hip_driver
-from tegula._simulating import simulated_chip
+from tegula._drivers import hip_driver
 
 _interceptor = contextvars.ContextVar[Callable[..., Any] | None]("interceptor", default=None)
 

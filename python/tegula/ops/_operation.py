@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map
 
-from tegula import _dlpack
+from tegula._launch import dlpack
 from tegula.ops._replay import Replayer
 
 _Arguments = ParamSpec("_Arguments")
@@ -236,8 +236,8 @@ class _Operation:
     def _call_with_care(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         named = self._signature.bind(*args, **kwargs).arguments
         named = _converted(named, self.converters)
-        if any(map(_dlpack.is_array, named.values())):
-            return _dlpack.call_with_borrowed(lambda **given: self.call((), given), named)
+        if any(map(dlpack.is_array, named.values())):
+            return dlpack.call_with_borrowed(lambda **given: self.call((), given), named)
         tensors = {name: x for name, x in named.items() if torch.is_tensor(x)}
         for name, tensor in tensors.items():
             if self._backward is None and tensor.requires_grad and torch.is_grad_enabled():

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tegula._kernel import JITKernel
-from tegula._runtime.arrays import Array, holds_its_elements
-from tegula._runtime.cpu import CpuProgram
-from tegula._runtime.gpu import GpuProgram
-from tegula._runtime.shortcuts import Allocation, Shortcuts, Source, Step
+from tegula._launch.arrays import Array, holds_its_elements
+from tegula._launch.cpu import CpuProgram
+from tegula._launch.gpu import GpuProgram
+from tegula._launch.shortcuts import Allocation, Shortcuts, Source, Step
+from tegula._runtime.kernel import JITKernel
 from tegula.ops import _launch
 from tegula.ops._operands import ALIGNMENT
 

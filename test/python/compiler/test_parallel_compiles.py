@@ -11,7 +11,8 @@ from pathlib import Path
 
 import tegula
 import tegula.language as T
-from tegula._compiler import pipeline, toolkit
+from tegula._compiler import pipeline
+from tegula._compiler.backends.cuda import toolkit
 
 
 def compile_wave(size):

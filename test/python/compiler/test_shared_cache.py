@@ -13,8 +13,9 @@ import pytest
 
 import tegula
 from kernels import rotation
-from tegula._cli import main
-from tegula._compiler import cache, pipeline, toolkit
+from tegula._compiler import cache, pipeline
+from tegula._compiler.backends.cuda import toolkit
+from tegula._tools.cli import main
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

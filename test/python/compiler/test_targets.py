@@ -3,7 +3,7 @@ import pytest
 import tegula
 import tegula.language as T
 from tegula._compiler import targets
-from tegula._runtime import driver
+from tegula._drivers import cuda_driver
 
 
 def scale():
@@ -45,12 +45,12 @@ def test_any_chip_compiles_without_a_gpu(given, chip):
     ],
 )
 def test_the_default_follows_the_gpu(monkeypatch, capability, auto, cuda):
-    monkeypatch.setattr(driver, "current_capability", lambda: capability)
+    monkeypatch.setattr(cuda_driver, "current_capability", lambda: capability)
     assert [targets.resolve(name) for name in ("auto", None, "cuda")] == [auto, auto, cuda]
 
 
 def test_a_gpu_that_is_too_old(monkeypatch):
-    monkeypatch.setattr(driver, "current_capability", lambda: 75)
+    monkeypatch.setattr(cuda_driver, "current_capability", lambda: 75)
     with pytest.raises(tegula.CompileError, match=r"sm_75.*sm_80 or later"):
         tegula.compile(scale())
 

@@ -15,7 +15,7 @@ from unittest import mock
 from tegula._mlir import ir
 
 import tegula
-from tegula._compiler.core import new_context
+from tegula._ir.core import new_context
 
 _NUMBERS = ("0", "1", "2", "3", "-1", "7", "31", "33", "64", "1025", "2147483647", "4294967296")
 _PYTHON_WORDS = ("None", "True", "1.5", '"x"', "()", "bx", "tx", "i", "T", "[0]", "...")
@@ -38,7 +38,7 @@ _IR_KINDS = (
     r"#[\w.]+",
 )
 _LOCATION = r'(?m)^#loc.*\n| loc\((?:#loc\d*|unknown|"[^"]*":\d+:\d+)\)'
-_TILE_OPT = "from tegula._compiler.tile_opt import main; raise SystemExit(main())"
+_TILE_OPT = "from tegula._tools.tile_opt import main; raise SystemExit(main())"
 
 
 def _mutated(random, text, kinds, words, first_line):

@@ -4,8 +4,7 @@ import pytest
 
 from fuzz_python.check import check
 from fuzz_python.programs import generate
-from tegula import _specialization
-from tegula._tracer import hooks
+from tegula._frontend import hooks, specialization
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -17,8 +16,8 @@ def test_a_random_program_does_what_python_does(seed, tmp_path):
 @pytest.mark.parametrize(
     ("module", "name", "broken", "message"),
     [
-        (_specialization, "guard_for", lambda reads: lambda arguments: True, "Python writes"),
-        (_specialization, "guard_for", lambda reads: lambda arguments: False, "equal call"),
+        (specialization, "guard_for", lambda reads: lambda arguments: True, "Python writes"),
+        (specialization, "guard_for", lambda reads: lambda arguments: False, "equal call"),
         (hooks, "frozen", lambda value: value, "Python writes"),
     ],
     ids=["stale kernels", "needless traces", "variables kept by reference"],

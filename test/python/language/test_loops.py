@@ -8,7 +8,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from frontend import apply
+from frontend.harness import apply
 from support import assert_equal
 
 

@@ -9,7 +9,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from frontend import apply
+from frontend.harness import apply
 from support import Target, assert_equal, integers
 
 KINDS = ["int4", "uint4", "float4_e2m1fn"]

@@ -6,7 +6,7 @@ import torch
 import tegula
 import tegula.language as T
 from support import ORDERS, Target, assert_equal, can_launch, integers, needs_gpu
-from tegula._runtime import plan
+from tegula._launch import plan
 
 HOPPER = Target("sm_90a")
 PERSISTENT, PAIRED = "kernel: persistent", "is multicast to a pair of blocks"

@@ -9,7 +9,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from frontend import apply, blames
+from frontend.harness import apply, blames
 from support import assert_equal
 
 NARROW = ["int8", "uint8", "int16", "uint16"]

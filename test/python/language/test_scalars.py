@@ -10,7 +10,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from frontend import apply
+from frontend.harness import apply
 from support import assert_equal
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]

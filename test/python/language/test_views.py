@@ -8,7 +8,7 @@ import torch
 
 import tegula.language as T
 from support import assert_equal, integers
-from tegula._tracer.indices import reshaped
+from tegula._ir.indices import reshaped
 
 SHAPES = [(24,), (2, 12), (6, 4), (4, 6), (1, 2, 3, 1, 4), (3, 2, 4), (24, 1)]
 

@@ -13,7 +13,7 @@ from cuda.bindings import driver as bindings
 import tegula
 import tegula.language as T
 from tegula import ops
-from tegula._runtime import driver
+from tegula._drivers import cuda_driver
 
 CAPABILITIES = [(9, 0), (8, 0)]
 CONTEXTS, STREAMS = (100, 101), (200, 201)
@@ -75,7 +75,7 @@ def install():
         yield
         current.pop()
 
-    driver._load, driver._library = lambda: mock, lambda: None
+    cuda_driver._load, cuda_driver._library = lambda: mock, lambda: None
     torch.Tensor.is_cuda, torch.Tensor.is_cpu = True, False
     torch.Tensor.get_device = lambda _: 1
     torch._C._cuda_getCurrentRawStream = STREAMS.__getitem__

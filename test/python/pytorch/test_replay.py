@@ -6,7 +6,7 @@ import torch
 from pytorch.calls import assert_same, call_of, for_each_operation, on_each_device
 from support import assert_equal, integers
 from tegula import ops
-from tegula._runtime.arguments import Binder
+from tegula._launch.arguments import Binder
 from tegula.ops import _launch
 
 #: Torch itself copies an operand in these calls, or on the CPU checks some indices.

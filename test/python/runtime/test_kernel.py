@@ -10,7 +10,8 @@ import tegula
 import tegula.language as T
 from kernels import matmul
 from support import assert_equal, integers
-from tegula._compiler import pipeline, toolkit
+from tegula._compiler import pipeline
+from tegula._compiler.backends.cuda import toolkit
 
 n = T.dynamic("n")
 

@@ -309,7 +309,7 @@ def test_a_small_file_cannot_take_much_memory(tmp_path, member, size, stated, me
 
 
 def test_a_kernel_past_the_limits_is_not_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr("tegula._archive._MOST_MANIFEST_BYTES", 100)
+    monkeypatch.setattr("tegula._runtime.archive._MOST_MANIFEST_BYTES", 100)
     with pytest.raises(ValueError, match="would not load: its manifest is larger"):
         tegula.compile(rotation(), target="cpu").save(tmp_path / "kernel")
     assert not list(tmp_path.iterdir())

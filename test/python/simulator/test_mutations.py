@@ -12,7 +12,7 @@ import tegula
 import tegula.language as T
 from support import assert_equal, integers
 from tegula._compiler import pipeline
-from tegula._compiler.core import new_context
+from tegula._ir.core import new_context
 from tegula._simulator.launch import Executable, Options
 
 STAGES = 3

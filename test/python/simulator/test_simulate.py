@@ -10,7 +10,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from frontend import blames
+from frontend.harness import blames
 from kernels import matmul
 from support import assert_equal, integers
 from tegula._simulator import launch

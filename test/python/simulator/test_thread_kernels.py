@@ -5,7 +5,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from frontend import blames
+from frontend.harness import blames
 from support import assert_equal, integers
 
 NO_BARRIERS = {"tl.disable_thread_storage_sync": True}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tegula._runtime.plan import TensorMap
+from tegula._launch.plan import TensorMap
 from tegula._simulator.clocks import ASYNC_GLOBAL, ASYNC_SHARED
 from tegula._simulator.completion import Work
 from tegula._simulator.faults import Fault, Site, unsupported

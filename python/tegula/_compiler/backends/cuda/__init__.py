@@ -1,0 +1,1 @@
+"""NVIDIA's chips: PTX, ptxas and cubins."""

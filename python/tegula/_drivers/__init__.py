@@ -1,0 +1,1 @@
+"""The vendors' drivers, and torch's current device and stream."""

@@ -1,0 +1,1 @@
+"""Rewrites and runs a Python function, so that its statements build a program."""

@@ -1,0 +1,395 @@
+"""Loops and branches, and the Python names that they carry.
+
+A name whose value depends on the path taken is kept in a scalar local buffer, which the compiler
+turns back into a value.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from tegula._frontend.effects import Watch, unspoilt, variables_in_reach
+from tegula._ir.buffer import Variable
+from tegula._ir.dtypes import dtype, promote
+from tegula._ir.expr import (
+    Expr,
+    Unavailable,
+    common_dtype,
+    dtype_of,
+    is_number,
+    is_scalar,
+    select,
+    truth,
+)
+from tegula._ir.trace import (
+    Retrace,
+    Scope,
+    Trace,
+    active_trace,
+    current_trace,
+    kernel_trace,
+    refuse,
+    user_line,
+)
+from tegula._ir.variables import new_variable
+from tegula._mlir import ir
+from tegula._mlir.dialects import _scf_ops_gen as scf
+
+Values = tuple[Any, ...]
+
+#: How often a `while` with a static condition may be unrolled.
+_MAX_UNROLLED = 10_000
+_END = object()
+
+
+class Lent(Variable):
+    """A variable as an argument: the value that it had then, and its place for a `T.Ref`."""
+
+    def __init__(self, variable: Variable) -> None:
+        super().__init__(variable.buffer, variable.indices)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """After a macro has had it by reference."""
+        self._held = super().snapshot()
+
+    def snapshot(self) -> Expr:
+        return self._held
+
+    def _is_available(self) -> bool:
+        return self._held._is_available()
+
+
+def checked(name: str, value: Any) -> Any:
+    """What `name` holds, unless that belongs to a part of the kernel that has ended."""
+    if isinstance(value, Expr) and not value._is_available():
+        return Unavailable(
+            f"'{name}' was set in a loop, branch or kernel that has ended; give it a number "
+            "before that, or keep it in a buffer"
+        )
+    return value
+
+
+def values_of(names: Sequence[str], scope: Mapping[str, Any]) -> Values:
+    return tuple(
+        checked(name, scope[name]) if name in scope else Unavailable(f"'{name}' has no value here")
+        for name in names
+    )
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if (is_number(first) or isinstance(first, str)) and type(first) is type(second):
+        return repr(first) == repr(second)
+    return first is second
+
+
+def _is_value(value: Any) -> bool:
+    return is_scalar(value) and type(value) is not Variable
+
+
+def _variable_before(trace: Trace, op: Any, name: str, kind: dtype) -> Variable:
+    variable = new_variable(kind)
+    variable.buffer._christen(name)
+    variable.buffer._value.owner.move_before(op)
+    return variable
+
+
+class Branch:
+    """An `if`. A static condition runs one side, and a run-time one traces both.
+
+    `scope` has the variables that the sides can reach, and is None if they hold no user's code.
+    """
+
+    def __init__(
+        self, condition: Any, names: Sequence[str], scope: Mapping[str, Any] | None
+    ) -> None:
+        self.names = names
+        self.op: Any = None
+        if not isinstance(condition, Expr):
+            self.takes_then = bool(condition)
+            self.takes_else = not self.takes_then
+            return
+        self.takes_then = self.takes_else = True
+        self.trace = kernel_trace("a run-time `if`")
+        self.before = values_of(names, scope or {})
+        self.watch = None if scope is None else Watch(self.trace.outside, scope)
+        self.op = self.trace.emit(scf.IfOp, [], truth(condition).value())
+        self.trace.open("branch", self.op.regions[0].blocks.append())
+
+    def switch(self, scope: Mapping[str, Any]) -> Values:
+        """Ends the first side, and returns the values that the second starts from."""
+        self.after_then = values_of(self.names, scope)
+        if self.op is None:
+            return self.after_then
+        self.then_scope = self._close_side()
+        self.trace.open("branch", self.op.regions[1].blocks.append())
+        return self.before
+
+    def finish(self, scope: Mapping[str, Any]) -> Values:
+        after_else = values_of(self.names, scope)
+        if self.op is None:
+            return after_else
+        else_scope = self._close_side()
+        merged = list(map(self._merge, self.names, self.after_then, after_else))
+        for side, values in ((self.then_scope, self.after_then), (else_scope, after_else)):
+            self._end_side(side, values, merged)
+        return tuple(
+            place.snapshot() if isinstance(place, Variable) and place is not value else place
+            for place, value in zip(merged, after_else, strict=True)
+        )
+
+    def _close_side(self) -> Scope:
+        side = self.trace.close()
+        if self.watch is not None:
+            self.watch.check_unchanged()
+        return side
+
+    def _merge(self, name: str, first: Any, second: Any) -> Any:
+        if _is_same(first, second):
+            return second
+        if _is_value(first) and _is_value(second):
+            return _variable_before(self.trace, self.op, name, common_dtype(first, second))
+        return Unavailable(
+            f"what '{name}' is depends on a run-time `if`; only a number that has a value on both "
+            "paths can leave one"
+        )
+
+    def _end_side(self, side: Scope, values: Values, merged: Sequence[Any]) -> None:
+        self.trace.scopes.append(side)
+        for place, value in zip(merged, values, strict=True):
+            if isinstance(place, Variable) and place is not value:
+                place.store(value)
+        self.trace.emit(scf.YieldOp, [])
+        self.trace.close()
+
+
+@contextlib.contextmanager
+def when(condition: Any) -> Iterator[None]:
+    """An `if` for the language's own use. A static condition must be true."""
+    branch = Branch(condition, [], None)
+    yield
+    branch.switch({})
+    branch.finish({})
+
+
+class ThreadGroup:
+    """What `T.ws` gives. The `with` statement that it stands in is traced as an `if`."""
+
+    def __init__(self, is_member: Expr) -> None:
+        self.is_member = is_member
+
+    def __enter__(self) -> None:
+        raise refuse("write this as `with T.ws(...):`, on its own, in a kernel or a @T.macro")
+
+    def __exit__(self, *_: Any) -> None: ...
+
+
+def choose(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """`a if c else b`, evaluating only the side that is taken."""
+    if not isinstance(condition, Expr):
+        return if_true() if condition else if_false()
+    trace = active_trace()
+    if trace is None or trace.kernel is None:
+        return select(condition, if_true(), if_false())
+
+    def evaluate(side: Callable[[], Any]) -> dict[str, Any]:
+        value = side()
+        dtype_of(value)
+        return {"choice": value.snapshot() if isinstance(value, Expr) else value}
+
+    branch = Branch(condition, ["choice"], variables_in_reach())
+    branch.switch(evaluate(if_true))
+    return branch.finish(evaluate(if_false))[0]
+
+
+def items_until(is_over: Callable[[], Any], iterable: Any) -> Iterator[Any]:
+    """For a consumer that may stop at run time, though the trace must see every item."""
+    trace, items = current_trace("a loop"), iter(iterable)
+    lesson = "making an item stores", user_line()
+    while True:
+        condition, version = is_over(), trace.memory_version
+        if not isinstance(condition, Expr):
+            item = next(items, _END)
+        elif lesson in trace.lessons:
+            branch = Branch(~truth(condition), ["item"], None)
+            item = next(items, _END)
+            item = item.snapshot() if isinstance(item, Expr) else item
+            branch.switch({"item": item})
+            (item,) = branch.finish({"item": item.dtype(0) if isinstance(item, Expr) else item})
+        else:
+            item = next(items, _END)
+            if trace.memory_version != version:
+                raise trace.retrace_with(lesson, True)
+        if item is _END:
+            return
+        if isinstance(condition, Expr):
+            trace.outside.spoil(iterable)
+        yield item
+
+
+class DeviceRange(abc.ABC):
+    """What a `for` iterates over when the loop is to run on the device."""
+
+    #: Whether the iterations are independent, so that none may pass a value on.
+    is_parallel = False
+
+    @abc.abstractmethod
+    def open(self) -> Any:
+        """Starts the loop's body, and returns its index or indices."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def __iter__(self) -> Iterator[Any]:
+        raise TypeError(
+            "a device loop must be the iterable of a `for` statement in a kernel or a @T.macro"
+        )
+
+
+class _Carried:
+    """The names that a run-time loop assigns. A parallel loop passes none of them on."""
+
+    def __init__(self, names: Sequence[str], scope: Mapping[str, Any], is_parallel: bool) -> None:
+        self.trace = trace = kernel_trace("a run-time loop")
+        self.names, self.is_parallel = names, is_parallel
+        self.before, self.watch = values_of(names, scope), Watch(trace.outside, scope)
+        trace.loop_count += 1
+        self.number = trace.loop_count
+        self.variables: dict[str, Variable] = {}
+        self.lost: dict[str, Unavailable] = {}
+        for name, value in zip(names, self.before, strict=True):
+            key = (self.number, name)
+            if key in trace.lessons and trace.lessons[key] is None:
+                self._lose(
+                    name,
+                    "changes in a run-time loop, from which only a number can be passed on; use a "
+                    "new name, or loop over a Python list to unroll the loop",
+                )
+            elif _is_value(value) and not is_parallel:
+                kind = trace.lessons.get(key) or dtype_of(value)
+                self.variables[name] = new_variable(kind)
+                self.variables[name].store(value)
+
+    def _lose(self, name: str, reason: str) -> None:
+        if self.is_parallel:
+            reason = (
+                "is assigned in a T.Parallel loop, whose iterations cannot pass values on; use a "
+                "new name, a buffer or a reduction"
+            )
+        self.lost[name] = Unavailable(f"'{name}' {reason}")
+
+    def current(self) -> Values:
+        return tuple(
+            self.variables[name].snapshot()
+            if name in self.variables
+            else self.lost.get(name, value)
+            for name, value in zip(self.names, self.before, strict=True)
+        )
+
+    def end_iteration(self, scope: Mapping[str, Any]) -> None:
+        # The type that a name needs, or None if it cannot be carried.
+        learnt: dict[str, dtype | None] = {}
+        after = values_of(self.names, scope)
+        for name, old, new in zip(self.names, self.before, after, strict=True):
+            variable = self.variables.get(name)
+            if variable is not None and _is_value(new):
+                kind = promote(variable.dtype, dtype_of(new, variable.dtype))
+                if kind != variable.dtype:
+                    learnt[name] = kind
+                else:
+                    variable.store(new)
+            elif isinstance(old, Unavailable):
+                self._lose(name, "is set inside a run-time loop; give it a number before the loop")
+            elif name not in self.lost and not _is_same(old, new):
+                # Only tracing again, without the old value, shows whether the body reads it.
+                learnt[name] = None
+        if learnt:
+            self.trace.lessons |= {(self.number, name): learnt[name] for name in learnt}
+            raise Retrace
+
+
+class Loop:
+    """A `for` or a `while`. A static one is unrolled, and a run-time one traced once."""
+
+    def __init__(self, names: Sequence[str], flag: str) -> None:
+        """`flag` is the name that a `break` sets, and is empty if there is none."""
+        self.names, self.flag = names, flag
+        self.has_left: Any = False
+        self.carried: _Carried | None = None
+        self.close: Callable[[], None] = lambda: None
+        self.unrolled = 0
+
+    def iterate(self, iterable: Any, scope: Mapping[str, Any]) -> Any:
+        if not isinstance(iterable, DeviceRange):
+            iterable = unspoilt(iterable)
+            return items_until(lambda: self.has_left, iterable) if self.flag else iterable
+        if iterable.is_parallel and self.flag:
+            raise refuse(
+                "`break` cannot leave T.Parallel, whose iterations have no order; use `continue` "
+                "or a serial loop"
+            )
+        self.carried = _Carried(self.names, scope, iterable.is_parallel)
+        self.close = iterable.close
+        return [iterable.open()]
+
+    def repeats(self, test: Callable[[], Any], scope: Mapping[str, Any]) -> bool:
+        """Whether a `while` has another iteration to trace."""
+        if self.carried is not None:
+            return False
+        trace = active_trace()
+        assert trace is not None
+        # Only trying the condition shows whether it is static, and so belongs before the loop.
+        trial = ir.Module.create()
+        trace.scopes.append(Scope(trace.scope.kind, trial.body))
+        is_static = False
+        try:
+            condition = test()
+            is_static = not isinstance(condition, Expr)
+        finally:
+            for op in () if is_static else reversed(list(trial.body.operations)):
+                op.erase()
+        trace.close()
+        if is_static:
+            for op in list(trial.body.operations):
+                trace.scope.block.append(op)
+            self.unrolled += 1
+            if self.unrolled > _MAX_UNROLLED:
+                raise refuse(
+                    f"this `while` is still statically true after {_MAX_UNROLLED} iterations; "
+                    "give it a run-time condition or a `break`"
+                )
+            return bool(condition)
+        self.carried = _Carried(self.names, scope, is_parallel=False)
+        self.op = trace.emit(scf.WhileOp, [], [])
+        trace.open("loop", self.op.regions[0].blocks.append())
+        return True
+
+    def test(self, test: Callable[[], Any]) -> None:
+        """Ends the part of a run-time `while` that computes its condition."""
+        if self.carried is None:
+            return
+        trace = kernel_trace("a `while`")
+        trace.emit(scf.ConditionOp, truth(test()).value(), [])
+        trace.close()
+        trace.open("loop", self.op.regions[1].blocks.append())
+        self.close = lambda: end_body(trace)
+
+    def current(self, scope: Mapping[str, Any]) -> Values:
+        return values_of(self.names, scope) if self.carried is None else self.carried.current()
+
+    def end_iteration(self, scope: Mapping[str, Any]) -> None:
+        if self.carried is None:
+            current_trace("a loop").budget.count_step()
+            self.has_left = scope.get(self.flag, False)
+        else:
+            self.carried.end_iteration(scope)
+            self.close()
+            self.carried.watch.check_unchanged()
+
+
+def end_body(trace: Trace) -> None:
+    trace.emit(scf.YieldOp, [])
+    trace.close()

@@ -1,0 +1,247 @@
+"""Traces a whole function, in either style."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import re
+import traceback
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tegula._errors import CompileError, SourceLine
+from tegula._frontend import recompile, source
+from tegula._frontend.control import Retrace
+from tegula._frontend.effects import Outside, Replays
+from tegula._frontend.guards.reads import Reads
+from tegula._frontend.signature import Signature, TensorType
+from tegula._ir import limits
+from tegula._ir.dtypes import dtype
+from tegula._ir.expr import Unavailable
+from tegula._ir.parameters import Parameter
+from tegula._ir.trace import Lessons, Trace, is_user_file, location_of, refuse
+from tegula._ir.widening import learn_widths
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PrimFunc:
+    """A traced function, ready for `tegula.compile`."""
+
+    name: str
+    _ir: str
+    #: In the order of the arguments in the IR.
+    _parameters: tuple[Parameter, ...]
+    #: The positions of the parameters that the function declares, in the order of its signature.
+    _declared: tuple[int, ...]
+    #: The positions of the tensors that `T.empty` made, in the order in which they are returned.
+    _returned: tuple[int, ...]
+    #: Whether its result can depend on the threads, of which the CPU's own code has none.
+    _uses_threads: bool
+    _needs_blackwell: bool = False
+
+    def __str__(self) -> str:
+        return self._ir
+
+
+class ProbeDone(Exception):
+    """Every parameter's annotation has been seen."""
+
+
+class Const(int):
+    """Stands for a `T.const` size while a probe looks for the tensor that it comes from."""
+
+    name: str
+
+
+class ConstPlace(NamedTuple):
+    """Where a call reads a `T.const`."""
+
+    parameter: str
+    #: "shape" or "strides".
+    field: str
+    dim: int
+    packing: int
+    rank: int
+
+
+class EagerSignature(Signature):
+    """A signature whose parameters may be annotated in the body, with sizes from `T.const`."""
+
+    #: The values of the `T.const` names. None while they are being looked for.
+    consts: Mapping[str, int] | None = None
+    awaited: set[str]
+    types: dict[str, Any]
+    probed_names: list[str]
+
+    @property
+    def is_probing(self) -> bool:
+        return self.consts is None
+
+    def const(self, name: str) -> int:
+        if self.consts is not None and name not in self.consts:
+            raise refuse(
+                f"no call can give the T.const '{name}' a value; it belongs before the tensor "
+                "annotations of a function under @tegula.jit. Elsewhere use T.dynamic"
+            )
+        if self.consts is not None:
+            return self.consts[name]
+        self.probed_names.append(name)
+        placeholder = Const(1024)
+        placeholder.name = name
+        return placeholder
+
+    def annotate(self, name: str, annotation: Any) -> Any:
+        self.types[name] = annotation
+        self.awaited.discard(name)
+        if self.is_probing and not self.awaited:
+            raise ProbeDone
+        return self.declare(name, annotation)
+
+
+def is_runtime_annotation(annotation: Any) -> bool:
+    return isinstance(annotation, TensorType | dtype)
+
+
+def _blame_user_line(error: Exception, fallback: SourceLine) -> None:
+    frames = [
+        SourceLine(frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if is_user_file(frame.f_code.co_filename)
+    ]
+    error.args = ((frames[-1] if frames else fallback).annotate(str(error)),)
+
+
+def _plain_name(name: str) -> str:
+    """It names symbols and files, and a program can set `__name__` to any text."""
+    return re.sub(r"\W", "_", name).encode()[:200].decode(errors="ignore") or "kernel"
+
+
+class Function:
+    """A Python function that can be traced."""
+
+    def __init__(self, layers: list[Any], outer: Mapping[str, Any]) -> None:
+        """`layers` are the function's wrappers, from the outside in, and then its `def`."""
+        function = layers[-1]
+        self._walk = functools.partial(Reads.of_call, layers[0], outer=outer)
+        self.in_body = source.annotated_in_body(source.definition_of(function))
+        self.name = _plain_name(function.__name__)
+        self.line = source.first_line(function)
+        self.run = recompile.rewritten(layers, outer)
+        self.annotations = source.annotations_of(function, outer)
+        self.signature = inspect.signature(function)
+        for name, annotation in self.annotations.items():
+            if (
+                isinstance(annotation, source.Unresolved)
+                and "Tensor" in function.__annotations__[name]
+            ):
+                message = (
+                    f"in the annotation of '{name}', {annotation.reason}; a postponed annotation "
+                    "sees only the globals and the variables of the function directly around it"
+                )
+                raise CompileError(self.line.annotate(message))
+
+    def _call(self, trace: Trace, outside: Outside, consts: Any) -> Any:
+        location, statics, trace.outside = location_of(self.line), outside.statics, outside
+        signature = trace.signature = EagerSignature(trace, self.name, location)
+        signature.consts, signature.awaited = consts, set(self.in_body)
+        signature.types, signature.probed_names = {}, []
+        arguments = {}
+        try:
+            for name in self.signature.parameters:
+                if name in statics:
+                    arguments[name] = statics[name]
+                elif name in self.in_body:
+                    arguments[name] = Unavailable(f"'{name}' is used before its annotation")
+                else:
+                    arguments[name] = signature.declare(name, self.annotations.get(name))
+            bound = inspect.BoundArguments(self.signature, arguments)
+            return self.run(*bound.args, **bound.kwargs)
+        except AttributeError as error:
+            if getattr(error.obj, "__name__", None) != "tegula.language":
+                raise
+            missing = CompileError(
+                f"T.{error.name} is not part of the language; docs/language.md lists what is"
+            )
+            _blame_user_line(missing.with_traceback(error.__traceback__), self.line)
+            raise missing from None
+        except RecursionError as error:
+            too_deep = CompileError(limits.TOO_DEEP_FOR_PYTHON)
+            _blame_user_line(too_deep.with_traceback(error.__traceback__), self.line)
+            raise too_deep.with_traceback(None) from None
+        except (TypeError, ValueError) as error:
+            if type(error) in (TypeError, ValueError):
+                _blame_user_line(error, self.line)
+            raise
+
+    def find_consts(
+        self, statics: Mapping[str, Any], replays: Replays | None = None
+    ) -> dict[str, ConstPlace]:
+        """The same `replays` lets `trace` have the items that this takes from iterators."""
+        trace = Trace({})
+        with Outside(self._walk, statics, replays, self.line).entered() as outside:
+            with trace.activate(), contextlib.suppress(ProbeDone):
+                self._call(trace, outside, None)
+            outside.rewind()
+        places: dict[str, ConstPlace] = {}
+        for parameter, annotation in trace.signature.types.items():
+            for field in ("shape", "strides"):
+                for dim, size in enumerate(getattr(annotation, field, None) or ()):
+                    if isinstance(size, Const):
+                        packing = Parameter(parameter, annotation.dtype)._packing
+                        place = ConstPlace(parameter, field, dim, packing, len(annotation.shape))
+                        places.setdefault(size.name, place)
+        for name in trace.signature.probed_names:
+            if name not in places:
+                raise CompileError(
+                    self.line.annotate(
+                        f"no call can give the T.const '{name}' a value; use it on its own as a "
+                        "size or stride of a tensor parameter"
+                    )
+                )
+        return places
+
+    def trace(
+        self, statics: Mapping[str, Any], consts: Mapping[str, int], replays: Replays | None = None
+    ) -> PrimFunc:
+        with Outside(self._walk, statics, replays, self.line).entered() as outside:
+            return outside.checked(functools.partial(self._trace, outside, consts))
+
+    def _trace(self, outside: Outside, consts: Mapping[str, int]) -> PrimFunc:
+        lessons: Lessons = {}
+        operations = 0
+        while True:
+            trace = Trace(lessons, operations)
+            with trace.activate():
+                try:
+                    result = self._call(trace, outside, consts)
+                    if learn_widths(trace):
+                        raise Retrace
+                except Retrace:
+                    operations = trace.budget.all_operations
+                else:
+                    return self._finish(trace.signature, outside.statics, result)
+            outside.rewind()
+
+    def _finish(self, signature: Signature, statics: Mapping[str, Any], result: Any) -> PrimFunc:
+        results = [] if result is None else result if isinstance(result, tuple | list) else [result]
+        outputs = {id(buffer): position for position, buffer in signature.outputs.items()}
+        if sorted(map(id, results)) != sorted(outputs):
+            message = f"'{self.name}' must return each tensor made by T.empty, and nothing else"
+            raise CompileError(self.line.annotate(message))
+        positions = {
+            parameter.name: position
+            for position, parameter in enumerate(signature.parameters)
+            if position not in signature.outputs and position not in signature.implied
+        }
+        names = [name for name in self.signature.parameters if name not in statics]
+        if missing := [name for name in names if name not in positions]:
+            message = f"the annotation of '{missing[0]}' was never reached; move it to the top"
+            raise CompileError(self.line.annotate(message))
+        text = signature.finish()
+        declared = tuple(positions[name] for name in names)
+        returned = tuple(outputs[id(buffer)] for buffer in results)
+        parameters, trace = tuple(signature.parameters), signature.trace
+        needs = trace.uses_threads, trace.needs_blackwell
+        return PrimFunc(self.name, text, parameters, declared, returned, *needs)

@@ -1,0 +1,183 @@
+"""The parameters of a traced function."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from tegula._ir.buffer import Buffer, Size
+from tegula._ir.dtypes import dtype
+from tegula._ir.expr import Symbol
+from tegula._ir.intervals import Condition
+from tegula._ir.parameters import Parameter, Pointee, Scratch
+from tegula._ir.trace import Trace, refuse, value_type
+from tegula._ir.views import buffer_over, memory_type
+from tegula._launch.sizes import symbols_in
+from tegula._mlir import ir
+from tegula._mlir.dialects import _arith_ops_gen as arith
+from tegula._mlir.dialects import _func_ops_gen as func
+from tegula._mlir.dialects import _memref_ops_gen as memref
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TensorType:
+    shape: tuple[Size, ...]
+    dtype: dtype
+    #: In elements. None means contiguous and row-major.
+    strides: tuple[Size, ...] | None = None
+
+
+def _position(symbol: Symbol, sizes: tuple[Size, ...] | None) -> int | None:
+    for dim, size in enumerate(sizes or ()):
+        if isinstance(size, Symbol) and size.name == symbol.name:
+            return dim
+    return None
+
+
+class Signature:
+    """Grows the function's argument list as the trace meets its parameters."""
+
+    def __init__(self, trace: Trace, name: str, location: ir.Location) -> None:
+        self.trace = trace
+        self.module = ir.Module.create(location)
+        no_arguments = ir.TypeAttr.get(ir.FunctionType.get([], []))
+        self.function = func.FuncOp(
+            name, no_arguments, loc=location, ip=ir.InsertionPoint(self.module.body)
+        )
+        self.block = self.function.regions[0].blocks.append()
+        self.parameters: list[Parameter] = []
+        #: The buffers that `T.empty` made, by their position among the parameters.
+        self.outputs: dict[int, Buffer] = {}
+        #: The positions of the parameters that a call fills in by itself.
+        self.implied: set[int] = set()
+        self._buffers: dict[int, Buffer] = {}
+        self._aliased: set[int] = set()
+        self._symbols: dict[str, tuple[ir.Value, dtype]] = {}
+        trace.open("host", self.block)
+
+    def _add(self, parameter: Parameter, kind: ir.Type) -> ir.Value:
+        self.parameters.append(parameter)
+        return self.block.add_argument(kind, self.function.location)
+
+    def _add_tensor(self, parameter: Parameter, name: str | None) -> Buffer:
+        """Without a name, it takes that of the first variable that it is assigned to."""
+        shape, kind, strides = parameter.shape or (), parameter.dtype, parameter.strides
+        value = self._add(parameter, memory_type(shape, kind, "global", strides))
+        buffer = buffer_over(value, shape, kind, "global", name, strides)
+        self._buffers[len(self.parameters) - 1] = buffer
+        return buffer
+
+    def _imply_tensor(self, parameter: Parameter, name: str | None) -> Buffer:
+        # A size that no call can give is refused here, at the user's line.
+        for symbol in symbols_in((parameter.shape or ()) + (parameter.strides or ())):
+            self.value_of(symbol)
+        self.implied.add(len(self.parameters))
+        return self._add_tensor(parameter, name)
+
+    def scratch(
+        self, name: str | None, shape: tuple[Size, ...], kind: dtype, is_zeroed: bool = False
+    ) -> Buffer:
+        """A tensor that each call allocates."""
+        parameter = Scratch(name or "scratch", kind, shape, is_zeroed=is_zeroed)
+        return self._imply_tensor(parameter, name)
+
+    def pointee(self, address: Symbol, tensor: TensorType) -> Buffer:
+        """The tensor at a pointer parameter, as a parameter of its own."""
+        position = ir.BlockArgument(self.value_of(address)).arg_number
+        parameter = Pointee(address.name, tensor.dtype, tensor.shape, tensor.strides, position)
+        return self._imply_tensor(parameter, None)
+
+    def mark_aliased(self, buffer: Buffer) -> None:
+        """Says that a tensor may overlap the others that are so marked."""
+        self._aliased.update(n for n, each in self._buffers.items() if each._root is buffer._root)
+
+    def declare(self, name: str | None, annotation: Any) -> Buffer | Symbol:
+        if isinstance(annotation, TensorType):
+            shape, kind, strides = annotation.shape, annotation.dtype, annotation.strides
+            return self._add_tensor(Parameter(name or "output", kind, shape, strides), name)
+        if name is None or not (isinstance(annotation, str) or annotation in (int, float, bool)):
+            raise TypeError(
+                f"parameter '{name}' must be annotated with T.Tensor(shape, dtype) or a dtype, "
+                f"not {annotation!r}"
+            )
+        kind = dtype(annotation)
+        if kind._is_coded:
+            raise TypeError(
+                f"parameter '{name}' cannot be a scalar of {kind}; use {kind._computed}"
+            )
+        self._symbols[name] = self._add(Parameter(name, kind), value_type(kind)), kind
+        return Symbol(name, kind, is_size=False)
+
+    def value_of(self, symbol: Symbol) -> ir.Value:
+        if symbol.name not in self._symbols:
+            self._symbols[symbol.name] = self._read(symbol), symbol.dtype
+        value, kind = self._symbols[symbol.name]
+        if kind != symbol.dtype:
+            raise refuse(f"'{symbol.name}' is both {kind} and {symbol.dtype}; rename one of them")
+        return value
+
+    def _read(self, symbol: Symbol) -> ir.Value:
+        given = {n: each for n, each in enumerate(self.parameters) if n not in self.implied}
+        for position, parameter in given.items():
+            if (dim := _position(symbol, parameter.shape)) is not None:
+                kind, is_last = value_type(symbol.dtype), dim == len(parameter.shape or ()) - 1
+                with ir.InsertionPoint.at_block_begin(self.block), self.trace.location():
+                    index = arith.ConstantOp(ir.IntegerAttr.get(ir.IndexType.get(), dim))
+                    stored = memref.DimOp(self.block.arguments[position], index)
+                    size = arith.IndexCastOp(kind, stored).result
+                    is_packed = is_last and parameter._packing == 2
+                    return arith.AddIOp(size, size).result if is_packed else size
+        if any(_position(symbol, each.strides) is not None for each in given.values()):
+            # The call fills in a scalar whose name it has already bound.
+            self.implied.add(len(self.parameters))
+            return self._add(Parameter(symbol.name, symbol.dtype), value_type(symbol.dtype))
+        raise refuse(
+            f"no call can give '{symbol.name}' a value; use it on its own as a size or stride of "
+            "a tensor parameter"
+        )
+
+    def _shares_its_pointer(self, parameter: Parameter) -> bool:
+        if not isinstance(parameter, Pointee):
+            return False
+        position = parameter.pointer_position
+        pointers = [each.pointer_position for each in self.parameters if isinstance(each, Pointee)]
+        return pointers.count(position) > 1 or bool(list(self.block.arguments[position].uses))
+
+    def _attributes(self, position: int) -> ir.DictAttr:
+        parameter = self.parameters[position]
+        entries = {"tile.name": ir.StringAttr.get(parameter.name)}
+        if position in self._aliased or self._shares_its_pointer(parameter):
+            entries["tile.aliased"] = ir.UnitAttr.get()
+        return ir.DictAttr.get(entries)
+
+    def _attach_conditions(self) -> None:
+        """Each goes to the parameter that gives its first size."""
+        givers: dict[str, int] = {}
+        for position, each in enumerate(self.parameters):
+            sizes = (each.shape or ()) + (each.strides or ())
+            names = [size.name for size in sizes if isinstance(size, Symbol)]
+            for name in [each.name] if each.shape is None and not each._is_pointer else names:
+                givers.setdefault(name, position)
+        attached: dict[int, list[Condition]] = {}
+        for condition in self.trace.conditions.values():
+            if givers.keys() >= set(condition.names):
+                attached.setdefault(givers[condition.names[0]], []).append(condition)
+        for position, conditions in attached.items():
+            parameter = self.parameters[position]
+            self.parameters[position] = dataclasses.replace(parameter, _conditions=(*conditions,))
+
+    def finish(self) -> str:
+        """The module as text."""
+        self._attach_conditions()
+        for position, buffer in self._buffers.items():
+            parameter = self.parameters[position]
+            self.parameters[position] = dataclasses.replace(
+                parameter, name=buffer._name or parameter.name
+            )
+        func.ReturnOp([], loc=self.function.location, ip=self.trace.scope.end)
+        types = [argument.type for argument in self.block.arguments]
+        self.function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
+        self.function.attributes["arg_attrs"] = ir.ArrayAttr.get(
+            list(map(self._attributes, range(len(self.parameters))))
+        )
+        return self.module.operation.get_asm(enable_debug_info=True)

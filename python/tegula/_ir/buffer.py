@@ -1,0 +1,480 @@
+"""Buffers, and the elements and slices that indexing them gives."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import itertools
+import numbers
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal
+
+from tegula._ir import scalar_ops, widening
+from tegula._ir.dtypes import dtype, int32, int64
+from tegula._ir.expr import (
+    UNBOUNDED,
+    Emitted,
+    Expr,
+    as_expr,
+    binary,
+    common_dtype,
+    convert,
+    difference,
+    dtype_of,
+    is_always_negative,
+    is_scalar,
+    linear_form,
+    make,
+    uses_parallel_index,
+)
+from tegula._ir.intervals import Reach, fits
+from tegula._ir.limits import check_elements
+from tegula._ir.trace import Scope, current_trace, element_type, kernel_trace, refuse
+from tegula._mlir import ir
+from tegula._mlir.dialects import _tile_ops_gen as tile
+
+Size = int | Expr
+Space = Literal["global", "shared", "fragment", "local", "tmem"]
+
+#: Leaves room in int32 for the padding that a layout adds.
+LONGEST_TILE = 2**30
+
+
+def as_size(value: Any, what: str) -> Size:
+    if isinstance(value, Expr) and value.op == "constant" and value.dtype._is_integer:
+        value = value.operands[0]
+    if isinstance(value, int) and not isinstance(value, bool):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if not isinstance(value, Expr) or not dtype_of(value)._is_integer:
+        raise TypeError(f"{what} must be an integer, not {value!r}")
+    return value.snapshot()
+
+
+def as_int32(value: Any, what: str) -> Expr:
+    """For an operand that the hardware takes in 32 bits."""
+    value = as_size(value, what)
+    if isinstance(value, int) and not int32._holds(value):
+        raise ValueError(f"{what} must fit int32, unlike {value}")
+    return widening.saturated(value)
+
+
+def as_shape(shape: Any) -> tuple[Size, ...]:
+    sizes = shape if isinstance(shape, Sequence) and not isinstance(shape, str) else (shape,)
+    result = tuple(as_size(size, "a size") for size in sizes)
+    if any(isinstance(size, int) and size < 0 for size in result):
+        raise ValueError(f"the shape {result} has a negative size")
+    check_elements([max((size for size in result if isinstance(size, int)), default=0)])
+    return result
+
+
+def same_size(first: Size, second: Size) -> bool:
+    def terms(size: Size) -> dict[Hashable, int]:
+        return {term: count for term, count in linear_form(size).items() if count}
+
+    return terms(first) == terms(second)
+
+
+def shape_text(shape: Sequence[Size]) -> str:
+    return "".join(f"{size}x" if isinstance(size, int) else "?x" for size in shape)
+
+
+def buffer_type(
+    shape: Sequence[Size], kind: dtype, space: Space, strides: Sequence[Size] | None = None
+) -> ir.Type:
+    check_elements(shape)
+    body = f"{shape_text(shape)}{kind._mlir}"
+    if space == "fragment":
+        return ir.Type.parse(f"!tile.fragment<{body}>")
+    if strides is not None:
+        body += f", strided<[{shape_text(strides)[:-1].replace('x', ', ')}]>"
+    return ir.Type.parse(
+        f"memref<{body}>" if space == "global" else f"memref<{body}, #tile.{space}>"
+    )
+
+
+def _distance(start: Expr, stop: Expr, most: int | None = None) -> Expr:
+    """`stop - start` without wrapping. It is at most `most` wherever it could exceed int32."""
+    kind = common_dtype(start, stop)
+    start, stop = convert(start, kind), convert(stop, kind)
+    is_safe = not (start._may_wrap or stop._may_wrap) and fits(
+        Reach.of_operation("sub", [stop._reach, start._reach], kind).certain, int32
+    )
+    if is_safe or (kind == int32 and same_size(start, 0)):
+        return make("sub", [stop, start])
+    # The difference is not negative, so it fits the unsigned type.
+    bits = dtype(f"u{kind}")
+    length = convert(make("sub", [make("max", [stop, start]), start]), bits)
+    return convert(make("min", [length, bits(most or kind._values[-1])]), kind)
+
+
+class _Length(Expr):
+    """That of a slice. It compares as `stop - start` does, but saturates where that would wrap."""
+
+    def __init__(self, plain: Expr, start: Expr, stop: Expr) -> None:
+        super().__init__(plain.op, plain.operands, common_dtype(start, stop))
+        self.ends, self._bounds, self._reach = (start, stop), UNBOUNDED, Reach.of_data(self.dtype)
+
+    def _emit(self) -> ir.Value:
+        return _distance(*self.ends).value()
+
+
+def _limit(length: Size, extent: int) -> ir.Value:
+    """Where a tile of `extent` elements meets the end of a slice of `length`."""
+    if isinstance(length, int):
+        return int32(min(length, extent)).value()
+    ends = length.ends if isinstance(length, _Length) else (int32(0), widening.exact(length))
+    if ends[1].dtype not in (int32, int64):
+        return widening.saturated(length).value()
+    return convert(_distance(*ends, extent), int32).value()
+
+
+class Named(abc.ABC):
+    """What takes the name of the first variable that it is assigned to."""
+
+    @abc.abstractmethod
+    def _christen(self, name: str) -> None: ...
+
+
+class Buffer(Named):
+    """A tensor in global memory, or a tile in shared memory or registers."""
+
+    #: Whether the IR has this very buffer, so that its tile operations can take it.
+    _is_direct = True
+    _is_viewable = True
+    #: Whether it was allocated as `T.tfloat32`, which lets a gemm round its elements.
+    _is_tf32 = False
+    #: How many neighbours in a row share one element of the IR's buffer.
+    _run = 1
+    #: For a fragment, the key of the lesson that a view stores to it in narrower pieces.
+    _pieces_lesson: Hashable = None
+
+    def __init__(
+        self,
+        value: ir.Value,
+        shape: tuple[Size, ...],
+        kind: dtype,
+        space: Space,
+        name: str | None = None,
+        strides: tuple[Size, ...] | None = None,
+    ) -> None:
+        self.shape, self.dtype = shape, kind
+        self._value, self._space, self._name, self._strides = value, space, name, strides
+        self._scope = current_trace("a buffer").scope
+        self._safe_value: float = 0
+        #: The buffer whose storage this one is a view of, or itself.
+        self._root = self
+
+    @classmethod
+    def _allocate(cls, shape: tuple[Size, ...], kind: dtype, space: Space) -> Buffer:
+        trace = kernel_trace(f"a {space} buffer")
+        op = trace.emit(tile.AllocOp, buffer_type(shape, kind, space), space)
+        return cls(op.result, shape, kind, space)
+
+    @property
+    def name(self) -> str:
+        return self._name or f"<{self._space}>"
+
+    @property
+    def data(self) -> Buffer:
+        """The storage, for `T.Tensor(shape, dtype, X.data)`."""
+        return self
+
+    @property
+    def _static_shape(self) -> tuple[int, ...]:
+        return tuple(map(int, self.shape))
+
+    def _christen(self, name: str) -> None:
+        if self._name is None:
+            self._name = name
+            if self._space != "global" and self._root is self:
+                self._value.owner.attributes["name"] = ir.StringAttr.get(name)
+
+    def _handle(self) -> ir.Value:
+        if not self._scope.is_open:
+            raise refuse(
+                f"'{self.name}' was allocated in a loop, branch or kernel that has ended; "
+                "allocate it outside"
+            )
+        return self._value
+
+    def _set_safe_value(self, value: float) -> None:
+        self._safe_value = self.dtype._nearest(value)
+
+    def _fill(self) -> ir.Attribute | None:
+        return scalar_ops.attribute(self._safe_value, self.dtype) if self._safe_value else None
+
+    def _position(self, index: Size, dim: int) -> Expr:
+        """An index as int32 or int64, with no bit lost on the way that could matter."""
+        size, index = self.shape[dim], as_expr(index)
+        if widening.is_long(size):
+            return widening.offset(index)
+        if index.dtype.bits < 32:
+            return convert(index, int32)
+        # Wrapping could bring an index back into a tensor that its author has run far past.
+        is_guarded = self._space == "global" and isinstance(size, int)
+        is_far = is_guarded and not fits(index._reach.likely, int32)
+        index = widening.exact(index, may_wrap_last=not is_far)
+        return index if index.dtype == int32 else convert(index, int64)
+
+    def _coordinates(self, indices: Sequence[Size]) -> list[ir.Value]:
+        dims = range(len(self.shape))
+        return [
+            self._position(index, dim).value() for index, dim in zip(indices, dims, strict=True)
+        ]
+
+    def _from_start(self, index: Any, dim: int) -> Size:
+        index = as_size(index, f"an index of '{self.name}'")
+        return self.shape[dim] + index if is_always_negative(index) else index
+
+    def _slice(self, key: Any, dim: int) -> tuple[Size, Size, int]:
+        if not isinstance(key, slice):
+            return self._from_start(key, dim), 1, 1
+        step = as_size(1 if key.step is None else key.step, "a slice's step")
+        if not isinstance(step, int) or step == 0:
+            raise ValueError(f"a slice of '{self.name}' needs a static step other than zero")
+        first, end = (0, self.shape[dim]) if step > 0 else (self.shape[dim] - 1, -1)
+        start = first if key.start is None else self._from_start(key.start, dim)
+        stop = end if key.stop is None else self._from_start(key.stop, dim)
+        low, high = (start, stop) if step > 0 else (stop, start)
+        length = difference(high, low)
+        if isinstance(length, int):
+            check_elements([length])
+            return start, max(-(-length // abs(step)), 0), step
+        # In `r : r + n`, the length is known even where the end would wrap.
+        if getattr(high, "op", None) == "add" and same_size(as_expr(high).operands[0], low):
+            low, high = 0, as_expr(high).operands[1]
+        length = _Length(length, self._position(low, dim), self._position(high, dim))
+        return start, length if abs(step) == 1 else binary("ceildiv", length, abs(step)), step
+
+    def _locate(self, key: Any) -> Region | list[Size]:
+        keys = key if isinstance(key, tuple) else (key,)
+        is_slice = any(isinstance(each, slice) for each in keys)
+        if len(keys) > len(self.shape) or (len(keys) < len(self.shape) and not is_slice):
+            raise ValueError(
+                f"'{self.name}' has shape {self.shape}, so it takes {len(self.shape)} indices, "
+                f"not {len(keys)}"
+            )
+        if not is_slice:
+            return [self._from_start(index, dim) for dim, index in enumerate(keys)]
+        keys += (slice(None),) * (len(self.shape) - len(keys))
+        origin, extents, steps = zip(*map(self._slice, keys, range(len(keys))), strict=True)
+        return Region(self, origin, extents, steps)
+
+    def __getitem__(self, key: Any) -> Any:
+        place = self._locate(key)
+        return place if isinstance(place, Region) else self._element(place)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        place = self._locate(key)
+        if isinstance(place, Region):
+            raise TypeError(f"cannot assign to a slice of '{self.name}'; use T.copy or T.fill")
+        self._store(place, value)
+
+    def _element(self, indices: Sequence[Size]) -> Element:
+        return Element(self, indices)
+
+    def _load(self, indices: Sequence[Size]) -> ir.Value:
+        trace, coordinates = kernel_trace(f"a read of '{self.name}'"), self._coordinates(indices)
+        return trace.emit(tile.LoadOp, self._handle(), coordinates, fill=self._fill()).result
+
+    def _restart(self) -> Buffer:
+        """Called before all of it is filled. Gives the buffer to fill in its place, or itself."""
+        return self
+
+    def _store_run(self, indices: Sequence[Size], values: Sequence[Expr]) -> None:
+        """Stores to neighbours in a row, from `indices` on."""
+        for offset, value in enumerate(values):
+            self._store([*indices[:-1], indices[-1] + offset] if offset else indices, value)
+
+    def _stored(self, value: Any) -> Expr:
+        if isinstance(value, Expr) and self.dtype._is_integer:
+            value = widening.result(value.snapshot(), self.dtype)
+        return convert(value, self.dtype)
+
+    def _store(self, indices: Sequence[Size], value: Any) -> None:
+        trace = kernel_trace(f"a store to '{self.name}'")
+        if self._space == "local" and any(map(uses_parallel_index, indices)):
+            self._check_belongs_to_one_iteration(trace.scopes)
+        stored = self._stored(value).value()
+        trace.emit(tile.StoreOp, stored, self._handle(), self._coordinates(indices))
+        trace.memory_version += 1
+
+    def _check_belongs_to_one_iteration(self, scopes: list[Scope]) -> None:
+        outside = itertools.takewhile(lambda scope: scope.kind != "parallel", scopes)
+        if self._root._scope in outside:
+            raise refuse(
+                f"each thread has its own '{self.name}', so T.Parallel would fill only part of "
+                "it; make it a fragment, or use a serial loop"
+            )
+
+    def __iter__(self) -> Any:
+        raise TypeError(f"cannot iterate over '{self.name}'; loop over its indices")
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"'{self.name}' is a buffer and has no truth value; test an element")
+
+    def __eq__(self, other: object) -> bool:
+        if is_scalar(other):
+            raise TypeError(f"'{self.name}' is a buffer, not a number; compare an element")
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"{self._space} buffer '{self.name}' of shape {self.shape} and type {self.dtype}"
+
+
+class Element(Emitted):
+    """What `buffer[i, j]` held when it was read. Tile operations take it as a point."""
+
+    def __init__(self, buffer: Buffer, indices: Sequence[Size]) -> None:
+        trace = kernel_trace(f"a read of '{buffer.name}'")
+        super().__init__(self._read(buffer, indices), buffer.dtype)
+        self.buffer, self.indices, self._version = buffer, tuple(indices), trace.memory_version
+        #: Once a name holds it, it is a copy, through which the buffer cannot be changed.
+        self._is_named = False
+
+    def _read(self, buffer: Buffer, indices: Sequence[Size]) -> ir.Value:
+        return buffer._load(indices)
+
+    def key(self) -> Hashable:
+        indices = (frozenset(linear_form(index).items()) for index in self.indices)
+        return (id(self.buffer), self._version, id(self._emitted and self._emitted[1]), *indices)
+
+
+class Variable(Expr):
+    """A place that its bare name reads and assignment writes: `T.alloc_var`, or a `T.Ref`."""
+
+    def __init__(self, buffer: Buffer, indices: Sequence[Size] = ()) -> None:
+        super().__init__("variable", (), buffer.dtype)
+        self.buffer, self.indices = buffer, indices
+
+    def snapshot(self) -> Expr:
+        return self.buffer._element(self.indices)
+
+    def value(self) -> ir.Value:
+        return self.snapshot().value()
+
+    def _is_available(self) -> bool:
+        return self.buffer._scope.is_open
+
+    def store(self, value: Any) -> None:
+        self.buffer._store(self.indices, value)
+
+    def __repr__(self) -> str:
+        return f"the variable '{self.buffer.name}'"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Region:
+    """A slice of a buffer, with an origin, an extent and a step for each of its dimensions."""
+
+    buffer: Buffer
+    origin: tuple[Size, ...]
+    extents: tuple[Size, ...]
+    steps: tuple[int, ...]
+    is_writable: bool = True
+
+    @classmethod
+    def written(cls, tile: Any, what: str) -> Region:
+        region = cls.of(tile, what)
+        if not region.is_writable:
+            raise ValueError(
+                f"{what} is a read-only region of '{region.buffer.name}'; describe it with the "
+                "access type 'w' or 'rw'"
+            )
+        return region
+
+    @classmethod
+    def of(cls, tile: Any, what: str) -> Region:
+        if isinstance(tile, Region):
+            return tile
+        if isinstance(tile, Buffer):
+            rank = len(tile.shape)
+            return cls(tile, (0,) * rank, tile.shape, (1,) * rank)
+        if hasattr(tile, "_fail"):
+            tile._fail()
+        raise TypeError(f"{what} must be a buffer or a slice of one, not {tile!r}")
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return self.extents
+
+    @property
+    def dtype(self) -> dtype:
+        return self.buffer.dtype
+
+    def __getitem__(self, *_: Any) -> Any:
+        raise TypeError(f"{self!r} cannot be indexed; index '{self.buffer.name}' itself")
+
+    __setitem__ = __getitem__
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self!r} has no truth value; use T.any_of or T.all_of")
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError(f"{self!r} cannot be compared; compare its elements")
+
+    @property
+    def is_whole(self) -> bool:
+        sizes = (0,) * len(self.origin) + self.buffer.shape
+        return set(self.steps) <= {1} and all(map(same_size, self.origin + self.extents, sizes))
+
+    def long_dims(self) -> list[int]:
+        return [dim for dim, extent in enumerate(self.extents) if not same_size(extent, 1)]
+
+    def indices_at(self, dims: Sequence[int], position: Sequence[Size]) -> list[Size]:
+        indices = list(self.origin)
+        for dim, offset in zip(dims, position, strict=True):
+            distance = offset if self.steps[dim] == 1 else offset * self.steps[dim]
+            indices[dim] = distance if same_size(indices[dim], 0) else indices[dim] + distance
+        return indices
+
+    def is_tile(self, dims: Sequence[int], shape: Sequence[Size]) -> bool:
+        """Whether the IR's tile operations can take it. They count its positions in int32."""
+        for dim, extent in zip(dims, shape, strict=True):
+            if not isinstance(extent, int) or extent > LONGEST_TILE:
+                return False
+            start, span = self.origin[dim], (extent - 1) * self.steps[dim]
+            crosses = isinstance(start, int) and int32._holds(start) != int32._holds(start + span)
+            if crosses or not int32._holds(span):
+                return False
+        return self.buffer._is_direct
+
+    def handle(self, dims: Sequence[int], shape: Sequence[int]) -> ir.Value:
+        """A tile of `shape` along `dims`, bounded by this region's ends where those come first."""
+        buffer = self.buffer
+        current_trace("a slice").memory_version += 1
+        steps = [self.steps[dim] for dim in dims]
+        limits = [self.extents[dim] for dim in dims]
+        is_bounded = any(
+            not isinstance(limit, int) or limit < extent
+            for limit, extent in zip(limits, shape, strict=True)
+        )
+        is_whole = len(dims) == len(buffer.shape) and all(
+            same_size(start, 0) and same_size(extent, size) and step == 1
+            for start, extent, size, step in zip(
+                self.origin, shape, buffer.shape, steps, strict=True
+            )
+        )
+        if is_whole and not is_bounded:
+            return buffer._handle()
+        check_elements(shape)
+        return (
+            kernel_trace("a slice")
+            .emit(
+                tile.SliceOp,
+                ir.Type.parse(f"!tile.region<{shape_text(shape)}{element_type(buffer.dtype)}>"),
+                buffer._handle(),
+                buffer._coordinates(self.origin),
+                list(dims),
+                list(map(_limit, limits, shape)) if is_bounded else [],
+                steps=steps if any(step != 1 for step in steps) else None,
+            )
+            .result
+        )
+
+    def __repr__(self) -> str:
+        return f"a slice of '{self.buffer.name}' of shape {self.extents}"

@@ -1,0 +1,578 @@
+"""Run-time scalars.
+
+An expression is a tree. Inside a kernel it is emitted as soon as it is made. Outside, where sizes
+are declared before any kernel exists, it is emitted when a kernel first uses it.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+from tegula._ir import dtypes, limits, scalar_ops
+from tegula._ir.dtypes import bool_, dtype, float32, float64, int32, int64, promote, uint64
+from tegula._ir.facts import DIVISIONS, MODULAR, classify, is_narrow, reach_of
+from tegula._ir.intervals import Reach, fits
+from tegula._ir.trace import Scope, active_trace, current_trace, refuse
+from tegula._mlir import ir
+
+if TYPE_CHECKING:
+    from tegula._ir.widening import Holder
+
+Number = int | float
+UNBOUNDED = (-math.inf, math.inf)
+
+#: A bigger tree becomes opaque, since walking one that shares its nodes takes exponential time.
+_MAX_NODES = 200
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%"}
+
+
+def _operator(name: str, *, swapped: bool = False) -> Callable[[Expr, Any], Expr]:
+    def apply(self: Expr, other: Any) -> Expr:
+        return binary(name, other, self) if swapped else binary(name, self, other)
+
+    return apply
+
+
+class Expr:
+    """A scalar that is known only when the kernel runs."""
+
+    # Makes NumPy scalars defer to our reflected operators.
+    __array_ufunc__ = None
+
+    #: Whether its type is only a default. `widths` explains this and the following.
+    _is_weak = False
+    #: Whether some int32 step can wrap, and whether large sizes make one wrap before a division.
+    _may_wrap = _wraps = False
+    #: Its value in the wider type, once that is known.
+    _wide: Expr | None = None
+    #: What an opaque value came from: a tree that grew too big, or else a variable or a loop.
+    _tree: Expr | None = None
+    _holder: Holder | None = None
+
+    def __init__(self, op: str, operands: tuple[Any, ...], kind: dtype) -> None:
+        self.op, self.operands, self.dtype = op, operands, kind
+        self._emitted: tuple[ir.Value, Scope] | None = None
+        self._nodes: int = 1 + sum(getattr(operand, "_nodes", 0) for operand in operands)
+        self._bounds: tuple[Number, Number] = _bounds(op, operands, kind)
+        self._reach = reach_of(op, operands, kind)
+
+    def value(self) -> ir.Value:
+        # Threads that trace at the same time may share a size.
+        emitted = self._emitted
+        if emitted is None or not emitted[1].is_open:
+            scope = current_trace("a run-time value").scope
+            emitted = self._emitted = self._emit(), scope
+        return emitted[0]
+
+    def _is_available(self) -> bool:
+        """Whether it can be used at this point of the trace."""
+        if self._emitted is not None and self._emitted[1].is_open:
+            return True
+        return self.op == "constant" or all(each._is_available() for each in self.operands)
+
+    def _emit(self) -> ir.Value:
+        if self.op == "constant":
+            return scalar_ops.constant(self.operands[0], self.dtype)
+        values = [operand.value() for operand in self.operands]
+        return scalar_ops.emit(self.op, values, self.operands[-1].dtype, self.dtype)
+
+    def snapshot(self) -> Expr:
+        """Its value now, where it can change."""
+        return self
+
+    def key(self) -> Hashable:
+        """Equal for expressions that certainly have the same value."""
+        if self.op == "constant":
+            return self.operands
+        return (self.op, self.dtype, *(operand.key() for operand in self.operands))
+
+    def astype(self, dtype: Any) -> Expr:
+        return cast(self, dtypes.dtype(dtype))
+
+    def __repr__(self) -> str:
+        if self.op == "constant":
+            return repr(self.operands[0])
+        if self.op in _SIGNS:
+            parts = (f"({x!r})" if x.op in _SIGNS else repr(x) for x in self.operands)
+            return f" {_SIGNS[self.op]} ".join(parts)
+        name = self.dtype if self.op == "convert" else self.op
+        return f"{name}({', '.join(map(repr, self.operands))})"
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            "a run-time value has no truth value while the kernel is built; test it in the kernel "
+            "itself or in a @T.macro, or use T.if_then_else"
+        )
+
+    def __index__(self) -> int:
+        raise TypeError(
+            f"{self!r} is known only at run time, but a Python int is needed here; the index of a "
+            "range loop is a run-time value, so loop over a list to get static ones"
+        )
+
+    def __float__(self) -> float:
+        raise TypeError(
+            f"{self!r} is known only at run time, but a Python number is needed here; use the "
+            "functions of tegula.language, such as T.exp and T.cast"
+        )
+
+    def __hash__(self) -> int:
+        trace = active_trace()
+        if trace and trace.kernel:
+            raise TypeError("a run-time value cannot be the key of a dict or set; use a buffer")
+        return id(self)
+
+    def __neg__(self) -> Expr:
+        if self.op == "constant" and self.dtype.kind == "float":
+            negated = Expr("constant", (-self.operands[0],), self.dtype._computed)
+            negated._is_weak = self._is_weak
+            return negated
+        return make("neg", [arithmetic_operand(self)])
+
+    def __pos__(self) -> Expr:
+        return self.snapshot()
+
+    def __abs__(self) -> Expr:
+        value = arithmetic_operand(self)
+        if _is_promoted(value):
+            return narrowed(abs(convert(value, int32)), value.dtype)
+        return make("abs", [value])
+
+    def __round__(self) -> Expr:
+        value = arithmetic_operand(self)
+        return convert(make("round", [value]), int32) if value.dtype.kind == "float" else value
+
+    def __divmod__(self, other: Any) -> tuple[Expr, Expr]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Expr, Expr]:
+        return other // self, other % self
+
+    def __invert__(self) -> Expr:
+        if is_narrow(self.dtype):
+            return narrowed(~convert(self, int32), self.dtype._computed)
+        return binary("sub" if self.dtype.kind == "int" else "xor", constant(-1, self.dtype), self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", swapped=True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", swapped=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", swapped=True)
+    __and__, __rand__ = _operator("and"), _operator("and", swapped=True)
+    __or__, __ror__ = _operator("or"), _operator("or", swapped=True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", swapped=True)
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", swapped=True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", swapped=True)
+    __lt__, __le__ = _operator("lt"), _operator("le")
+    __gt__, __ge__ = _operator("gt"), _operator("ge")
+    __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
+
+
+class Emitted(Expr):
+    """A value that cannot be computed again, such as a loop index or a load."""
+
+    def __init__(self, value: ir.Value, kind: dtype, op: str = "value") -> None:
+        super().__init__(op, (), kind)
+        self._emitted = value, current_trace("a run-time value").scope
+
+    def _is_available(self) -> bool:
+        return self._emitted is not None and self._emitted[1].is_open
+
+    def _emit(self) -> ir.Value:
+        raise refuse(
+            "this uses a value from inside a loop, branch or kernel that has ended; keep it in a "
+            "buffer or a T.alloc_var that is declared outside"
+        )
+
+    def key(self) -> Hashable:
+        return id(self)
+
+    def __repr__(self) -> str:
+        return f"<run-time {self.dtype}>"
+
+
+class Index(Emitted):
+    """The index of a loop or a block, which stays within `start` and `stop`."""
+
+    is_parallel = False
+
+    def __init__(self, value: ir.Value, kind: dtype, start: Any, stop: Any) -> None:
+        super().__init__(value, kind, "index")
+        self._bounds = bounds_of(start)[0], bounds_of(stop)[1] - 1
+        self.start, self.stop, self._is_weak = start, stop, True
+        ends = [x._reach if isinstance(x, Expr) else Reach.of_number(x) for x in (start, stop)]
+        values = kind._values
+        self._reach = Reach.of_operation("range", ends, kind).within(values[0], values[-2])
+        if kind == int32 and isinstance(stop, Expr) and self._reach.likely[1] == values[-2]:
+            self._reach = self._reach._replace(likely=self._reach.as_blocks().likely)
+
+
+class Symbol(Expr):
+    """A size or a scalar argument that each call supplies. Equal names mean the same one."""
+
+    def __init__(self, name: str, kind: dtype, *, is_size: bool = True) -> None:
+        super().__init__("symbol", (), kind)
+        self.name = name
+        if kind._is_integer:
+            self._is_weak = kind in (int32, int64)
+            self._reach = Reach.of_symbol(name, kind, is_size)
+
+    def value(self) -> ir.Value:
+        return current_trace(f"the size {self.name}").signature.value_of(self)
+
+    def key(self) -> Hashable:
+        return self.name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Unavailable:
+    """What a name holds when it has no single value. Any use of it says why."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def _fail(self, *_: Any, **__: Any) -> Any:
+        raise refuse(self._reason)
+
+    __getattr__ = __getitem__ = __setitem__ = __call__ = __iter__ = __bool__ = __index__ = _fail
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __neg__ = _fail
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _fail
+    __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __invert__ = __abs__ = _fail
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _fail
+
+
+def uses_parallel_index(value: Any) -> bool:
+    if isinstance(value, Index):
+        return value.is_parallel
+    return isinstance(value, Expr) and any(map(uses_parallel_index, value.operands))
+
+
+def bounds_of(value: Any) -> tuple[Number, Number]:
+    """The least and the greatest that an integer can be."""
+    return value._bounds if isinstance(value, Expr) else (value, value)
+
+
+def _bounds(op: str, operands: tuple[Any, ...], kind: dtype) -> tuple[Number, Number]:
+    if kind.kind != "int" or op not in ("constant", "convert", "neg", "add", "sub", "mul"):
+        return UNBOUNDED
+    low, high = _combined(op, list(map(bounds_of, operands)))
+    wraps = any(math.isfinite(end) and not kind._holds(int(end)) for end in (low, high))
+    return UNBOUNDED if wraps else (low, high)
+
+
+def _combined(op: str, bounds: list[tuple[Number, Number]]) -> tuple[Number, Number]:
+    low, high = bounds[0]
+    if len(bounds) == 1:
+        return (-high, -low) if op == "neg" else (low, high)
+    pairs = [(a, b) for a in bounds[0] for b in bounds[1]]
+    ends = [0 if op == "mul" and 0 in pair else getattr(operator, op)(*pair) for pair in pairs]
+    # Infinities cancel only in corners that lie between the other two.
+    ends = [end for end in ends if not math.isnan(end)]
+    return min(ends), max(ends)
+
+
+def _bounds_for_any_size(value: Any) -> tuple[Number, Number]:
+    if isinstance(value, Index):
+        stop = _bounds_for_any_size(value.stop)[1]
+        start = _bounds_for_any_size(value.start)[0]
+        return start, stop - 1 if start < stop <= 0 else math.inf
+    if bounds_of(value) == UNBOUNDED or not getattr(value, "operands", ()):
+        return bounds_of(value)
+    bounds = list(map(_bounds_for_any_size, value.operands))
+    if value.op == "sub" and bounds[0][0] >= 0:
+        # In `n - i`, the constant is a size too.
+        bounds[0] = bounds[0][0], math.inf
+    return _combined(value.op, bounds)
+
+
+def is_always_negative(value: Any) -> bool:
+    """Whether that is certain, however far the loops and the grid in it extend."""
+    return bounds_of(value)[1] < 0 and _bounds_for_any_size(value)[1] < 0
+
+
+def _is_promoted(value: Any) -> bool:
+    """Whether it is a narrow integer whose value in int32 may lie outside its own type."""
+    return isinstance(value, Expr) and value._is_weak and is_narrow(value.dtype)
+
+
+def _is_bool(value: Any) -> bool:
+    return isinstance(value, bool | getattr(sys.modules.get("numpy"), "bool_", bool))
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) or _is_bool(value)
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, Expr) or is_number(value)
+
+
+def dtype_of(value: Any, beside: dtype | None = None) -> dtype:
+    """A Python int that is too big for int32 takes the type `beside` it, if that holds it."""
+    if isinstance(value, Expr):
+        return value.dtype
+    if isinstance(value, Unavailable):
+        value._fail()
+    if _is_bool(value):
+        return bool_
+    if isinstance(value, numbers.Integral):
+        for kind in (int32, beside, int64, uint64):
+            if kind and kind._is_integer and kind._holds(int(value)):
+                return kind
+        raise ValueError(f"{value} does not fit in 64 bits")
+    if is_number(value):
+        return float32
+    hint = "; index it to get an element" if hasattr(value, "shape") else ""
+    raise TypeError(f"a number is needed here, not {value!r}{hint}")
+
+
+def common_dtype(first: Any, second: Any) -> dtype:
+    return promote(dtype_of(first, dtype_of(second)), dtype_of(second, dtype_of(first)))
+
+
+def constant(value: Number, kind: dtype) -> Expr:
+    return Expr("constant", (kind._nearest(value),), kind)
+
+
+def make(op: str, operands: list[Expr], kind: dtype | None = None) -> Expr:
+    expr = Expr(op, tuple(operands), kind or operands[-1].dtype)
+    classify(expr)
+    trace = active_trace()
+    if trace and trace.kernel:
+        value = expr.value()
+        if expr._nodes > _MAX_NODES:
+            opaque = Emitted(value, expr.dtype)
+            opaque._tree, opaque._reach, opaque._is_weak = expr, expr._reach, expr._is_weak
+            opaque._may_wrap, opaque._wraps = expr._may_wrap, expr._wraps
+            return opaque
+    elif expr._nodes > limits.SIZE_TERMS:
+        raise refuse(
+            f"an expression outside T.Kernel has over {limits.SIZE_TERMS:,} terms; compute it in "
+            "Python and pass it as a scalar"
+        )
+    return expr
+
+
+def narrowed(wide: Expr, kind: dtype) -> Expr:
+    """An integer that has the narrower type, but keeps all its bits for a use that wants them."""
+    value = make("convert", [wide], kind)
+    value._wide, value._reach = wide, wide._reach
+    value._is_weak = wide._is_weak or is_narrow(kind)
+    value._may_wrap = kind == int32 and not fits(wide._reach.certain, int32)
+    return value
+
+
+def typed(value: Expr) -> Expr:
+    """The value in its own type, which no use will widen."""
+    if not (value._may_wrap if value.dtype in (int32, int64) else value._is_weak):
+        return value
+    value = copy.copy(value)
+    value._is_weak = value._wraps = False
+    if value._may_wrap and value.op not in ("add", "sub", "mul"):
+        # An offset still has sums and products widened, but nothing that lies behind this.
+        value._may_wrap, value._reach = False, Reach.of_data(value.dtype)
+    return value
+
+
+def as_named(value: Any) -> Any:
+    """What a name holds of a narrow integer's int32 value: its own bits, as a C variable does.
+
+    TileLang declares no variable for a signed expression that reads no memory itself.
+    """
+
+    def reads_memory(part: Any) -> bool:
+        is_read = not getattr(part, "_is_named", True)
+        return is_read or any(map(reads_memory, getattr(part, "operands", ())))
+
+    is_cut = _is_promoted(value) and (value.dtype.kind == "uint" or reads_memory(value))
+    return typed(value) if is_cut else value
+
+
+def convert(value: Any, kind: dtype) -> Expr:
+    """The conversion that an operator or a store implies."""
+    source = dtype_of(value)
+    if not isinstance(value, Expr):
+        literal = constant(value, kind)
+        literal._is_weak = kind in (int32, int64, float32)
+        return literal
+    value = value.snapshot()
+    if source == kind:
+        return value
+    widens = (source, kind) in ((int32, int64), (float32, float64)) or is_narrow(source)
+    if widens and value._is_weak:
+        from tegula._ir.widening import widen
+
+        return convert(widen(value), kind)
+    if source == int32 and kind.kind == "float" and value._may_wrap:
+        from tegula._ir.widening import result
+
+        value = result(value, kind)
+    if source._is_coded or kind._is_coded:
+        from tegula._ir.encodings import decode, encode
+
+        return convert(decode(value), kind) if source._is_coded else encode(value, kind)
+    return make("convert", [value], kind)
+
+
+def cast(value: Any, kind: dtype) -> Expr:
+    """A conversion that the author wrote, which rounds or wraps even to the value's own type."""
+    return typed(convert(value, kind))
+
+
+def reinterpreted(value: Expr, kind: dtype) -> Expr:
+    return typed(value) if value.dtype == kind else make("reinterpret", [value], kind)
+
+
+def as_expr(value: Any) -> Expr:
+    return convert(value, dtype_of(value))
+
+
+def arithmetic_operand(value: Any) -> Expr:
+    """Booleans count as integers, as in Python."""
+    return convert(value, int32 if dtype_of(value) == bool_ else dtype_of(value)._computed)
+
+
+def truth(value: Any) -> Expr:
+    return convert(value, bool_)
+
+
+def _power(base: Any, exponent: int) -> Expr:
+    base = arithmetic_operand(base)
+    if exponent <= 1:
+        return base if exponent else constant(1, base.dtype)
+    root = _power(base, exponent // 2)
+    return root * root * base if exponent % 2 else root * root
+
+
+def _shift(op: str, first: Any, count: Any, kind: dtype) -> Expr:
+    """A count that is too big shifts every bit out, where the hardware's result is undefined."""
+    if dtype_of(first).bits == kind.bits and isinstance(first, Expr):
+        kind = first.dtype
+    value = convert(first, kind)
+    low, high = bounds_of(count)
+    if high < 0:
+        raise ValueError("a shift's count cannot be negative")
+    if is_narrow(kind):
+        return narrowed(_shift(op, convert(value, int32), convert(count, int32), int32), kind)
+    count = convert(count, kind)
+    if low >= 0 and high < kind.bits:
+        return make(op, [value, count])
+    is_within = (typed(count) >= 0) & (typed(count) < kind.bits)
+    shifted = make(op, [value, convert(select(is_within, count, kind.bits - 1), kind)])
+    return shifted if op == "shr" and kind.kind == "int" else select(is_within, shifted, kind(0))
+
+
+def _compare(op: str, first: Any, second: Any, kind: dtype) -> Expr:
+    from tegula._ir.widening import exact, offset
+
+    if kind in (int32, int64):
+        sides = [exact(first), exact(second)]
+        # What is compared with a huge size is an offset, though it may have come from data.
+        if any(x._is_weak and not fits(x._reach.likely, int32) for x in sides):
+            return make(op, list(map(offset, sides)), bool_)
+        kind = promote(kind, common_dtype(*sides))
+        return make(op, [convert(side, kind) for side in sides], bool_)
+    sides = [convert(first, kind), convert(second, kind)]
+    return make(op, [convert(x, int32) for x in sides] if _any_promoted(sides) else sides, bool_)
+
+
+def _any_promoted(values: list[Expr]) -> bool:
+    return any(map(_is_promoted, values))
+
+
+def _is_zero(value: Any) -> bool:
+    if isinstance(value, Expr):
+        return value.op in ("constant", "convert") and _is_zero(value.operands[0])
+    return value == 0
+
+
+def _refuse_zero_divisor() -> None:
+    """Code that may never run is valid, as when a static size of zero empties its loop."""
+    from tegula.language._debug import device_assert
+
+    problem = "an integer is divided by zero"
+    trace = active_trace()
+    if trace is None:
+        raise ZeroDivisionError(problem)
+    has_empty_tensor = any(
+        isinstance(size, int) and size == 0
+        for parameter in trace.signature.parameters
+        for size in parameter.shape or ()
+    )
+    is_empty = any(isinstance(n, int) and n <= 0 for n in trace.grid) or has_empty_tensor
+    if is_empty or trace.signature.is_probing or any(scope.is_empty for scope in trace.scopes):
+        return
+    if not trace.is_inside("branch"):
+        raise refuse(f"{problem}; give it another divisor, or skip it under a static `if`")
+    device_assert(False, problem)
+
+
+def binary(op: str, first: Any, second: Any) -> Expr:
+    kind = common_dtype(first, second)
+    if op in ("and", "or", "xor", "shl", "shr") and kind.kind == "float":
+        raise TypeError(f"bit operations need integers, not {kind}; convert with T.cast")
+    if op == "pow" and isinstance(second, numbers.Integral):
+        if 0 <= int(second) <= (8 if kind.kind == "float" else math.inf):
+            return _power(first, int(second))
+    elif op == "pow" and kind.kind != "float":
+        raise TypeError(
+            "a power of an integer needs a static exponent; write 1 << n, or convert to a float"
+        )
+    if op in ("div", "pow") and kind.kind != "float":
+        kind = float32
+    elif kind == bool_ and op not in ("and", "or", "xor", "eq", "ne"):
+        kind = int32
+    if op in ("shl", "shr"):
+        return _shift(op, first, second, kind)
+    if op in scalar_ops.COMPARISONS:
+        return _compare(op, first, second, kind)
+    operands = [convert(first, kind), convert(second, kind)]
+    if op in DIVISIONS and kind._is_integer and _is_zero(second):
+        _refuse_zero_divisor()
+    if op not in MODULAR and _any_promoted(operands):
+        return narrowed(make(op, [convert(operand, int32) for operand in operands]), kind)
+    return make(op, operands)
+
+
+def select(condition: Any, if_true: Any, if_false: Any) -> Expr:
+    kind = common_dtype(if_true, if_false)
+    return make("select", [truth(condition), convert(if_true, kind), convert(if_false, kind)])
+
+
+def linear_form(value: Any) -> dict[Hashable, int]:
+    """An integer as the coefficients of its terms. The constant term is under `None`."""
+    if not isinstance(value, Expr):
+        return {None: int(value)}
+    if value.op == "constant":
+        return linear_form(value.operands[0])
+    if value.op == "convert" and value.operands[0].dtype == int32 and value.dtype == int64:
+        return linear_form(value.operands[0])
+    if value.op in ("add", "sub", "mul"):
+        first, second = map(linear_form, value.operands)
+        if value.op != "mul":
+            sign = 1 if value.op == "add" else -1
+            return {
+                term: first.get(term, 0) + sign * second.get(term, 0) for term in first | second
+            }
+        for factor, form in ((first, second), (second, first)):
+            if list(factor) == [None]:
+                return {term: count * factor[None] for term, count in form.items()}
+    return {value.key(): 1}
+
+
+def difference(first: Any, second: Any) -> int | Expr:
+    """`first - second`, as a Python int if the run-time terms cancel."""
+    result = first - second
+    form = linear_form(result)
+    is_static = all(count == 0 for term, count in form.items() if term is not None)
+    return form.get(None, 0) if is_static else result

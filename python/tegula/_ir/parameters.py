@@ -1,0 +1,62 @@
+"""The kinds of parameter that a traced function has."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from tegula._ir.buffer import Size
+from tegula._ir.dtypes import dtype, int64
+from tegula._ir.expr import is_scalar
+from tegula._ir.intervals import Condition
+
+
+class _PointerType(dtype):
+    """It is int64 in all but identity, so that an address can be computed with and stored."""
+
+    def __call__(self, value: Any = None) -> Any:
+        """`T.ptr()` and `T.ptr(dtype)` are annotations too."""
+        return int64(value) if is_scalar(value) else self
+
+    def __repr__(self) -> str:
+        return "T.ptr"
+
+
+pointer = str.__new__(_PointerType, int64)
+vars(pointer).update(vars(int64))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Parameter:
+    """A tensor, or with no shape a scalar or a pointer."""
+
+    name: str
+    dtype: dtype
+    shape: tuple[Size, ...] | None = None
+    #: In elements. None means contiguous and row-major.
+    strides: tuple[Size, ...] | None = None
+    #: What the function's views and index arithmetic need of the sizes that this one gives.
+    _conditions: tuple[Condition, ...] = dataclasses.field(default=(), kw_only=True, repr=False)
+
+    @property
+    def _is_pointer(self) -> bool:
+        return self.shape is None and self.dtype is pointer
+
+    @property
+    def _packing(self) -> int:
+        """How many elements of the last dimension share one element of the caller's tensor."""
+        return 2 if self.dtype.bits == 4 else 1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scratch(Parameter):
+    """A tensor that each call allocates, and that the caller never sees."""
+
+    is_zeroed: bool = False
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pointee(Parameter):
+    """A tensor that each call makes of the address in another parameter."""
+
+    pointer_position: int = 0

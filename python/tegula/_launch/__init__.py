@@ -1,0 +1,1 @@
+"""Checks the arguments of a call and launches its kernels."""

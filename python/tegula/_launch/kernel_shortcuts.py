@@ -1,0 +1,89 @@
+"""Says where each argument of a compiled kernel comes from, so that its calls can be repeated."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tegula._ir.parameters import Parameter, Pointee, Scratch
+from tegula._launch import arrays, plan
+from tegula._launch.accesses import Accesses
+from tegula._launch.arguments import Binder, Call
+from tegula._launch.gpu import GpuProgram, Prepared
+from tegula._launch.shortcuts import Allocation, Duties, Freedom, Shortcuts, Source, Step
+from tegula._launch.sizes import symbols_in
+
+
+def _freedom_of(parameter: Parameter) -> Freedom:
+    """For a parameter on which no shape, grid or tensor map depends."""
+    if parameter.shape is not None or parameter._is_pointer:
+        return None
+    if parameter.dtype.kind == "float":
+        return float if parameter.dtype in ("float32", "float64") else None
+    values = parameter.dtype._values
+    return values[0], min(values[-1], 2**63 - 1)
+
+
+class KernelShortcuts(Shortcuts):
+    def __init__(
+        self, binder: Binder, launches: Sequence[dict[str, Any]], accesses: Accesses, is_tuple: bool
+    ) -> None:
+        parameters, computed = binder.parameters, plan.computes_with(launches)
+        sizes = [size for x in parameters for size in (*(x.shape or ()), *(x.strides or ()))]
+        symbols = {symbol.name for symbol in symbols_in(sizes)}
+        symbols |= {name for x in parameters for each in x._conditions for name in each.names}
+        self._binder, self._accesses, self._is_tuple = binder, accesses, is_tuple
+        self._freedoms = [
+            None if n in computed or parameters[n].name in symbols else _freedom_of(parameters[n])
+            for n in binder.inputs
+        ]
+        super().__init__(self._freedoms)
+
+    def record_call(
+        self, args: tuple[Any, ...], call: Call, program: GpuProgram, launches: Sequence[Prepared]
+    ) -> None:
+        # Without a tensor, the key would not say which device the call is for.
+        if not self.lacks(args) or not any(map(arrays.is_torch, args)):
+            return
+        binder = self._binder
+        given = zip(binder.inputs, args, self._freedoms, strict=True)
+        varying = [position for position, x, freedom in given if freedom or arrays.is_torch(x)]
+        scratch = {n: x for n, x in enumerate(binder.parameters) if isinstance(x, Scratch)}
+        sources = {
+            n: Source(value) for value, n in enumerate((*varying, *binder.outputs, *scratch))
+        }
+        for position, each in enumerate(binder.parameters):
+            if isinstance(each, Pointee) and each.pointer_position in sources:
+                sources[position] = sources[each.pointer_position]
+        allocations = [Allocation(tensor) for tensor in call.outputs]
+        for each, tensor in zip(scratch.values(), call.scratch, strict=True):
+            allocations.append(Allocation(tensor, 0 if each.is_zeroed else None))
+        steps, results = [Step(program, launches, sources)], range(len(call.outputs))
+        self.record(
+            args, steps, allocations, results, self._is_tuple, self._duties(args, call, sources)
+        )
+
+    def _duties(self, args: tuple[Any, ...], call: Call, sources: Mapping[int, Source]) -> Duties:
+        """Python takes the calls for which `_torch_calls.intercept` may have work."""
+
+        def place(position: int) -> tuple[int | None, int]:
+            """An address that was given as a number stays as it is."""
+            argument: Any = call.arguments[position]
+            fixed = getattr(argument, "address", argument)
+            return (sources[position].value, 0) if position in sources else (None, fixed)
+
+        neighbours = []
+        for first, second, low, high in call.neighbours:
+            (one, start), (other, other_start) = place(first), place(second)
+            bounds = (max(-(2**63), min(x - start + other_start, 2**63 - 1)) for x in (low, high))
+            neighbours.append((one, other, next(bounds), next(bounds)))
+        torch = sys.modules["torch"]
+        return Duties(
+            [torch._C._is_tracing],
+            [
+                (vars(torch.fx._symbolic_trace), "_is_fx_tracing_flag", False),
+                (vars(torch.autograd.forward_ad), "_current_level", -1),
+            ],
+            self._accesses.gives_floats,
+            [n for n in self._accesses.written_inputs if arrays.is_torch(args[n])],
+            neighbours,
+        )

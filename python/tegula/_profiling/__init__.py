@@ -1,0 +1,1 @@
+"""Makes inputs for a kernel, times it, and compares its results with a reference."""

@@ -1,0 +1,1 @@
+"""TileLang's host modules, for the files that were written for it."""

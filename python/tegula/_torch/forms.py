@@ -1,0 +1,198 @@
+"""Presents both styles of kernel as torch's operators need them: with a schema, ahead of a call."""
+
+import abc
+import ast
+import contextlib
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from tegula._compiler import targets
+from tegula._frontend import source
+from tegula._ir.dtypes import dtype
+from tegula._ir.parameters import Parameter, pointer
+from tegula._launch.arrays import HOST, Array
+from tegula._launch.inputs import inputs_of
+from tegula._launch.sizes import Geometry, unpacked
+from tegula._runtime.jit import EagerFunction
+from tegula._runtime.kernel import JITKernel
+from tegula.autotuner._function import TunedFunction
+
+_NO_DEFAULT = inspect.Parameter.empty
+_STATIC_TYPES = (bool, int, float, str)
+
+
+class Slot(NamedTuple):
+    """A parameter of the operator."""
+
+    name: str
+    #: In the language of torch's schemas.
+    type: str
+    default: Any = _NO_DEFAULT
+    is_keyword_only: bool = False
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.type.startswith("Tensor")
+
+
+class Form(abc.ABC):
+    slots: list[Slot]
+    #: The names of the tensors that a call returns.
+    results: list[str]
+
+    @abc.abstractmethod
+    def kernel(self, named: Mapping[str, Any], device: int) -> JITKernel:
+        """The one to run for these arguments."""
+
+    @abc.abstractmethod
+    def parameters(
+        self, named: Mapping[str, Any]
+    ) -> tuple[Sequence[Parameter], Sequence[Parameter]]:
+        """Its inputs and its outputs. The tensors may be fake, and nothing is compiled."""
+
+
+def geometry_of(tensor: torch.Tensor, packing: int) -> Geometry:
+    return unpacked(Array(0, tensor.shape, tensor.stride(), tensor.dtype, HOST), packing)
+
+
+def _scalar_type(kind: dtype) -> str:
+    if kind is pointer:
+        return "Tensor?"
+    return kind.kind if kind.kind in ("bool", "float") else "SymInt"
+
+
+class CompiledForm(Form):
+    def __init__(self, kernel: JITKernel) -> None:
+        self._kernel, self._inputs = kernel, inputs_of(kernel)
+        self._outputs = [kernel.params[position] for position in kernel.out_idx]
+        self.slots = [
+            Slot(each.name, _scalar_type(each.dtype) if each.shape is None else "Tensor")
+            for each in self._inputs
+        ]
+        self.results = [each.name for each in self._outputs]
+
+    def kernel(self, named: Mapping[str, Any], device: int) -> JITKernel:
+        return self._kernel
+
+    def parameters(
+        self, named: Mapping[str, Any]
+    ) -> tuple[Sequence[Parameter], Sequence[Parameter]]:
+        return self._inputs, self._outputs
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.FunctionDef):
+            yield child
+            yield from _own_nodes(child)
+
+
+def _type_in_body(annotation: ast.expr) -> str:
+    """Only a call can evaluate such an annotation, but its syntax tells a tensor from a number."""
+    if ast.unparse(annotation).partition("(")[0].endswith("ptr"):
+        return "Tensor?"
+    return "Tensor" if isinstance(annotation, ast.Call | ast.Subscript) else "Scalar"
+
+
+class EagerForm(Form):
+    def __init__(self, function: Any, fixed: Mapping[str, Any]) -> None:
+        self._function: EagerFunction = function
+        if unknown := [name for name in fixed if name not in function._static]:
+            raise TypeError(f"'{function.__name__}' has no static parameter '{unknown[0]}'")
+        self._fixed = dict(fixed)
+        nodes = list(_own_nodes(source.definition_of(function._layers[-1])))
+        in_body = {
+            ast.unparse(node.target): node.annotation
+            for node in nodes
+            if isinstance(node, ast.AnnAssign)
+        }
+        self.slots = []
+        for name, each in function._signature.parameters.items():
+            if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                raise TypeError(f"an operator has fixed parameters, unlike '{each}'")
+            if name in fixed:
+                continue
+            if kind := self._type_of(each, in_body):
+                self.slots.append(Slot(name, kind, each.default, each.kind is each.KEYWORD_ONLY))
+            else:
+                self._fixed[name] = each.default
+        returned = [node.value for node in nodes if isinstance(node, ast.Return) and node.value]
+        values = getattr(returned[-1], "elts", returned[-1:]) if returned else []
+        self.results = [text for text in map(ast.unparse, values) if text != "None"]
+
+    def _type_of(self, parameter: inspect.Parameter, in_body: Mapping[str, ast.expr]) -> str | None:
+        """None for a static parameter whose default no schema can hold."""
+        traced, name = self._function._function, parameter.name
+        annotation = traced.annotations.get(name)
+        if name in traced.in_body:
+            return _type_in_body(in_body[name])
+        if name in self._function._runtime:
+            return _scalar_type(annotation) if isinstance(annotation, dtype) else "Tensor"
+        if parameter.default is _NO_DEFAULT:
+            return annotation.__name__ if annotation in _STATIC_TYPES else "Scalar"
+        kind = type(parameter.default)
+        if kind not in _STATIC_TYPES:
+            return None
+        return "float" if annotation is float else kind.__name__
+
+    def kernel(self, named: Mapping[str, Any], device: int) -> JITKernel:
+        function = self._function
+        specialization = function._specialize((), {**named, **self._fixed})
+        target = function._options.get("target") or "auto"
+        if device == HOST:
+            chip = "cpu" if target == "auto" else targets.resolve(target)
+        else:
+            with torch.cuda.device(device):
+                chip = targets.resolve(target)
+        return function._kernel(*specialization, chip)
+
+    def parameters(
+        self, named: Mapping[str, Any]
+    ) -> tuple[Sequence[Parameter], Sequence[Parameter]]:
+        return self._traced({**named, **self._fixed})
+
+    def _traced(self, given: Mapping[str, Any]) -> tuple[Sequence[Parameter], Sequence[Parameter]]:
+        function = self._function
+        statics = {name: given[name] for name in function._static}
+        consts = {}
+        for name, place in function._function.find_consts(statics).items():
+            tensor = given[place.parameter]
+            if place.dim >= tensor.dim():
+                raise ValueError(
+                    f"parameter '{place.parameter}' has at least {place.dim + 1} dimensions, but "
+                    f"got shape {tuple(tensor.shape)}"
+                )
+            shape, strides = geometry_of(tensor, place.packing)
+            # This makes torch.compile treat the size as static, as the kernel does.
+            consts[name] = int((shape if place.field == "shape" else strides)[place.dim])
+        func = function._function.trace(statics, consts)
+        inputs = [func._parameters[position] for position in func._declared]
+        return inputs, [func._parameters[position] for position in func._returned]
+
+
+class TunedForm(EagerForm):
+    """It has no static parameters, since only a call shows which of them are tuned."""
+
+    def __init__(self, tuned: TunedFunction, fixed: Mapping[str, Any]) -> None:
+        super().__init__(tuned._function, fixed)
+        self._tuned, self._fixed = tuned, dict(fixed)
+        self.slots = [slot for slot in self.slots if slot.name in self._function._runtime]
+
+    def kernel(self, named: Mapping[str, Any], device: int) -> JITKernel:
+        with contextlib.nullcontext() if device == HOST else torch.cuda.device(device):
+            return self._tuned.compile(**named, **self._fixed)
+
+    def parameters(
+        self, named: Mapping[str, Any]
+    ) -> tuple[Sequence[Parameter], Sequence[Parameter]]:
+        """Those of the first configuration that traces. All give results of the same shapes."""
+        given = {**named, **self._fixed}
+        *configs, last = self._tuned._configs_for(self._tuned._describe((), given))
+        defaults = {name: x.default for name, x in self._function._signature.parameters.items()}
+        for config in configs:
+            with contextlib.suppress(Exception):
+                return self._traced(defaults | config | given)
+        return self._traced(defaults | last | given)

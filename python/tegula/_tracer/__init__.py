@@ -1,1 +1,0 @@
-"""Runs a Python function once, and records it as the `tile` dialect."""

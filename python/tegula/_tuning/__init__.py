@@ -1,1 +1,0 @@
-"""The autotuner. `tegula.autotuner` is its public face."""

@@ -1,0 +1,44 @@
+"""Statements that advise a compiler. This one works these things out, so they are only checked."""
+
+from typing import Any
+
+from tegula._ir.expr import Expr
+from tegula._ir.trace import current_trace
+
+
+def _check_count(what: str, count: Any) -> None:
+    current_trace(what)
+    if not isinstance(count, int) or count < 0:
+        raise ValueError(f"{what} takes a static int, zero or more, not {count!r}")
+
+
+def annotate_min_blocks_per_sm(n: int) -> None:
+    """A hint on how many blocks should fit a multiprocessor."""
+    _check_count("T.annotate_min_blocks_per_sm", n)
+
+
+def annotate_producer_reg_dealloc(reg_count: int = 24) -> None:
+    """A hint on the registers of the warps that load."""
+    _check_count("T.annotate_producer_reg_dealloc", reg_count)
+
+
+def annotate_consumer_reg_alloc(reg_count: int = 240) -> None:
+    """A hint on the registers of the warps that compute."""
+    _check_count("T.annotate_consumer_reg_alloc", reg_count)
+
+
+def no_set_max_nreg() -> None:
+    """A hint against moving registers between warps."""
+    current_trace("a register hint")
+
+
+def assume(cond: Any) -> None:
+    """Promises that a condition holds."""
+    current_trace("T.assume")
+    if not isinstance(cond, Expr) and not cond:
+        raise ValueError("the condition of T.assume is statically false")
+
+
+def evaluate(value: Any) -> None:
+    """Makes a statement of an expression. Its effects took place when it was evaluated."""
+    current_trace("T.evaluate")

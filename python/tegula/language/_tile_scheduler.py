@@ -1,0 +1,87 @@
+"""The order in which the blocks of a persistent kernel take their tiles."""
+
+import math
+from typing import Any
+
+from tegula._ir.buffer import Size, as_size
+from tegula._ir.dtypes import int32
+from tegula._ir.expr import Expr, binary
+from tegula._ir.trace import block_trace
+from tegula.language._math import ceildiv
+from tegula.language._memory import alloc_var
+
+
+def _positive(value: Any, name: str) -> Size:
+    size = as_size(value, name)
+    if isinstance(size, int) and size < 1:
+        raise ValueError(f"{name} must be positive, not {size}")
+    return size
+
+
+class PersistentTileScheduler:
+    """Gives a worker every `num_workers`-th tile. Each thread keeps its own place.
+
+    The tiles are numbered down panels of `swizzle_size` columns, or without `column_major` along
+    panels of that many rows. A worker is a cluster that covers `cluster_size` rows of tiles, and
+    `m_idx` counts in those. By default there are as many workers as the grid holds.
+    """
+
+    def __init__(
+        self,
+        num_m_tiles: Any,
+        num_n_tiles: Any,
+        num_workers: Any = None,
+        swizzle_size: Any = 1,
+        column_major: bool = True,
+        cluster_size: int = 1,
+    ) -> None:
+        trace = block_trace("T.PersistentTileScheduler")
+        blocks = _positive(cluster_size, "cluster_size")
+        rows = ceildiv(as_size(num_m_tiles, "num_m_tiles"), blocks)
+        columns = as_size(num_n_tiles, "num_n_tiles")
+        if num_workers is None:
+            num_workers = ceildiv(math.prod(trace.grid), blocks)
+        self._workers = _positive(num_workers, "num_workers")
+        self._width = _positive(swizzle_size, "swizzle_size")
+        self._is_column_major = bool(column_major)
+        self._along = rows if column_major else columns
+        self._across = columns if column_major else rows
+        self._tile, self._turn = alloc_var(int32), alloc_var(int32)
+
+    def init(self, worker: Any) -> None:
+        """Starts at the worker's first tile."""
+        self._tile.store(as_size(worker, "worker"))
+        self._turn.store(0)
+
+    def valid(self) -> Expr:
+        """Whether the worker has a tile."""
+        return self._tile < self._along * self._across
+
+    def next_tile(self) -> None:
+        """Moves on to the worker's next tile."""
+        self._tile.store(self._tile + self._workers)
+        self._turn.store(self._turn + 1)
+
+    def _place(self) -> tuple[Expr, Expr]:
+        panel, within = divmod(self._tile.snapshot(), self._along * self._width)
+        start = panel * self._width
+        is_static = isinstance(self._across, int) and isinstance(self._width, int)
+        is_even = is_static and self._across % self._width == 0
+        width = self._width if is_even else binary("min", self._width, self._across - start)
+        along, across = within // width, start + within % width
+        return (along, across) if self._is_column_major else (across, along)
+
+    @property
+    def m_idx(self) -> Expr:
+        """The tile's row."""
+        return self._place()[0]
+
+    @property
+    def n_idx(self) -> Expr:
+        """The tile's column."""
+        return self._place()[1]
+
+    @property
+    def current_iter(self) -> Expr:
+        """How many tiles the worker has finished."""
+        return self._turn.snapshot()
