@@ -150,32 +150,35 @@ private:
 struct Duties {
   explicit Duties(nb::handle duties)
       : objections(nb::cast<std::vector<nb::callable>>(duties.attr("objections"))),
+        objectionsToMarking(
+            nb::cast<std::vector<nb::callable>>(duties.attr("objections_to_marking"))),
         variables(nb::cast<std::vector<Variable>>(duties.attr("variables"))),
         written(nb::cast<std::vector<size_t>>(duties.attr("written"))),
-        givesFloats(nb::cast<bool>(duties.attr("gives_floats"))) {}
+        markHistory(duties.attr("mark_history")) {}
 
-  bool needPython(PyObject *arguments) const {
+  bool needPython(bool marks) const {
     auto objects = [](nb::handle objection) { return bool(nb::bool_(call(objection))); };
     auto differs = [](const Variable &variable) {
       const auto &[scope, name, usual] = variable;
       return PyDict_GetItem(scope.ptr(), name.ptr()) != usual.ptr();
     };
     return std::ranges::any_of(variables, differs) || std::ranges::any_of(objections, objects) ||
-           (givesFloats && needsGradient(arguments));
+           (marks && std::ranges::any_of(objectionsToMarking, objects));
   }
 
   /// A module's dictionary, a name in it, and the object that it must stand for.
   using Variable = std::tuple<nb::dict, nb::str, nb::object>;
-  std::vector<nb::callable> objections;
+  std::vector<nb::callable> objections, objectionsToMarking;
   std::vector<Variable> variables;
   std::vector<size_t> written;
-  bool givesFloats;
+  nb::object markHistory;
 };
 
 struct Recording {
   /// An invalid object if the call is left to Python, in which case nothing has been launched.
   nb::object repeat(PyObject *arguments, Signature &signature) const {
-    if (forksBefore != forks || !driver.isCurrent() || duties.needPython(arguments))
+    bool marks = !duties.markHistory.is_none() && needsGradient(arguments);
+    if (forksBefore != forks || !driver.isCurrent() || duties.needPython(marks))
       return {};
     // This holds the scratch too, until it has been launched.
     nb::object made = nb::steal(PyTuple_New(allocations.size()));
@@ -192,7 +195,10 @@ struct Recording {
     incrementVersions(arguments, duties.written);
     if (int status = launchAll(signature.values()))
       driver.fail(status);
-    return resultsOf(made);
+    nb::object result = resultsOf(made);
+    if (marks)
+      duties.markHistory(nb::handle(arguments), result);
+    return result;
   }
 
   int launchAll(std::span<const uint64_t> values) const {

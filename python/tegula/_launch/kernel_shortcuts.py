@@ -1,5 +1,6 @@
 """Says where each argument of a compiled kernel comes from, so that its calls can be repeated."""
 
+import functools
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,12 +26,18 @@ def _freedom_of(parameter: Parameter) -> Freedom:
 
 class KernelShortcuts(Shortcuts):
     def __init__(
-        self, binder: Binder, launches: Sequence[dict[str, Any]], accesses: Accesses, is_tuple: bool
+        self,
+        name: str,
+        binder: Binder,
+        launches: Sequence[dict[str, Any]],
+        accesses: Accesses,
+        is_tuple: bool,
     ) -> None:
         parameters, computed = binder.parameters, plan.computes_with(launches)
         sizes = [size for x in parameters for size in (*(x.shape or ()), *(x.strides or ()))]
         symbols = {symbol.name for symbol in symbols_in(sizes)}
         symbols |= {name for x in parameters for each in x._conditions for name in each.names}
+        self._name = name
         self._binder, self._accesses, self._is_tuple = binder, accesses, is_tuple
         self._freedoms = [
             None if n in computed or parameters[n].name in symbols else _freedom_of(parameters[n])
@@ -63,7 +70,7 @@ class KernelShortcuts(Shortcuts):
         )
 
     def _duties(self, args: tuple[Any, ...], call: Call, sources: Mapping[int, Source]) -> Duties:
-        """Python takes the calls for which `_torch_calls.intercept` may have work."""
+        """Python takes the calls in which a tracer or forward mode may be active."""
 
         def place(position: int) -> tuple[int | None, int]:
             """An address that was given as a number stays as it is."""
@@ -76,14 +83,21 @@ class KernelShortcuts(Shortcuts):
             (one, start), (other, other_start) = place(first), place(second)
             bounds = (max(-(2**63), min(x - start + other_start, 2**63 - 1)) for x in (low, high))
             neighbours.append((one, other, next(bounds), next(bounds)))
-        torch = sys.modules["torch"]
+        from tegula._launch import history  # It imports torch.
+
+        torch, written = sys.modules["torch"], self._accesses.written_inputs
+        mark = functools.partial(history.mark_call, self._name, written)
         return Duties(
             [torch._C._is_tracing],
             [
                 (vars(torch.fx._symbolic_trace), "_is_fx_tracing_flag", False),
                 (vars(torch.autograd.forward_ad), "_current_level", -1),
             ],
-            self._accesses.gives_floats,
-            [n for n in self._accesses.written_inputs if arrays.is_torch(args[n])],
+            mark if self._accesses.gives_floats else None,
+            [
+                torch._C._are_functorch_transforms_active,
+                torch._C._dynamo.eval_frame.get_eval_frame_callback,
+            ],
+            [n for n in written if arrays.is_torch(args[n])],
             neighbours,
         )

@@ -59,10 +59,12 @@ class Duties(NamedTuple):
 
     #: It is left to Python if one of these gives a true value,
     objections: Sequence[Callable[[], Any]] = ()
-    #: or if a name in a module's dictionary does not stand for the given object,
+    #: or if a name in a module's dictionary does not stand for the given object.
     variables: Sequence[tuple[dict[str, Any], str, Any]] = ()
-    #: or if this is set and an argument needs a gradient.
-    gives_floats: bool = False
+    #: It is called with the arguments and the result, where an argument needs a gradient.
+    mark_history: Callable[[tuple[Any, ...], Any], None] | None = None
+    #: Further objections, to such a call alone.
+    objections_to_marking: Sequence[Callable[[], Any]] = ()
     #: The positions of the arguments whose versions rise.
     written: Sequence[int] = ()
     #: The numbers of two values, or None for zero, and the bounds of `overlap.Neighbours`. Where

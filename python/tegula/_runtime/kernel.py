@@ -178,7 +178,7 @@ class JITKernel:
     @functools.cached_property
     def _shortcuts(self) -> KernelShortcuts:
         launches, is_tuple = self._compiled.launches, bool(self._func._returned)
-        made = KernelShortcuts(self._binder, launches, self._accesses, is_tuple)
+        made = KernelShortcuts(self._func.name, self._binder, launches, self._accesses, is_tuple)
         self._table = made.table
         return made
 

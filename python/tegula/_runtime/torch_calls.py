@@ -9,57 +9,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.autograd import forward_ad
 
+from tegula._launch import history
+
 if TYPE_CHECKING:
     from tegula._runtime.kernel import JITKernel
-
-_Meta = torch._C._autograd.CreationMeta
-
-
-class _NoDerivative(torch.autograd.Function):
-    """Becomes the history of the first `count` tensors, which were computed from them all."""
-
-    @staticmethod
-    def forward(ctx: Any, name: str, count: int, *tensors: torch.Tensor) -> Any:
-        ctx.kernel_name = name
-        ctx.set_materialize_grads(False)
-        ctx.mark_dirty(*tensors[:count])
-        return tensors[:count]
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor | None) -> Any:
-        if any(gradient is not None for gradient in gradients):
-            raise NotImplementedError(
-                f"the kernel '{ctx.kernel_name}' has no derivative, and a gradient has reached its "
-                "result; give it a backward with tegula.custom_op or a torch.autograd.Function, or "
-                "detach its arguments"
-            )
-        return (None,) * len(ctx.needs_input_grad)
-
-
-def _with_history(tensor: torch.Tensor) -> torch.Tensor:
-    """Autograd refuses to trace some views once their base is written. The base then stands in."""
-    try:
-        _ = tensor.grad_fn
-    except RuntimeError:
-        return tensor._base
-    return tensor
-
-
-def forbid_gradients(name: str, arguments: Iterable[Any], results: Iterable[Any]) -> None:
-    """Makes a backward pass raise if it reaches one of the tensors that a kernel wrote."""
-    changed = {}
-    for tensor in filter(torch.is_tensor, results):
-        base = tensor if tensor._base is None else tensor._base
-        # A leaf has no history to lose. It is updated, as by an optimizer.
-        is_leaf = base.is_leaf and (base.requires_grad or tensor.requires_grad)
-        if base.is_floating_point() and not is_leaf and not base.is_inference():
-            changed[id(base)] = base
-            if base is not tensor:
-                # Or a result of `chunk`, say, could not be used again.
-                torch._C._autograd._set_creation_meta(tensor, _Meta.DEFAULT)
-    sources = [_with_history(x) for x in arguments if torch.is_tensor(x) and x.requires_grad]
-    if changed:
-        _NoDerivative.apply(name, len(changed), *changed.values(), *sources)
 
 
 def needs_gradient(arguments: Iterable[Any]) -> bool:
@@ -119,6 +72,5 @@ def intercept(kernel: JITKernel, args: Sequence[Any], call: Callable[..., Any]) 
         return NotImplemented
     with torch.no_grad():
         result = call(*args)
-    outputs = result if isinstance(result, tuple | list) else [result]
-    forbid_gradients(name, args, [*outputs, *(args[n] for n in kernel._accesses.written_inputs)])
+    history.mark_call(name, kernel._accesses.written_inputs, args, result)
     return result

@@ -9,7 +9,7 @@ import torch
 from torch._library.autograd import make_autograd_impl
 
 from tegula._ir.expr import Symbol
-from tegula._launch import arrays
+from tegula._launch import arrays, history
 from tegula._launch.inputs import inputs_of, written_inputs
 from tegula._launch.sizes import stored_geometry
 from tegula._runtime import torch_calls
@@ -48,7 +48,7 @@ class Operator:
             # A tracer would trace the backward pass, and so raise even where none follows.
             named = self._named(args, kwargs)
             written = [named[x] for x in self._mutated if type(named[x]) is torch.Tensor]
-            torch_calls.forbid_gradients(self._name, args, written)
+            history.forbid_gradients(self._name, args, written)
         return result
 
     def _schema(self) -> str:

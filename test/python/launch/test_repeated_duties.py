@@ -1,5 +1,7 @@
 """A call that the native launcher repeats takes the same care as one that Python makes."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -8,6 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import tegula
 import tegula.language as T
 from launch.test_shortcuts import address_in, compiled, cuda, library, repeated  # noqa: F401
+from tegula._runtime import torch_calls
 
 # ruff: noqa: F811
 
@@ -64,9 +67,25 @@ def test_a_repeated_call_raises_the_versions_of_what_it_writes(cuda):
 
 
 def test_a_gradient_is_forbidden_and_the_launch_still_repeated(cuda):
-    kernel, b = copy(cuda), torch.empty(64)
-    kernel(torch.empty(64, requires_grad=True), b)
+    kernel, a, b = copy(cuda), torch.empty(64, requires_grad=True), torch.empty(64)
+    assert kernel._table.repeat((a, b)) is None
     assert (cuda.checks, len(cuda.launches())) == (1, 2)
+    with pytest.raises(NotImplementedError, match="no derivative"):
+        b.sum().backward()
+
+
+@pytest.mark.parametrize("wrap", [torch.vmap, torch.compile(backend="eager")])
+def test_a_gradient_under_a_transform_or_dynamo_is_left_to_python(cuda, monkeypatch, wrap):
+    kernel, a, b = copy(cuda), torch.empty(64, requires_grad=True), torch.empty(64)
+    intercept = mock.Mock(wraps=torch_calls.intercept)
+    monkeypatch.setattr(torch_calls, "intercept", intercept)
+
+    def step(x):
+        kernel(a, b)
+        return x + 1
+
+    wrap(step)(torch.ones(2))
+    intercept.assert_called_once()
     with pytest.raises(NotImplementedError, match="no derivative"):
         b.sum().backward()
 
