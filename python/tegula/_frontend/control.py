@@ -1,4 +1,4 @@
-"""Loops and branches, and the Python names that they carry.
+"""Python's loops and branches as those of the device, and the names that they carry.
 
 A name whose value depends on the path taken is kept in a scalar local buffer, which the compiler
 turns back into a value.
@@ -6,28 +6,26 @@ turns back into a value.
 
 from __future__ import annotations
 
-import abc
-import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tegula._frontend.effects import Watch, unspoilt, variables_in_reach
+from tegula._ir import control
 from tegula._ir.buffer import Variable
+from tegula._ir.control import If, While, is_same
 from tegula._ir.dtypes import dtype, promote
 from tegula._ir.expr import (
     Expr,
     Unavailable,
-    common_dtype,
     dtype_of,
-    is_number,
     is_scalar,
-    select,
     truth,
 )
+from tegula._ir.loops import DeviceRange
 from tegula._ir.trace import (
     Retrace,
     Scope,
-    Trace,
     active_trace,
     current_trace,
     kernel_trace,
@@ -36,7 +34,6 @@ from tegula._ir.trace import (
 )
 from tegula._ir.variables import new_variable
 from tegula._mlir import ir
-from tegula._mlir.dialects import _scf_ops_gen as scf
 
 Values = tuple[Any, ...]
 
@@ -80,21 +77,8 @@ def values_of(names: Sequence[str], scope: Mapping[str, Any]) -> Values:
     )
 
 
-def _is_same(first: Any, second: Any) -> bool:
-    if (is_number(first) or isinstance(first, str)) and type(first) is type(second):
-        return repr(first) == repr(second)
-    return first is second
-
-
 def _is_value(value: Any) -> bool:
     return is_scalar(value) and type(value) is not Variable
-
-
-def _variable_before(trace: Trace, op: Any, name: str, kind: dtype) -> Variable:
-    variable = new_variable(kind)
-    variable.buffer._christen(name)
-    variable.buffer._value.owner.move_before(op)
-    return variable
 
 
 class Branch:
@@ -107,102 +91,63 @@ class Branch:
         self, condition: Any, names: Sequence[str], scope: Mapping[str, Any] | None
     ) -> None:
         self.names = names
-        self.op: Any = None
+        self.on_device: If | None = None
         if not isinstance(condition, Expr):
             self.takes_then = bool(condition)
             self.takes_else = not self.takes_then
             return
         self.takes_then = self.takes_else = True
-        self.trace = kernel_trace("a run-time `if`")
+        trace = kernel_trace("a run-time `if`")
         self.before = values_of(names, scope or {})
-        self.watch = None if scope is None else Watch(self.trace.outside, scope)
-        self.op = self.trace.emit(scf.IfOp, [], truth(condition).value())
-        self.trace.open("branch", self.op.regions[0].blocks.append())
+        self.watch = None if scope is None else Watch(trace.outside, scope)
+        self.on_device = If(condition)
 
     def switch(self, scope: Mapping[str, Any]) -> Values:
         """Ends the first side, and returns the values that the second starts from."""
         self.after_then = values_of(self.names, scope)
-        if self.op is None:
+        if self.on_device is None:
             return self.after_then
-        self.then_scope = self._close_side()
-        self.trace.open("branch", self.op.regions[1].blocks.append())
+        self._close_side(self.on_device)
+        self.on_device.open_side()
         return self.before
 
     def finish(self, scope: Mapping[str, Any]) -> Values:
         after_else = values_of(self.names, scope)
-        if self.op is None:
+        if self.on_device is None:
             return after_else
-        else_scope = self._close_side()
-        merged = list(map(self._merge, self.names, self.after_then, after_else))
-        for side, values in ((self.then_scope, self.after_then), (else_scope, after_else)):
-            self._end_side(side, values, merged)
-        return tuple(
-            place.snapshot() if isinstance(place, Variable) and place is not value else place
-            for place, value in zip(merged, after_else, strict=True)
-        )
+        self._close_side(self.on_device)
+        merge = functools.partial(_merged, self.on_device)
+        return tuple(map(merge, self.names, self.after_then, after_else))
 
-    def _close_side(self) -> Scope:
-        side = self.trace.close()
+    def _close_side(self, branch: If) -> None:
+        branch.close_side()
         if self.watch is not None:
             self.watch.check_unchanged()
-        return side
-
-    def _merge(self, name: str, first: Any, second: Any) -> Any:
-        if _is_same(first, second):
-            return second
-        if _is_value(first) and _is_value(second):
-            return _variable_before(self.trace, self.op, name, common_dtype(first, second))
-        return Unavailable(
-            f"what '{name}' is depends on a run-time `if`; only a number that has a value on both "
-            "paths can leave one"
-        )
-
-    def _end_side(self, side: Scope, values: Values, merged: Sequence[Any]) -> None:
-        self.trace.scopes.append(side)
-        for place, value in zip(merged, values, strict=True):
-            if isinstance(place, Variable) and place is not value:
-                place.store(value)
-        self.trace.emit(scf.YieldOp, [])
-        self.trace.close()
 
 
-@contextlib.contextmanager
-def when(condition: Any) -> Iterator[None]:
-    """An `if` for the language's own use. A static condition must be true."""
-    branch = Branch(condition, [], None)
-    yield
-    branch.switch({})
-    branch.finish({})
-
-
-class ThreadGroup:
-    """What `T.ws` gives. The `with` statement that it stands in is traced as an `if`."""
-
-    def __init__(self, is_member: Expr) -> None:
-        self.is_member = is_member
-
-    def __enter__(self) -> None:
-        raise refuse("write this as `with T.ws(...):`, on its own, in a kernel or a @T.macro")
-
-    def __exit__(self, *_: Any) -> None: ...
+def _merged(branch: If, name: str, first: Any, second: Any) -> Any:
+    if is_same(first, second) or (_is_value(first) and _is_value(second)):
+        return branch.merge(name, first, second)
+    return Unavailable(
+        f"what '{name}' is depends on a run-time `if`; only a number that has a value on both "
+        "paths can leave one"
+    )
 
 
 def choose(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    """`a if c else b`, evaluating only the side that is taken."""
-    if not isinstance(condition, Expr):
-        return if_true() if condition else if_false()
+    """`a if c else b`. Both sides of a run-time one are traced, so neither may change an object."""
     trace = active_trace()
-    if trace is None or trace.kernel is None:
-        return select(condition, if_true(), if_false())
+    if not isinstance(condition, Expr) or trace is None or trace.kernel is None:
+        return control.choose(condition, if_true, if_false)
+    watch = Watch(trace.outside, variables_in_reach())
 
-    def evaluate(side: Callable[[], Any]) -> dict[str, Any]:
+    def watched(side: Callable[[], Any]) -> Any:
         value = side()
-        dtype_of(value)
-        return {"choice": value.snapshot() if isinstance(value, Expr) else value}
+        watch.check_unchanged()
+        return value
 
-    branch = Branch(condition, ["choice"], variables_in_reach())
-    branch.switch(evaluate(if_true))
-    return branch.finish(evaluate(if_false))[0]
+    sides = (functools.partial(watched, side) for side in (if_true, if_false))
+    return control.choose(condition, *sides)
 
 
 def items_until(is_over: Callable[[], Any], iterable: Any) -> Iterator[Any]:
@@ -228,25 +173,6 @@ def items_until(is_over: Callable[[], Any], iterable: Any) -> Iterator[Any]:
         if isinstance(condition, Expr):
             trace.outside.spoil(iterable)
         yield item
-
-
-class DeviceRange(abc.ABC):
-    """What a `for` iterates over when the loop is to run on the device."""
-
-    #: Whether the iterations are independent, so that none may pass a value on.
-    is_parallel = False
-
-    @abc.abstractmethod
-    def open(self) -> Any:
-        """Starts the loop's body, and returns its index or indices."""
-
-    @abc.abstractmethod
-    def close(self) -> None: ...
-
-    def __iter__(self) -> Iterator[Any]:
-        raise TypeError(
-            "a device loop must be the iterable of a `for` statement in a kernel or a @T.macro"
-        )
 
 
 class _Carried:
@@ -303,7 +229,7 @@ class _Carried:
                     variable.store(new)
             elif isinstance(old, Unavailable):
                 self._lose(name, "is set inside a run-time loop; give it a number before the loop")
-            elif name not in self.lost and not _is_same(old, new):
+            elif name not in self.lost and not is_same(old, new):
                 # Only tracing again, without the old value, shows whether the body reads it.
                 learnt[name] = None
         if learnt:
@@ -363,19 +289,14 @@ class Loop:
                 )
             return bool(condition)
         self.carried = _Carried(self.names, scope, is_parallel=False)
-        self.op = trace.emit(scf.WhileOp, [], [])
-        trace.open("loop", self.op.regions[0].blocks.append())
+        self.on_device = While()
+        self.close = self.on_device.close
         return True
 
     def test(self, test: Callable[[], Any]) -> None:
         """Ends the part of a run-time `while` that computes its condition."""
-        if self.carried is None:
-            return
-        trace = kernel_trace("a `while`")
-        trace.emit(scf.ConditionOp, truth(test()).value(), [])
-        trace.close()
-        trace.open("loop", self.op.regions[1].blocks.append())
-        self.close = lambda: end_body(trace)
+        if self.carried is not None:
+            self.on_device.open_body(test())
 
     def current(self, scope: Mapping[str, Any]) -> Values:
         return values_of(self.names, scope) if self.carried is None else self.carried.current()
@@ -388,8 +309,3 @@ class Loop:
             self.carried.end_iteration(scope)
             self.close()
             self.carried.watch.check_unchanged()
-
-
-def end_body(trace: Trace) -> None:
-    trace.emit(scf.YieldOp, [])
-    trace.close()

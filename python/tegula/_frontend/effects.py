@@ -183,6 +183,10 @@ class Outside:
     def _refuse(place: Place, before: Any) -> None:
         raise refuse_change(place.describe())
 
+    def refuse_changes(self) -> None:
+        """For a trace that cannot be repeated to find out whether a change is harmless."""
+        self._on_change = self._refuse
+
     def checked(self, trace: Callable[[], Any]) -> Any:
         """The result of `trace`, unless it depends on a change under run-time control.
 

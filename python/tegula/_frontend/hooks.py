@@ -9,6 +9,7 @@ from typing import Any
 from tegula._frontend.control import Branch, Lent, Loop, checked, choose, items_until
 from tegula._frontend.effects import refuse_change, unspoilt
 from tegula._ir.buffer import Buffer, Element, Named, Region, Variable
+from tegula._ir.control import device_assert, if_then_else
 from tegula._ir.dtypes import float32, int32
 from tegula._ir.expr import (
     Expr,
@@ -24,6 +25,7 @@ from tegula._ir.expr import (
     select,
     truth,
 )
+from tegula._ir.loops import Range
 from tegula._ir.parameters import pointer
 from tegula._ir.trace import current_trace, refuse
 
@@ -163,8 +165,6 @@ def is_in(item: Any, container: Any) -> Any:
 
 def lazily(function: Callable[..., Any], condition: Any, if_true: Thunk, if_false: Thunk) -> Any:
     """A call of something named `if_then_else`."""
-    from tegula.language import if_then_else
-
     if function is if_then_else:
         return choose(condition, if_true, if_false)
     return function(condition, if_true(), if_false())
@@ -172,8 +172,6 @@ def lazily(function: Callable[..., Any], condition: Any, if_true: Thunk, if_fals
 
 def asserted(condition: Any, message: Thunk) -> Any:
     """What Python's `assert` is left to check. The device checks a run-time condition."""
-    from tegula.language import device_assert
-
     trace = current_trace("`assert`")
     if not isinstance(condition, Expr):
         return trace.signature.is_probing or condition
@@ -219,12 +217,10 @@ def annotated(name: str, annotation: Any) -> Any:
 
 def iterable(function: Callable[..., Any], *arguments: Any) -> Any:
     """The `range(...)` of a `for`, whose arguments may be run-time values."""
-    from tegula.language import serial
-
     is_on_host = current_trace("a loop").kernel is None
     if function is not range or (is_on_host and not any(isinstance(x, Expr) for x in arguments)):
         return function(*arguments)
-    return serial(*arguments)
+    return Range(*arguments)
 
 
 def _better(function: Callable[..., Any], best: Any, other: Any) -> Expr:

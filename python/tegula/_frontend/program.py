@@ -3,46 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import inspect
-import re
+import itertools
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tegula._errors import CompileError, SourceLine
 from tegula._frontend import recompile, source
-from tegula._frontend.control import Retrace
 from tegula._frontend.effects import Outside, Replays
 from tegula._frontend.guards.reads import Reads
-from tegula._frontend.signature import Signature, TensorType
 from tegula._ir import limits
+from tegula._ir.builder import Builder, build, plain_name
 from tegula._ir.dtypes import dtype
 from tegula._ir.expr import Unavailable
 from tegula._ir.parameters import Parameter
-from tegula._ir.trace import Lessons, Trace, is_user_file, location_of, refuse
-from tegula._ir.widening import learn_widths
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class PrimFunc:
-    """A traced function, ready for `tegula.compile`."""
-
-    name: str
-    _ir: str
-    #: In the order of the arguments in the IR.
-    _parameters: tuple[Parameter, ...]
-    #: The positions of the parameters that the function declares, in the order of its signature.
-    _declared: tuple[int, ...]
-    #: The positions of the tensors that `T.empty` made, in the order in which they are returned.
-    _returned: tuple[int, ...]
-    #: Whether its result can depend on the threads, of which the CPU's own code has none.
-    _uses_threads: bool
-    _needs_blackwell: bool = False
-
-    def __str__(self) -> str:
-        return self._ir
+from tegula._ir.program import PrimFunc
+from tegula._ir.signature import Signature, TensorType
+from tegula._ir.trace import Trace, is_user_file, location_of
 
 
 class ProbeDone(Exception):
@@ -69,24 +48,22 @@ class ConstPlace(NamedTuple):
 class EagerSignature(Signature):
     """A signature whose parameters may be annotated in the body, with sizes from `T.const`."""
 
-    #: The values of the `T.const` names. None while they are being looked for.
-    consts: Mapping[str, int] | None = None
-    awaited: set[str]
-    types: dict[str, Any]
-    probed_names: list[str]
+    def __init__(
+        self, consts: Mapping[str, int] | None, awaited: Iterable[str], *arguments: Any
+    ) -> None:
+        """`consts` has the values of the `T.const` names, or is None while they are looked for."""
+        super().__init__(*arguments)
+        self.consts, self.awaited, self.is_probing = consts, set(awaited), consts is None
+        self.types: dict[str, Any] = {}
+        self.probed_names: list[str] = []
 
-    @property
-    def is_probing(self) -> bool:
-        return self.consts is None
+    def start_kernel(self) -> None:
+        if self.is_probing:
+            raise ProbeDone
 
     def const(self, name: str) -> int:
-        if self.consts is not None and name not in self.consts:
-            raise refuse(
-                f"no call can give the T.const '{name}' a value; it belongs before the tensor "
-                "annotations of a function under @tegula.jit. Elsewhere use T.dynamic"
-            )
         if self.consts is not None:
-            return self.consts[name]
+            return self.consts[name] if name in self.consts else super().const(name)
         self.probed_names.append(name)
         placeholder = Const(1024)
         placeholder.name = name
@@ -113,11 +90,6 @@ def _blame_user_line(error: Exception, fallback: SourceLine) -> None:
     error.args = ((frames[-1] if frames else fallback).annotate(str(error)),)
 
 
-def _plain_name(name: str) -> str:
-    """It names symbols and files, and a program can set `__name__` to any text."""
-    return re.sub(r"\W", "_", name).encode()[:200].decode(errors="ignore") or "kernel"
-
-
 class Function:
     """A Python function that can be traced."""
 
@@ -126,7 +98,7 @@ class Function:
         function = layers[-1]
         self._walk = functools.partial(Reads.of_call, layers[0], outer=outer)
         self.in_body = source.annotated_in_body(source.definition_of(function))
-        self.name = _plain_name(function.__name__)
+        self.name = plain_name(function.__name__)
         self.line = source.first_line(function)
         self.run = recompile.rewritten(layers, outer)
         self.annotations = source.annotations_of(function, outer)
@@ -142,11 +114,8 @@ class Function:
                 )
                 raise CompileError(self.line.annotate(message))
 
-    def _call(self, trace: Trace, outside: Outside, consts: Any) -> Any:
-        location, statics, trace.outside = location_of(self.line), outside.statics, outside
-        signature = trace.signature = EagerSignature(trace, self.name, location)
-        signature.consts, signature.awaited = consts, set(self.in_body)
-        signature.types, signature.probed_names = {}, []
+    def _call(self, builder: Builder, outside: Outside) -> Any:
+        statics, builder.trace.outside = outside.statics, outside
         arguments = {}
         try:
             for name in self.signature.parameters:
@@ -155,7 +124,7 @@ class Function:
                 elif name in self.in_body:
                     arguments[name] = Unavailable(f"'{name}' is used before its annotation")
                 else:
-                    arguments[name] = signature.declare(name, self.annotations.get(name))
+                    arguments[name] = builder.input(name, self.annotations.get(name))
             bound = inspect.BoundArguments(self.signature, arguments)
             return self.run(*bound.args, **bound.kwargs)
         except AttributeError as error:
@@ -182,7 +151,9 @@ class Function:
         trace = Trace({})
         with Outside(self._walk, statics, replays, self.line).entered() as outside:
             with trace.activate(), contextlib.suppress(ProbeDone):
-                self._call(trace, outside, None)
+                place = trace, self.name, location_of(self.line)
+                trace.signature = EagerSignature(None, self.in_body, *place)
+                self._call(Builder(trace), outside)
             outside.rewind()
         places: dict[str, ConstPlace] = {}
         for parameter, annotation in trace.signature.types.items():
@@ -190,8 +161,8 @@ class Function:
                 for dim, size in enumerate(getattr(annotation, field, None) or ()):
                     if isinstance(size, Const):
                         packing = Parameter(parameter, annotation.dtype)._packing
-                        place = ConstPlace(parameter, field, dim, packing, len(annotation.shape))
-                        places.setdefault(size.name, place)
+                        found = ConstPlace(parameter, field, dim, packing, len(annotation.shape))
+                        places.setdefault(size.name, found)
         for name in trace.signature.probed_names:
             if name not in places:
                 raise CompileError(
@@ -209,39 +180,32 @@ class Function:
             return outside.checked(functools.partial(self._trace, outside, consts))
 
     def _trace(self, outside: Outside, consts: Mapping[str, int]) -> PrimFunc:
-        lessons: Lessons = {}
-        operations = 0
-        while True:
-            trace = Trace(lessons, operations)
-            with trace.activate():
-                try:
-                    result = self._call(trace, outside, consts)
-                    if learn_widths(trace):
-                        raise Retrace
-                except Retrace:
-                    operations = trace.budget.all_operations
-                else:
-                    return self._finish(trace.signature, outside.statics, result)
-            outside.rewind()
+        attempts = itertools.count()
 
-    def _finish(self, signature: Signature, statics: Mapping[str, Any], result: Any) -> PrimFunc:
+        def attempt(builder: Builder) -> None:
+            if next(attempts):
+                outside.rewind()
+            result = self._call(builder, outside)
+            self._order_outputs(builder.trace.signature, result)
+            self._order_inputs(builder.trace.signature, outside.statics)
+
+        signature = functools.partial(EagerSignature, consts, self.in_body)
+        return build(self.name, attempt, line=self.line, signature=signature)
+
+    def _order_outputs(self, signature: Signature, result: Any) -> None:
+        """As the function returns them."""
         results = [] if result is None else result if isinstance(result, tuple | list) else [result]
-        outputs = {id(buffer): position for position, buffer in signature.outputs.items()}
-        if sorted(map(id, results)) != sorted(outputs):
+        positions = {id(buffer): position for position, buffer in signature.outputs.items()}
+        if sorted(map(id, results)) != sorted(positions):
             message = f"'{self.name}' must return each tensor made by T.empty, and nothing else"
             raise CompileError(self.line.annotate(message))
-        positions = {
-            parameter.name: position
-            for position, parameter in enumerate(signature.parameters)
-            if position not in signature.outputs and position not in signature.implied
-        }
+        signature.outputs = {positions[id(buffer)]: buffer for buffer in results}
+
+    def _order_inputs(self, signature: Signature, statics: Mapping[str, Any]) -> None:
+        """As the `def` lists them, whatever the order of their annotations in the body."""
+        positions = {signature.parameters[n].name: n for n in signature.declared}
         names = [name for name in self.signature.parameters if name not in statics]
         if missing := [name for name in names if name not in positions]:
             message = f"the annotation of '{missing[0]}' was never reached; move it to the top"
             raise CompileError(self.line.annotate(message))
-        text = signature.finish()
-        declared = tuple(positions[name] for name in names)
-        returned = tuple(outputs[id(buffer)] for buffer in results)
-        parameters, trace = tuple(signature.parameters), signature.trace
-        needs = trace.uses_threads, trace.needs_blackwell
-        return PrimFunc(self.name, text, parameters, declared, returned, *needs)
+        signature.declared = [positions[name] for name in names]

@@ -9,22 +9,27 @@ import numbers
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal
 
-from tegula._ir import scalar_ops, widening
+from tegula._ir import scalar_ops
 from tegula._ir.dtypes import dtype, int32, int64
 from tegula._ir.expr import (
     UNBOUNDED,
     Emitted,
     Expr,
     as_expr,
+    as_offset,
+    as_stored,
     binary,
     common_dtype,
     convert,
     difference,
     dtype_of,
+    exact,
     is_always_negative,
+    is_long,
     is_scalar,
     linear_form,
     make,
+    saturated,
     uses_parallel_index,
 )
 from tegula._ir.intervals import Reach, fits
@@ -57,7 +62,7 @@ def as_int32(value: Any, what: str) -> Expr:
     value = as_size(value, what)
     if isinstance(value, int) and not int32._holds(value):
         raise ValueError(f"{what} must fit int32, unlike {value}")
-    return widening.saturated(value)
+    return saturated(value)
 
 
 def as_shape(shape: Any) -> tuple[Size, ...]:
@@ -124,9 +129,9 @@ def _limit(length: Size, extent: int) -> ir.Value:
     """Where a tile of `extent` elements meets the end of a slice of `length`."""
     if isinstance(length, int):
         return int32(min(length, extent)).value()
-    ends = length.ends if isinstance(length, _Length) else (int32(0), widening.exact(length))
+    ends = length.ends if isinstance(length, _Length) else (int32(0), exact(length))
     if ends[1].dtype not in (int32, int64):
-        return widening.saturated(length).value()
+        return saturated(length).value()
     return convert(_distance(*ends, extent), int32).value()
 
 
@@ -208,14 +213,14 @@ class Buffer(Named):
     def _position(self, index: Size, dim: int) -> Expr:
         """An index as int32 or int64, with no bit lost on the way that could matter."""
         size, index = self.shape[dim], as_expr(index)
-        if widening.is_long(size):
-            return widening.offset(index)
+        if is_long(size):
+            return as_offset(index)
         if index.dtype.bits < 32:
             return convert(index, int32)
         # Wrapping could bring an index back into a tensor that its author has run far past.
         is_guarded = self._space == "global" and isinstance(size, int)
         is_far = is_guarded and not fits(index._reach.likely, int32)
-        index = widening.exact(index, may_wrap_last=not is_far)
+        index = exact(index, may_wrap_last=not is_far)
         return index if index.dtype == int32 else convert(index, int64)
 
     def _coordinates(self, indices: Sequence[Size]) -> list[ir.Value]:
@@ -290,7 +295,7 @@ class Buffer(Named):
 
     def _stored(self, value: Any) -> Expr:
         if isinstance(value, Expr) and self.dtype._is_integer:
-            value = widening.result(value.snapshot(), self.dtype)
+            value = as_stored(value.snapshot(), self.dtype)
         return convert(value, self.dtype)
 
     def _store(self, indices: Sequence[Size], value: Any) -> None:

@@ -6,6 +6,7 @@ import functools
 import math
 import numbers
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ class dtype(str):
     bits: int
     _mlir: str
     _known: ClassVar[dict[str, dtype]] = {}
+    #: What calling one does. `expr`, which is built on this module, supplies it.
+    _cast: ClassVar[Callable[[Any, dtype], Expr]]
 
     def __new__(cls, value: Any) -> dtype:
         if isinstance(value, dtype) and value is not tfloat32:
@@ -47,9 +50,7 @@ class dtype(str):
         return cls._known[name]
 
     def __call__(self, value: Any) -> Expr:
-        from tegula._ir.expr import cast
-
-        return cast(value, dtype(self))
+        return dtype._cast(value, dtype(self))
 
     def __repr__(self) -> str:
         return f"T.{self}"

@@ -12,17 +12,15 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tegula._ir import dtypes, limits, scalar_ops
-from tegula._ir.dtypes import bool_, dtype, float32, float64, int32, int64, promote, uint64
+from tegula._ir import dtypes, intervals, limits, scalar_ops, widening
+from tegula._ir.dtypes import bool_, dtype, float32, float64, int32, int64, promote, uint32, uint64
 from tegula._ir.facts import DIVISIONS, MODULAR, classify, is_narrow, reach_of
 from tegula._ir.intervals import Reach, fits
 from tegula._ir.trace import Scope, active_trace, current_trace, refuse
 from tegula._mlir import ir
-
-if TYPE_CHECKING:
-    from tegula._ir.widening import Holder
+from tegula._mlir.dialects import _tile_ops_gen as tile
 
 Number = int | float
 UNBOUNDED = (-math.inf, math.inf)
@@ -45,7 +43,7 @@ class Expr:
     # Makes NumPy scalars defer to our reflected operators.
     __array_ufunc__ = None
 
-    #: Whether its type is only a default. `widths` explains this and the following.
+    #: Whether its type is only a default. `widening` explains this and the following.
     _is_weak = False
     #: Whether some int32 step can wrap, and whether large sizes make one wrap before a division.
     _may_wrap = _wraps = False
@@ -53,7 +51,7 @@ class Expr:
     _wide: Expr | None = None
     #: What an opaque value came from: a tree that grew too big, or else a variable or a loop.
     _tree: Expr | None = None
-    _holder: Holder | None = None
+    _holder: widening.Holder | None = None
 
     def __init__(self, op: str, operands: tuple[Any, ...], kind: dtype) -> None:
         self.op, self.operands, self.dtype = op, operands, kind
@@ -410,13 +408,9 @@ def convert(value: Any, kind: dtype) -> Expr:
         return value
     widens = (source, kind) in ((int32, int64), (float32, float64)) or is_narrow(source)
     if widens and value._is_weak:
-        from tegula._ir.widening import widen
-
         return convert(widen(value), kind)
     if source == int32 and kind.kind == "float" and value._may_wrap:
-        from tegula._ir.widening import result
-
-        value = result(value, kind)
+        value = as_stored(value, kind)
     if source._is_coded or kind._is_coded:
         from tegula._ir.encodings import decode, encode
 
@@ -427,6 +421,9 @@ def convert(value: Any, kind: dtype) -> Expr:
 def cast(value: Any, kind: dtype) -> Expr:
     """A conversion that the author wrote, which rounds or wraps even to the value's own type."""
     return typed(convert(value, kind))
+
+
+dtype._cast = staticmethod(cast)
 
 
 def reinterpreted(value: Expr, kind: dtype) -> Expr:
@@ -444,6 +441,113 @@ def arithmetic_operand(value: Any) -> Expr:
 
 def truth(value: Any) -> Expr:
     return convert(value, bool_)
+
+
+def is_long(value: Any) -> bool:
+    """Whether an integer's type has values beyond int32."""
+    return dtype_of(value).bits > 32 or dtype_of(value) == uint32
+
+
+def _redone(value: Expr, inputs: dict[int, Expr], is_offset: bool) -> Expr:
+    kind = widening.wider(value.dtype)
+    if value._wide is not None and value._wide._is_available():
+        return value._wide
+    if value._tree is not None:
+        return inputs[id(value._tree)]
+    if value._holder is not None:
+        value._holder.ask(is_offset)
+        return make("convert", [value], kind)
+    if value.op == "constant":
+        return constant(value.operands[0], kind)
+    operands = [inputs.get(id(operand), operand) for operand in value.operands]
+    value._wide = convert(operands[0], kind) if value.op == "convert" else make(value.op, operands)
+    return value._wide
+
+
+def widen(value: Expr, *, is_offset: bool = False) -> Expr:
+    """The value in the wider type. Only an offset has its arithmetic on data widened too."""
+    # A loop, since an unrolled chain may be deeper than Python's stack.
+    done: dict[int, Expr] = {}
+    pending = [value]
+    while pending:
+        node = pending.pop()
+        if id(node) in done:
+            continue
+        if not widening.can_gain(node):
+            kind = widening.wider(node.dtype)
+            done[id(node)] = node if node.dtype == kind else make("convert", [node], kind)
+        elif widening.stays_int32(node):
+            for each in widening.at_risk(node):
+                widening.require_int32(each)
+            done[id(node)] = make("convert", [typed(node)], int64)
+        elif missing := [each for each in widening.widened_operands(node) if id(each) not in done]:
+            pending += [node, *reversed(missing)]
+        else:
+            operands = {id(x): done[id(x)] for x in widening.widened_operands(node)}
+            done[id(node)] = _redone(node, operands, is_offset)
+    return done[id(value)]
+
+
+def _in_int32_if_it_fits(wide: Expr, original: Expr) -> Expr:
+    if original._is_weak and fits(original._reach.likely, int32):
+        widening.require_int32(original)
+    elif not fits(original._reach.certain, int32):
+        return wide
+    return narrowed(wide, int32)
+
+
+def exact(value: Any, *, may_wrap_last: bool = False) -> Expr:
+    """An integer whose weak arithmetic does not wrap: int64 where it must be, and else as it was.
+
+    It stays int32 unless large sizes would overflow that. Each call checks that its own do not.
+    With `may_wrap_last`, a result that is itself outside int32 is of no interest.
+    """
+    value = as_expr(value)
+    if value.dtype != int32 or not value._may_wrap:
+        return value
+    is_whole = value._is_weak and not may_wrap_last
+    at_risk = list(widening.at_risk(value))
+    # A quotient of sizes is computed once, so the wider type costs nothing.
+    formula = value._reach.formula
+    is_cheap = at_risk and intervals.is_one_value(formula) and intervals.has_division(formula)
+    if value._wraps or is_cheap or (is_whole and not fits(value._reach.likely, int32)):
+        wide = widen(value, is_offset=not value._is_weak)
+        if may_wrap_last and value._is_weak and fits(value._reach.likely, int32):
+            return narrowed(wide, int32)
+        return _in_int32_if_it_fits(wide, value)
+    for each in at_risk + [value] * is_whole:
+        widening.require_int32(each)
+    return value
+
+
+def as_stored(value: Expr, kind: dtype) -> Expr:
+    """What is stored or converted to a float. It wraps only at the end, unless it is a hash."""
+    if value.dtype != int32 or not (value._is_weak and value._may_wrap):
+        return value
+    for node in widening.nodes_that_gain([value], set()):
+        is_remainder = node.op == "mod" and node.operands[1].op == "constant"
+        if is_remainder and not fits(node.operands[0]._reach.likely, int32):
+            return value
+    return exact(value, may_wrap_last=kind.kind != "float")
+
+
+def as_offset(value: Any) -> Expr:
+    """An index or a bound along a dimension that may have 2**31 elements or more, as int64."""
+    value = as_expr(value)
+    return widen(value, is_offset=True) if value.dtype in (int32, int64) else convert(value, int64)
+
+
+def saturated(value: Any) -> Expr:
+    """As int32, and the nearest one if it does not fit: a place that is out of range stays so."""
+    value = exact(value, may_wrap_last=True)
+    if not is_long(value):
+        return convert(value, int32)
+    low, high = int32._limits
+    if value.op == "constant":
+        return constant(min(max(value.operands[0], low), high), int32)
+    if value.dtype.kind == "int":
+        value = make("max", [value, constant(low, value.dtype)])
+    return convert(make("min", [value, constant(high, value.dtype)]), int32)
 
 
 def _power(base: Any, exponent: int) -> Expr:
@@ -473,13 +577,11 @@ def _shift(op: str, first: Any, count: Any, kind: dtype) -> Expr:
 
 
 def _compare(op: str, first: Any, second: Any, kind: dtype) -> Expr:
-    from tegula._ir.widening import exact, offset
-
     if kind in (int32, int64):
         sides = [exact(first), exact(second)]
         # What is compared with a huge size is an offset, though it may have come from data.
         if any(x._is_weak and not fits(x._reach.likely, int32) for x in sides):
-            return make(op, list(map(offset, sides)), bool_)
+            return make(op, list(map(as_offset, sides)), bool_)
         kind = promote(kind, common_dtype(*sides))
         return make(op, [convert(side, kind) for side in sides], bool_)
     sides = [convert(first, kind), convert(second, kind)]
@@ -498,8 +600,6 @@ def _is_zero(value: Any) -> bool:
 
 def _refuse_zero_divisor() -> None:
     """Code that may never run is valid, as when a static size of zero empties its loop."""
-    from tegula.language._debug import device_assert
-
     problem = "an integer is divided by zero"
     trace = active_trace()
     if trace is None:
@@ -514,7 +614,7 @@ def _refuse_zero_divisor() -> None:
         return
     if not trace.is_inside("branch"):
         raise refuse(f"{problem}; give it another divisor, or skip it under a static `if`")
-    device_assert(False, problem)
+    trace.emit(tile.AssertOp, truth(False).value(), problem)
 
 
 def binary(op: str, first: Any, second: Any) -> Expr:

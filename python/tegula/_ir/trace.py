@@ -29,7 +29,9 @@ def is_user_file(file: str) -> bool:
 
 
 def user_line() -> SourceLine:
-    """The innermost line on the stack that is not Tegula's own."""
+    """The innermost line on the stack that is not Tegula's own, unless a builder names another."""
+    if (trace := _this_thread.trace) is not None and trace.line is not None:
+        return trace.line
     frame = sys._getframe(1)
     while frame.f_back and not is_user_file(frame.f_code.co_filename):
         frame = frame.f_back
@@ -100,11 +102,14 @@ class Trace:
         self.grid_counter: Any = None
         #: Whether the result can depend on the threads, which the CPU target must then simulate.
         self.uses_threads = False
+        #: It also can if an author's layout assigns the threads, and a T.Parallel stores to a local
+        #: buffer from outside it.
+        self.pins_threads = self.carries_variables = False
         self.needs_blackwell = False
         #: The run-time `assert`s before the first kernel, which that kernel checks.
         self.preconditions: list[tuple[Any, str, ir.Location]] = []
         self.signature: Any = None
-        #: The Python objects from before the trace, as an `effects.Outside`.
+        #: The Python objects from before the trace, as the front end's `Outside`.
         self.outside: Any = None
         self.lessons = lessons
         #: These number the author's kernels, loops and buffers, so that lessons can name them.
@@ -119,6 +124,8 @@ class Trace:
         self.parallel: Any = None
         #: The scope in which each Python object was first named.
         self.containers: dict[int, tuple[object, Scope]] = {}
+        #: The line to which ops and errors belong, if it is not the one that is running.
+        self.line: SourceLine | None = None
         self._locations: dict[SourceLine, ir.Location] = {}
 
     @contextlib.contextmanager
@@ -177,6 +184,16 @@ class Trace:
 
 def active_trace() -> Trace | None:
     return _this_thread.trace
+
+
+@contextlib.contextmanager
+def no_trace() -> Iterator[None]:
+    """Expressions that are made inside stay trees, and emit nothing."""
+    outer, _this_thread.trace = _this_thread.trace, None
+    try:
+        yield
+    finally:
+        _this_thread.trace = outer
 
 
 def current_trace(what: str) -> Trace:

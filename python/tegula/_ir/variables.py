@@ -10,10 +10,10 @@ from typing import Any
 from tegula._ir import scalar_ops
 from tegula._ir.buffer import Buffer, Element, Size, Variable
 from tegula._ir.dtypes import dtype, float32, int32, int64
-from tegula._ir.expr import Emitted, Expr, convert
+from tegula._ir.expr import Emitted, Expr, convert, widen
 from tegula._ir.intervals import Reach, fits
 from tegula._ir.trace import Scope, kernel_trace
-from tegula._ir.widening import Holder, is_computed_from, widen, wider
+from tegula._ir.widening import Holder, is_computed_from, wider
 from tegula._mlir import ir
 
 

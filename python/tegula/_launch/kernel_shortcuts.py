@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tegula._ir.parameters import Parameter, Pointee, Scratch
+from tegula._ir.sizes import symbols_in
 from tegula._launch import arrays, plan
 from tegula._launch.accesses import Accesses
 from tegula._launch.arguments import Binder, Call
 from tegula._launch.gpu import GpuProgram, Prepared
 from tegula._launch.shortcuts import Allocation, Duties, Freedom, Shortcuts, Source, Step
-from tegula._launch.sizes import symbols_in
 
 
 def _freedom_of(parameter: Parameter) -> Freedom:

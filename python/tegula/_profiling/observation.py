@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tegula._frontend.program import PrimFunc
 from tegula._ir.core import new_context, operations_in
+from tegula._ir.program import PrimFunc
 from tegula._launch import arrays
 from tegula._mlir import ir
 from tegula._profiling.comparison import as_numbers, as_tensor, assert_mostly_close

@@ -25,10 +25,11 @@ from tegula._frontend.effects import Replays
 from tegula._frontend.guards import values
 from tegula._frontend.guards.checks import Guard
 from tegula._frontend.guards.uses import uses_of
-from tegula._frontend.program import ConstPlace, Function, PrimFunc, is_runtime_annotation
+from tegula._frontend.program import ConstPlace, Function, is_runtime_annotation
 from tegula._frontend.recompile import layers_of
-from tegula._frontend.signature import TensorType
 from tegula._frontend.specialization import MOST_ENTRIES, Entry, GuardedCache, key_of
+from tegula._ir.program import PrimFunc
+from tegula._ir.signature import TensorType
 from tegula._launch import arrays, dlpack, shortcuts
 from tegula._launch.sizes import unpacked
 from tegula._runtime import pickling

@@ -19,8 +19,8 @@ from tegula._compiler.simulating import simulated_chip
 from tegula._compiler.targets import Target
 from tegula._drivers import streams
 from tegula._errors import CompileError
-from tegula._frontend.program import PrimFunc
 from tegula._ir.parameters import Parameter
+from tegula._ir.program import PrimFunc
 from tegula._launch import arrays, devices, dlpack, shortcuts
 from tegula._launch.accesses import Accesses, accesses_of
 from tegula._launch.arguments import Binder, Call

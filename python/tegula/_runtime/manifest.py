@@ -7,11 +7,11 @@ from tegula._compiler import targets
 from tegula._compiler.backends import elf
 from tegula._compiler.backends.cuda import toolkit
 from tegula._compiler.pipeline import Compiled
-from tegula._frontend.program import PrimFunc
 from tegula._ir.expr import Expr
 from tegula._ir.parameters import Parameter, Pointee
+from tegula._ir.program import PrimFunc
+from tegula._ir.sizes import symbols_in
 from tegula._launch import plan
-from tegula._launch.sizes import symbols_in
 
 #: A launch that ignored an entry of a later release's plan might give a wrong result.
 _LAUNCH_ENTRIES = {

@@ -3,12 +3,12 @@
 import dataclasses
 from typing import Any
 
-from tegula._frontend.program import PrimFunc
 from tegula._ir.buffer import Size
 from tegula._ir.dtypes import dtype
 from tegula._ir.expr import Expr, Symbol
 from tegula._ir.intervals import Condition
 from tegula._ir.parameters import Parameter, Pointee, Scratch, pointer
+from tegula._ir.program import PrimFunc
 
 
 def _encode_size(size: Size) -> Any:

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tegula._compiler import targets
-from tegula._frontend.program import PrimFunc
 from tegula._ir.parameters import Parameter
+from tegula._ir.program import PrimFunc
 from tegula._launch import devices
 from tegula._profiling.supply import TensorSupplyType, make_up
 from tegula._runtime.kernel import JITKernel

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from tegula._frontend.program import PrimFunc
 from tegula._ir.parameters import Parameter, pointer
+from tegula._ir.program import PrimFunc
 from tegula._launch import arrays
 from tegula._profiling.comparison import magnitude_of
 from tegula._profiling.observation import as_list

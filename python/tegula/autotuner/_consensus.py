@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tegula._frontend.program import PrimFunc
+from tegula._ir.program import PrimFunc
 from tegula._profiling.comparison import (
     as_numbers,
     as_tensor,

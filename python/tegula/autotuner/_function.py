@@ -15,8 +15,8 @@ import torch
 from tegula._compiler import targets
 from tegula._drivers import streams
 from tegula._frontend import methods
-from tegula._frontend.program import PrimFunc
 from tegula._frontend.specialization import GuardedCache
+from tegula._ir.program import PrimFunc
 from tegula._launch import devices
 from tegula._profiling.supply import TensorSupplyType
 from tegula._runtime import pickling

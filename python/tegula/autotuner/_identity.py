@@ -21,9 +21,9 @@ from pathlib import Path
 from typing import Any
 
 from tegula._frontend.guards import probes
-from tegula._frontend.program import PrimFunc
 from tegula._frontend.source import nested_code
 from tegula._ir.core import new_context
+from tegula._ir.program import PrimFunc
 from tegula._launch import arrays
 from tegula._mlir import ir
 from tegula._runtime.kernel import JITKernel

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tegula._compiler import simulating
-from tegula._frontend.program import PrimFunc
+from tegula._ir.program import PrimFunc
 from tegula._runtime import jit
 from tegula._runtime.kernel import JITKernel
 from tegula.autotuner import _consensus, _trial

@@ -16,8 +16,8 @@ import torch
 from tegula import profiler
 from tegula._compiler import cache, simulating
 from tegula._drivers import streams
-from tegula._frontend.program import PrimFunc
 from tegula._ir.core import native
+from tegula._ir.program import PrimFunc
 from tegula._launch import devices
 from tegula._profiling.observation import Observation, Observer
 from tegula._runtime import jit

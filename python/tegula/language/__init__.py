@@ -1,6 +1,8 @@
 """The tile language: `import tegula.language as T`. docs/language.md is its reference."""
 
+from tegula._frontend.decorators import Ref, macro, prim_func
 from tegula._ir import dtypes
+from tegula._ir.control import device_assert, if_then_else
 from tegula._ir.dtypes import (
     bfloat16,
     dtype,
@@ -67,7 +69,7 @@ from tegula.language._cp_async import (
     ptx_cp_async,
     ptx_wait_group,
 )
-from tegula.language._debug import device_assert, print
+from tegula.language._debug import print
 from tegula.language._directives import (
     annotate_consumer_reg_alloc,
     annotate_min_blocks_per_sm,
@@ -81,15 +83,12 @@ from tegula.language._functions import (
     FragmentBuffer,
     Kernel,
     LocalBuffer,
-    Ref,
     SharedBuffer,
     StridedTensor,
     Tensor,
     const,
     dynamic,
     empty,
-    macro,
-    prim_func,
     use_swizzle,
 )
 from tegula.language._gemm import GemmWarpPolicy, gemm
@@ -127,7 +126,6 @@ from tegula.language._math import (
     floormod,
     fma,
     fmod,
-    if_then_else,
     infinity,
     isfinite,
     isinf,

@@ -5,8 +5,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tegula._frontend.control import choose, when
 from tegula._ir.buffer import Buffer, Element, Region, Size, Variable, same_size
+from tegula._ir.control import choose, when
 from tegula._ir.expr import Expr, binary, convert
 from tegula._ir.indices import divide, is_multiple
 from tegula._ir.trace import block_trace

@@ -3,17 +3,12 @@
 from typing import Any
 
 from tegula._ir.buffer import Buffer, Element, Region
+from tegula._ir.control import message_text
 from tegula._ir.dtypes import float64, int64, uint64
-from tegula._ir.expr import Expr, as_expr, convert, truth, typed
+from tegula._ir.expr import Expr, as_expr, convert, typed
 from tegula._ir.trace import kernel_trace
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._loops import grid
-
-
-def _text(message: Any) -> str:
-    if not isinstance(message, str):
-        raise TypeError(f"a message is a static string, not {message!r}")
-    return message.replace("\0", "\\0")
 
 
 def _print_line(*pieces: str | Expr) -> None:
@@ -34,9 +29,9 @@ def _print_line(*pieces: str | Expr) -> None:
 
 def print(obj: Any = None, msg: str = "") -> None:
     """Prints a scalar, or each element of a buffer or slice, after `msg`."""
-    prefix = f"{_text(msg)}: " if msg else ""
+    prefix = f"{message_text(msg)}: " if msg else ""
     if obj is None or isinstance(obj, str):
-        return _print_line(_text(msg) if obj is None else prefix + _text(obj))
+        return _print_line(message_text(msg) if obj is None else prefix + message_text(obj))
     if not isinstance(obj, Buffer | Region):
         return _print_line(prefix, as_expr(obj))
     region = Region.of(obj, "the operand of T.print")
@@ -45,9 +40,3 @@ def print(obj: Any = None, msg: str = "") -> None:
     listed = [piece for index in indices for piece in (", ", as_expr(index))][1:]
     _print_line(f"{prefix}{region.buffer.name}[", *listed, "] = ", Element(region.buffer, indices))
     return loop.close()
-
-
-def device_assert(condition: Any, msg: str = "") -> None:
-    """Stops the kernel, with the message and the line, where `condition` is false."""
-    trace = kernel_trace("T.device_assert")
-    trace.emit(tile.AssertOp, truth(condition).value(), _text(msg) or "an assertion failed")

@@ -1,58 +1,21 @@
-"""Declaring kernels, macros and their parameters."""
+"""Declaring kernels and their parameters."""
 
 from __future__ import annotations
 
-import functools
-import inspect
 import math
 import re
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tegula._frontend import hooks, source
-from tegula._frontend.control import Lent
-from tegula._frontend.methods import decorate_any, takes_self
-from tegula._frontend.program import Function, PrimFunc, ProbeDone
-from tegula._frontend.recompile import layers_of, rewritten
-from tegula._frontend.signature import TensorType
-from tegula._ir import dtypes
-from tegula._ir.buffer import Buffer, Element, Variable, as_shape, as_size
-from tegula._ir.expr import Expr, Index, Symbol, is_scalar
+from tegula._ir import dtypes, widening
+from tegula._ir.buffer import Buffer, as_shape, as_size
+from tegula._ir.expr import Expr, Index, Symbol, as_expr, convert, is_scalar, widen
+from tegula._ir.intervals import fits
+from tegula._ir.signature import TensorType
 from tegula._ir.trace import current_trace, kernel_trace, refuse, value_type
-from tegula._ir.widening import grid_extent
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._memory import view
-
-
-class _MethodFunction:
-    """A `T.prim_func` that takes `self`, and so is traced when it is taken from an object."""
-
-    def __init__(self, function: Function, original: Callable[..., None]) -> None:
-        self._function, self.__wrapped__ = function, original
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        first, *_ = self._function.signature.parameters
-        return self if instance is None else self._function.trace({first: instance}, {})
-
-
-def prim_func(function: Callable[..., None]) -> PrimFunc:
-    """Traces a function whose parameters are all tensors or run-time scalars."""
-    frame = sys._getframe(1)
-
-    def decorate(function: Callable[..., None]) -> Any:
-        layers = layers_of(function, frame)
-        traced = Function(layers, source.surroundings(frame))
-        if takes_self(layers[-1], lambda name: name not in {*traced.annotations, *traced.in_body}):
-            return _MethodFunction(traced, function)
-        return traced.trace({}, {})
-
-    return decorate_any(function, decorate)
-
-
-class Ref:
-    """Annotates a macro parameter that is passed by reference: a variable or an element."""
 
 
 class _TileType:
@@ -77,56 +40,6 @@ FragmentBuffer = _TileType("fragment")
 """Documents a macro parameter that takes a fragment."""
 LocalBuffer = _TileType("local")
 """Documents a macro parameter that takes a private array."""
-
-
-def _passed(name: str, value: Any, is_reference: bool) -> Any:
-    if not is_reference:
-        return hooks.assign(name, value.snapshot(), {}) if isinstance(value, Expr) else value
-    if isinstance(value, Lent) or (isinstance(value, Element) and not value._is_named):
-        return Variable(value.buffer, value.indices)
-    if not isinstance(value, Variable):
-        raise TypeError(
-            f"'{name}' is a T.Ref, so it takes a T.alloc_var, or an element such as A[i]"
-        )
-    return value
-
-
-def _passing_arguments(
-    body: Callable[..., Any], signature: inspect.Signature, references: set[str]
-) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        bound = signature.bind(*args, **kwargs)
-        given = dict(bound.arguments)
-        bound.arguments.update({n: _passed(n, x, n in references) for n, x in given.items()})
-        result = body(*bound.args, **bound.kwargs)
-        for name in sorted(references):
-            if isinstance(value := given.get(name), Lent):
-                value.refresh()
-        return result
-
-    return call
-
-
-def macro(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes a function that kernels inline, with run-time control flow and its own names."""
-    frame = sys._getframe(1)
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        layers, outer = layers_of(function, frame), source.surroundings(frame)
-        source.definition_of(layers[-1])
-        references = {n for n, x in source.annotations_of(layers[-1], outer).items() if x is Ref}
-        signature = inspect.signature(layers[-1])
-        inlined = rewritten(
-            layers, outer, lambda body: _passing_arguments(body, signature, references)
-        )
-
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return inlined(*args, **kwargs)
-
-        return call if len(layers) > 1 else functools.update_wrapper(inlined, function)
-
-    return decorate_any(function, decorate)
 
 
 def _ends_in_dtype(arguments: tuple[Any, ...]) -> bool:
@@ -197,12 +110,19 @@ def empty(*shape: Any, dtype: Any = None) -> Buffer:
         raise refuse("T.empty declares an output, so it must come before `with T.Kernel(...)`")
     if dtype is None and _ends_in_dtype(shape):
         shape, dtype = shape[:1], shape[-1]
-    signature = trace.signature
-    output = signature.declare(
-        None, Tensor(shape[0] if len(shape) == 1 else shape, dtype or "float32")
-    )
-    signature.outputs[len(signature.parameters) - 1] = output
-    return output
+    tensor = Tensor(shape[0] if len(shape) == 1 else shape, dtype or "float32")
+    return trace.signature.output(None, tensor)
+
+
+def _grid_extent(value: Any) -> Expr:
+    """As int32, which each call checks that it fits."""
+    value = as_expr(value)
+    if not fits(value._reach.certain, dtypes.int32):
+        problem = "the grid at {place} has 2**31 blocks or more in one dimension; use larger tiles"
+        bounds = dtypes.int64._values[0], dtypes.int32._values[-1]
+        widening.require(value._reach.formula, *bounds, problem)
+    is_at_risk = value.dtype == dtypes.int32 and any(True for _ in widening.at_risk(value))
+    return convert(widen(value) if is_at_risk else value, dtypes.int32)
 
 
 class _BlockIndex(Index):
@@ -228,11 +148,10 @@ class Kernel:
 
     def __enter__(self) -> Any:
         trace = current_trace("T.Kernel")
-        if trace.signature.is_probing:
-            raise ProbeDone
+        trace.signature.start_kernel()
         if trace.kernel is not None:
             raise refuse("kernels cannot be nested; write them one after another")
-        grid = [grid_extent(extent).value() for extent in (*self._grid, 1, 1)[:3]]
+        grid = [_grid_extent(extent).value() for extent in (*self._grid, 1, 1)[:3]]
         name = trace.signature.function.attributes["sym_name"]
         trace.kernel = trace.emit(tile.KernelOp, name, grid, math.prod(self._threads))
         block = trace.kernel.regions[0].blocks.append(*[value_type(dtypes.int32)] * 3)

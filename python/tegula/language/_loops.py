@@ -7,94 +7,26 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tegula._frontend.control import DeviceRange, end_body
-from tegula._ir import limits, widening
+from tegula._ir import limits
 from tegula._ir.buffer import LONGEST_TILE, Size, as_shape, as_size
 from tegula._ir.dtypes import int32, int64
 from tegula._ir.expr import (
     Expr,
     Index,
-    as_expr,
     binary,
-    bounds_of,
     convert,
     dtype_of,
+    exact,
+    is_long,
     narrowed,
-    select,
 )
-from tegula._ir.intervals import fits
-from tegula._ir.trace import block_trace, kernel_trace, refuse, user_line, value_type
+from tegula._ir.loops import DeviceRange, Nest, Range
+from tegula._ir.trace import kernel_trace, refuse, user_line, value_type
 from tegula._mlir import ir
-from tegula._mlir.dialects import _scf_ops_gen as scf
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._annotations import with_annotations
 from tegula.language._hints import enum_attribute, transfer_hints
 from tegula.language._math import ceildiv
-
-
-class _Range(DeviceRange):
-    def __init__(self, start: Any, stop: Any, step: Any, stages: int = 0) -> None:
-        if stop is None:
-            start, stop = 0, start
-        self.bounds = [
-            as_size(x, "a loop bound") for x in (start, stop, 1 if step is None else step)
-        ]
-        if isinstance(self.bounds[2], int) and self.bounds[2] == 0:
-            raise ValueError("a loop's step cannot be zero")
-        self.stages = stages
-        self.schedule: dict[str, Sequence[int]] = {}
-        self.hint: str | None = None
-
-    def open(self) -> Expr:
-        trace = block_trace("T.Pipelined") if self.stages else kernel_trace("a loop")
-        holder = widening.Holder(trace, map(as_expr, self.bounds))
-        given = [
-            widening.offset(x) if holder.is_wide and x._may_wrap else widening.exact(x)
-            for x in holder.sources
-        ]
-        is_safe = all(x.dtype == int32 or fits(x._reach.certain, int32) for x in given)
-        is_long = any(map(widening.is_long, self.bounds))
-        kind = int64 if is_long or not is_safe else int32
-        start, stop, step = (convert(bound, kind) for bound in given)
-        # scf.for counts only upwards, and its index must not wrap round on the last step. Other
-        # loops count their iterations instead.
-        stride = self.bounds[2] if isinstance(self.bounds[2], int) else 0
-        counts_up = stride == 1 or (stride > 1 and bounds_of(stop)[1] + stride < 1 << kind.bits - 1)
-        bounds = (start, stop, step) if counts_up else (0, self._count(start, stop, step), 1)
-        loop = trace.emit(scf.ForOp, [], *(convert(x, kind).value() for x in bounds), [])
-        if self.stages:
-            loop.attributes["tile.num_stages"] = ir.IntegerAttr.get(value_type(int64), self.stages)
-        for name, entries in self.schedule.items():
-            loop.attributes[name] = ir.DenseI64ArrayAttr.get(list(entries))
-        if self.hint:
-            loop.attributes[self.hint] = ir.UnitAttr.get()
-        scope = trace.open("loop", loop.regions[0].blocks.append(value_type(kind)))
-        is_static = all(isinstance(bound, int) for bound in self.bounds)
-        scope.is_empty = is_static and not range(*map(int, self.bounds))
-        ends = given[:2] if counts_up else bounds[:2]
-        counter = Index(scope.block.arguments[0], kind, *ends)
-        first, last = counter._reach.likely
-        scope.trips = (last - first) // (stride if counts_up else 1) + 1
-        if kind == int32 and not holder.is_wide and any(x._may_wrap for x in holder.sources):
-            counter._may_wrap, counter._holder = True, holder
-        index = counter if counts_up else start + counter * step
-        # The index keeps the type that the bounds were written in.
-        return index if kind == int32 or is_long else narrowed(index, int32)
-
-    def _count(self, start: Expr, stop: Expr, step: Expr) -> Size:
-        if all(isinstance(bound, int) for bound in self.bounds):
-            return len(range(*map(int, self.bounds)))
-        is_downwards = bounds_of(step)[1] < 0
-        if bounds_of(start)[0] < -is_downwards or bounds_of(stop)[0] < -1:
-            # The distance may not fit their own type.
-            distance = convert(stop, int64) - convert(start, int64)
-            count = binary("max", ceildiv(distance, step), 0)
-        else:
-            count = ceildiv(stop - start, step)
-        return count if isinstance(self.bounds[2], int) else select(step == 0, 0, count)
-
-    def close(self) -> None:
-        end_body(kernel_trace("a loop"))
 
 
 @with_annotations
@@ -102,7 +34,7 @@ def serial(
     start: Any, stop: Any = None, step: Any = None, *, annotations: Mapping[str, Any] | None = None
 ) -> DeviceRange:
     """A device loop with the meaning of `range`. Its index is a run-time value."""
-    return _Range(start, stop, step)
+    return Range(start, stop, step)
 
 
 @with_annotations
@@ -123,12 +55,12 @@ def Pipelined(
     if not isinstance(num_stages, int) or num_stages < 0:
         raise ValueError(f"num_stages must be a static int, zero or more, not {num_stages!r}")
     if not order and not stage:
-        return _Range(start, stop, 1, min(num_stages, limits.STAGES))
+        return Range(start, stop, 1, stages=min(num_stages, limits.STAGES))
     if not order or not stage or not all(isinstance(entry, int) for entry in (*order, *stage)):
         raise ValueError("a manual schedule needs both stage and order, as lists of static ints")
     if max(stage) >= limits.STAGES:
         raise ValueError(f"a manual schedule has at most {limits.STAGES} stages, from 0 on")
-    loop = _Range(start, stop, 1, max(max(stage), 0) + 1)
+    loop = Range(start, stop, 1, stages=max(max(stage), 0) + 1)
     loop.schedule = {"tile.stage": stage, "tile.order": order}
     return loop
 
@@ -146,7 +78,7 @@ def unroll(
     """A serial loop that is worth unrolling. Its index is still a run-time value."""
     if unroll_factor is not None and (not isinstance(unroll_factor, int) or unroll_factor < 1):
         raise ValueError(f"unroll_factor must be a positive, static int, not {unroll_factor!r}")
-    loop = _Range(start, stop, step)
+    loop = Range(start, stop, step)
     loop.hint = None if unroll_factor else "tile.unroll"
     return loop
 
@@ -155,29 +87,16 @@ def vectorized(
     start: Any, stop: Any = None, *, annotations: Mapping[str, Any] | None = None
 ) -> DeviceRange:
     """A serial loop whose accesses are worth merging."""
-    loop = _Range(start, stop, 1)
+    loop = Range(start, stop, 1)
     loop.hint = "tile.vectorize"
     return loop
-
-
-class _Nest(DeviceRange):
-    def __init__(self, extents: Sequence[Any]) -> None:
-        self.loops = [_Range(0, extent, 1) for extent in extents]
-
-    def open(self) -> Any:
-        indices = tuple(loop.open() for loop in self.loops)
-        return indices[0] if len(indices) == 1 else indices
-
-    def close(self) -> None:
-        for loop in reversed(self.loops):
-            loop.close()
 
 
 def grid(*extents: Any) -> DeviceRange:
     """Nested serial loops, the last one innermost. A `break` leaves them all."""
     if not extents:
         raise TypeError("T.grid needs at least one extent")
-    return _Nest(extents)
+    return Nest(extents)
 
 
 class Persistent(DeviceRange):
@@ -191,7 +110,7 @@ class Persistent(DeviceRange):
         self._width = as_size(group_size, "group_size")
         if not self._domain or (isinstance(self._width, int) and self._width < 1):
             raise ValueError("T.Persistent needs at least one extent and a positive group_size")
-        self._points = _Range(index, math.prod(self._domain), wave_size)
+        self._points = Range(index, math.prod(self._domain), wave_size)
 
     def open(self) -> Any:
         point = self._points.open()
@@ -273,7 +192,7 @@ class Parallel(DeviceRange):
         trace.parallel._starts.append(start)
         whole = start + index
         whole._reach = start._reach
-        return whole if widening.is_long(given) else narrowed(whole, int32)
+        return whole if is_long(given) else narrowed(whole, int32)
 
     def _emit(self, extents: Sequence[Size]) -> Any:
         # An empty loop still has its body traced, and becomes one with a run-time extent of zero.
@@ -311,7 +230,7 @@ class Parallel(DeviceRange):
         extents, loops = list(self._all_extents), []
         long_dims = [dim for dim, extent in enumerate(extents) if dtype_of(extent) == int64]
         for dim, stand_in in zip(long_dims, self._starts, strict=True):
-            loops.append(_Range(0, ceildiv(extents[dim], LONGEST_TILE), 1))
+            loops.append(Range(0, ceildiv(extents[dim], LONGEST_TILE), 1))
             start = loops[-1].open() * LONGEST_TILE
             assert stand_in._emitted is not None
             stand_in._emitted[0].replace_all_uses_with(start.value())
@@ -327,8 +246,8 @@ def _parallel_extent(extent: Size) -> Size:
     if isinstance(extent, int):
         limits.check_elements([extent])
         return max(extent, 0) if extent <= LONGEST_TILE else int64(extent)
-    extent = widening.exact(extent)
-    if not widening.is_long(extent):
+    extent = exact(extent)
+    if not is_long(extent):
         return convert(extent, int32)
     extent = convert(extent, int64)
     is_short = int32._holds(max(extent._reach.certain[1], 0))
@@ -367,7 +286,7 @@ def each_position(
         parallel._hints["engine"] = enum_attribute("engine", "threads")
     loop: DeviceRange = parallel
     if is_private:
-        loop = nest = _Nest(shape or (1,))
+        loop = nest = Nest(shape or (1,))
         for inner in nest.loops:
             inner.hint = "tile.vectorize" if inner is nest.loops[-1] else "tile.unroll"
     indices = loop.open()

@@ -7,6 +7,7 @@ import numbers
 from typing import Any
 
 from tegula._ir import dtypes
+from tegula._ir.control import if_then_else
 from tegula._ir.expr import (
     Expr,
     arithmetic_operand,
@@ -353,13 +354,6 @@ def min_value(dtype: Any) -> Expr:
 def max_value(dtype: Any) -> Expr:
     """The largest finite value."""
     return _limit(dtype, 1)
-
-
-def if_then_else(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Evaluates only the chosen side, so it can guard a load."""
-    if not isinstance(condition, Expr):
-        return if_true if condition else if_false
-    return select(condition, if_true, if_false)
 
 
 def Select(condition: Any, true_value: Any, false_value: Any) -> Any:

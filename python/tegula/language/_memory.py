@@ -8,13 +8,21 @@ from typing import Any
 
 from tegula._ir import dtypes, widening
 from tegula._ir.buffer import Buffer, Size, Space, as_shape, buffer_type, same_size
-from tegula._ir.expr import Expr, as_expr, convert, is_number
+from tegula._ir.control import device_assert
+from tegula._ir.expr import (
+    Expr,
+    as_expr,
+    as_offset,
+    convert,
+    exact,
+    is_long,
+    is_number,
+)
 from tegula._ir.intervals import FAR, is_one_value
 from tegula._ir.trace import block_trace, current_trace, refuse
 from tegula._ir.variables import new_variable
 from tegula._ir.views import Shape, Split, alias_of, presented, storage_of, width_of
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula.language._debug import device_assert
 
 _SPACES: dict[str, Space] = {
     "shared": "shared",
@@ -126,7 +134,7 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
 def view_shape(sizes: Shape) -> Shape:
     """As int32 or int64. A flat view may hold more elements than its tensor's int32 sizes count."""
     if len(sizes) == 1 and as_expr(sizes[0])._may_wrap:
-        return (widening.offset(sizes[0]),)
+        return (as_offset(sizes[0]),)
     return tuple(_view_size(size, dim == len(sizes) - 1) for dim, size in enumerate(sizes))
 
 
@@ -135,11 +143,11 @@ def _view_size(size: Size, is_last: bool) -> Size:
     if isinstance(size, int) or size.dtype == dtypes.int64:
         return size
     if size.dtype != dtypes.int32:
-        return convert(size, dtypes.int64 if widening.is_long(size) else dtypes.int32)
+        return convert(size, dtypes.int64 if is_long(size) else dtypes.int32)
     if is_last or not is_one_value(size._reach.formula):
-        return widening.exact(size)
+        return exact(size)
     widening.require_int32(size, even_of_scalars=True)
-    return convert(widening.exact(size, may_wrap_last=True), dtypes.int32)
+    return convert(exact(size, may_wrap_last=True), dtypes.int32)
 
 
 def _check_within(src: Buffer, sizes: Shape, kind: dtypes.dtype) -> None:
@@ -164,7 +172,7 @@ def _check_within(src: Buffer, sizes: Shape, kind: dtypes.dtype) -> None:
             widening.require(as_expr(size)._reach.formula, 0, FAR, message)
         return
     needed, held = (
-        math.prod(map(widening.offset, shape), start=width_of(element))
+        math.prod(map(as_offset, shape), start=width_of(element))
         for shape, element in ((sizes, kind), (src.shape, src.dtype))
     )
     signs = (size >= 0 for size in sizes if not isinstance(size, int))

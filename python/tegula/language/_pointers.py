@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from tegula._ir import dtypes
+from tegula._ir import dtypes, sizes
 from tegula._ir.buffer import Buffer, Size, as_shape
-from tegula._ir.expr import Symbol, binary, bounds_of, dtype_of, is_scalar
+from tegula._ir.expr import Symbol, as_offset, binary, bounds_of, dtype_of, is_scalar
 from tegula._ir.parameters import pointer
 from tegula._ir.trace import current_trace, refuse
 from tegula._ir.views import buffer_over, memory_type, storage_of
-from tegula._ir.widening import offset
-from tegula._launch import sizes
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._functions import StridedTensor, Tensor
 from tegula.language._memory import view_shape
@@ -49,9 +47,9 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
     op = trace.emit(
         tile.FromAddressOp,
         memory_type(shape, kind, "global", strides),
-        offset(ptr).value(),
+        as_offset(ptr).value(),
         [size.value() for size in stored_shape if not isinstance(size, int)],
-        [offset(x).value() for x in stored_strides or () if not isinstance(x, int)],
+        [as_offset(x).value() for x in stored_strides or () if not isinstance(x, int)],
     )
     return buffer_over(op.result, shape, kind, "global", strides=strides)
 

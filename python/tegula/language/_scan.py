@@ -9,8 +9,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tegula._frontend.control import choose, when
 from tegula._ir.buffer import Buffer, Element, Region, Size, Variable, same_size
+from tegula._ir.control import choose, when
 from tegula._ir.dtypes import dtype, float32
 from tegula._ir.expr import Expr, binary, convert
 from tegula._ir.trace import block_trace

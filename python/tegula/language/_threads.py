@@ -8,12 +8,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tegula._frontend.control import DeviceRange, ThreadGroup, end_body
 from tegula._ir.buffer import Element, Variable, as_int32
+from tegula._ir.control import If, ThreadGroup
 from tegula._ir.dtypes import int8, int32, uint8, uint64
 from tegula._ir.expr import Emitted, Expr, Index, as_expr, binary, convert, truth, typed
+from tegula._ir.loops import DeviceRange
 from tegula._ir.trace import Trace, block_trace, kernel_trace, refuse
-from tegula._mlir.dialects import _scf_ops_gen as scf
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._hints import enum_attribute
 from tegula.language._loops import serial
@@ -106,12 +106,11 @@ class thread_binding(DeviceRange):
             )
         self._once.open()
         thread = get_thread_binding(self._dim)
-        branch = trace.emit(scf.IfOp, [], truth(count == available or thread < count).value())
-        trace.open("branch", branch.regions[0].blocks.append())
+        self._branch = If(count == available or thread < count)
         return thread + self._start
 
     def close(self) -> None:
-        end_body(kernel_trace("a loop"))
+        self._branch.close_side()
         self._once.close()
 
 

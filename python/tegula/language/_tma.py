@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tegula._frontend.control import when
 from tegula._ir import dtypes
 from tegula._ir.buffer import Buffer, Element, Size, as_size
+from tegula._ir.control import when
+from tegula._ir.expr import saturated
 from tegula._ir.indices import divide, is_multiple
 from tegula._ir.trace import kernel_trace, refuse
 from tegula._ir.views import Split, width_of
-from tegula._ir.widening import saturated
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._annotations import with_annotations

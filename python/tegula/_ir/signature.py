@@ -10,9 +10,10 @@ from tegula._ir.dtypes import dtype
 from tegula._ir.expr import Symbol
 from tegula._ir.intervals import Condition
 from tegula._ir.parameters import Parameter, Pointee, Scratch
+from tegula._ir.program import PrimFunc
+from tegula._ir.sizes import symbols_in
 from tegula._ir.trace import Trace, refuse, value_type
 from tegula._ir.views import buffer_over, memory_type
-from tegula._launch.sizes import symbols_in
 from tegula._mlir import ir
 from tegula._mlir.dialects import _arith_ops_gen as arith
 from tegula._mlir.dialects import _func_ops_gen as func
@@ -37,8 +38,11 @@ def _position(symbol: Symbol, sizes: tuple[Size, ...] | None) -> int | None:
 class Signature:
     """Grows the function's argument list as the trace meets its parameters."""
 
+    #: Whether the sizes are made up, so that checks of them mean nothing.
+    is_probing = False
+
     def __init__(self, trace: Trace, name: str, location: ir.Location) -> None:
-        self.trace = trace
+        self.trace, self.name = trace, name
         self.module = ir.Module.create(location)
         no_arguments = ir.TypeAttr.get(ir.FunctionType.get([], []))
         self.function = func.FuncOp(
@@ -46,7 +50,9 @@ class Signature:
         )
         self.block = self.function.regions[0].blocks.append()
         self.parameters: list[Parameter] = []
-        #: The buffers that `T.empty` made, by their position among the parameters.
+        #: The positions of those that the caller passes, in the order in which it does.
+        self.declared: list[int] = []
+        #: The tensors that a call makes and returns, by position, in the order of its results.
         self.outputs: dict[int, Buffer] = {}
         #: The positions of the parameters that a call fills in by itself.
         self.implied: set[int] = set()
@@ -91,11 +97,20 @@ class Signature:
         """Says that a tensor may overlap the others that are so marked."""
         self._aliased.update(n for n, each in self._buffers.items() if each._root is buffer._root)
 
-    def declare(self, name: str | None, annotation: Any) -> Buffer | Symbol:
+    def output(self, name: str | None, tensor: TensorType) -> Buffer:
+        """A tensor that each call allocates and returns."""
+        parameter = Parameter(name or "output", tensor.dtype, tensor.shape)
+        buffer = self._add_tensor(parameter, name)
+        self.outputs[len(self.parameters) - 1] = buffer
+        return buffer
+
+    def declare(self, name: str, annotation: Any) -> Any:
+        """The buffer or the symbol for an argument that the caller passes."""
+        self.declared.append(len(self.parameters))
         if isinstance(annotation, TensorType):
             shape, kind, strides = annotation.shape, annotation.dtype, annotation.strides
-            return self._add_tensor(Parameter(name or "output", kind, shape, strides), name)
-        if name is None or not (isinstance(annotation, str) or annotation in (int, float, bool)):
+            return self._add_tensor(Parameter(name, kind, shape, strides), name)
+        if not (isinstance(annotation, str) or annotation in (int, float, bool)):
             raise TypeError(
                 f"parameter '{name}' must be annotated with T.Tensor(shape, dtype) or a dtype, "
                 f"not {annotation!r}"
@@ -107,6 +122,16 @@ class Signature:
             )
         self._symbols[name] = self._add(Parameter(name, kind), value_type(kind)), kind
         return Symbol(name, kind, is_size=False)
+
+    def const(self, name: str) -> int:
+        """The value of a `T.const`, which only a call of a decorated function gives."""
+        raise refuse(
+            f"no call can give the T.const '{name}' a value; it belongs before the tensor "
+            "annotations of a function under @tegula.jit. Elsewhere use T.dynamic"
+        )
+
+    def start_kernel(self) -> None:
+        """Called before each kernel is emitted."""
 
     def value_of(self, symbol: Symbol) -> ir.Value:
         if symbol.name not in self._symbols:
@@ -166,8 +191,7 @@ class Signature:
             parameter = self.parameters[position]
             self.parameters[position] = dataclasses.replace(parameter, _conditions=(*conditions,))
 
-    def finish(self) -> str:
-        """The module as text."""
+    def finish(self) -> PrimFunc:
         self._attach_conditions()
         for position, buffer in self._buffers.items():
             parameter = self.parameters[position]
@@ -180,4 +204,12 @@ class Signature:
         self.function.attributes["arg_attrs"] = ir.ArrayAttr.get(
             list(map(self._attributes, range(len(self.parameters))))
         )
-        return self.module.operation.get_asm(enable_debug_info=True)
+        return PrimFunc(
+            self.name,
+            self.module.operation.get_asm(enable_debug_info=True),
+            tuple(self.parameters),
+            tuple(self.declared),
+            tuple(self.outputs),
+            self.trace.uses_threads or (self.trace.pins_threads and self.trace.carries_variables),
+            self.trace.needs_blackwell,
+        )

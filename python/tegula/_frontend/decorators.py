@@ -1,0 +1,111 @@
+"""`T.prim_func` and `T.macro`: the parts of the language that read a function's source."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tegula._frontend import hooks, source
+from tegula._frontend.control import Lent
+from tegula._frontend.effects import Outside
+from tegula._frontend.guards.reads import Reads
+from tegula._frontend.methods import decorate_any, takes_self
+from tegula._frontend.program import Function
+from tegula._frontend.recompile import layers_of, rewritten
+from tegula._ir.buffer import Element, Variable
+from tegula._ir.expr import Expr
+from tegula._ir.program import PrimFunc
+from tegula._ir.trace import active_trace
+
+
+class _MethodFunction:
+    """A `T.prim_func` that takes `self`, and so is traced when it is taken from an object."""
+
+    def __init__(self, function: Function, original: Callable[..., None]) -> None:
+        self._function, self.__wrapped__ = function, original
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        first, *_ = self._function.signature.parameters
+        return self if instance is None else self._function.trace({first: instance}, {})
+
+
+def prim_func(function: Callable[..., None]) -> PrimFunc:
+    """Traces a function whose parameters are all tensors or run-time scalars."""
+    frame = sys._getframe(1)
+
+    def decorate(function: Callable[..., None]) -> Any:
+        layers = layers_of(function, frame)
+        traced = Function(layers, source.surroundings(frame))
+        if takes_self(layers[-1], lambda name: name not in {*traced.annotations, *traced.in_body}):
+            return _MethodFunction(traced, function)
+        return traced.trace({}, {})
+
+    return decorate_any(function, decorate)
+
+
+class Ref:
+    """Annotates a macro parameter that is passed by reference: a variable or an element."""
+
+
+def _passed(name: str, value: Any, is_reference: bool) -> Any:
+    if not is_reference:
+        return hooks.assign(name, value.snapshot(), {}) if isinstance(value, Expr) else value
+    if isinstance(value, Lent) or (isinstance(value, Element) and not value._is_named):
+        return Variable(value.buffer, value.indices)
+    if not isinstance(value, Variable):
+        raise TypeError(
+            f"'{name}' is a T.Ref, so it takes a T.alloc_var, or an element such as A[i]"
+        )
+    return value
+
+
+def _passing_arguments(
+    body: Callable[..., Any], signature: inspect.Signature, references: set[str]
+) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        given = dict(bound.arguments)
+        bound.arguments.update({n: _passed(n, x, n in references) for n, x in given.items()})
+        result = body(*bound.args, **bound.kwargs)
+        for name in sorted(references):
+            if isinstance(value := given.get(name), Lent):
+                value.refresh()
+        return result
+
+    return call
+
+
+def macro(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a function that kernels inline, with run-time control flow and its own names."""
+    frame = sys._getframe(1)
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        layers, outer = layers_of(function, frame), source.surroundings(frame)
+        source.definition_of(layers[-1])
+        references = {n for n, x in source.annotations_of(layers[-1], outer).items() if x is Ref}
+        signature = inspect.signature(layers[-1])
+        inlined = rewritten(
+            layers, outer, lambda body: _passing_arguments(body, signature, references)
+        )
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            trace = active_trace()
+            if trace is None or trace.outside is not None:
+                return inlined(*args, **kwargs)
+            # The program has no source of its own, so nothing watches Python's objects yet.
+            walk = functools.partial(Reads.of_call, layers[0], outer=outer)
+            with Outside(walk, {}, None, source.first_line(layers[-1])).entered() as outside:
+                outside.refuse_changes()
+                trace.outside = outside
+                try:
+                    return inlined(*args, **kwargs)
+                finally:
+                    trace.outside = None
+
+        return call
+
+    return decorate_any(function, decorate)
