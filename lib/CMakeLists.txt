@@ -1,39 +1,71 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/lib/Bindings/[^/]*$")
+# One library for each layer, from the bottom up. A layer links, and includes, only those below it.
 
-add_library(TileCore STATIC ${sources})
-add_dependencies(TileCore TileGenerated)
-target_compile_options(TileCore PRIVATE -Wall -Wextra -Wno-unused-parameter
-  -Wno-missing-field-initializers
-  -Wno-deprecated-declarations # libstdc++ 12 warns about its own stable_sort
-  )
-target_precompile_headers(TileCore PRIVATE ${PROJECT_SOURCE_DIR}/include/tile/Support/Upstream.h)
-if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  target_compile_options(TileCore PRIVATE -fpch-instantiate-templates
-    "SHELL:-Xclang -fno-pch-timestamp")
-endif()
+# Makes Tile<layer> from the sources under lib/<layer>. The other arguments are what it links.
+function(add_layer layer)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  add_library(Tile${layer} STATIC ${sources})
+  target_link_libraries(Tile${layer} PUBLIC ${ARGN})
+  target_compile_options(Tile${layer} PRIVATE -Wall -Wextra -Wno-unused-parameter
+    -Wno-missing-field-initializers
+    -Wno-deprecated-declarations # libstdc++ 12 warns about its own stable_sort
+    )
+endfunction()
 
-target_link_libraries(TileCore PUBLIC
-  MLIRArithToLLVM
+# The same for a layer that works on IR. They all share one precompiled header.
+function(add_ir_layer layer)
+  add_layer(${layer} ${ARGN})
+  add_dependencies(Tile${layer} TileGenerated)
+  if(layer STREQUAL Dialect)
+    target_precompile_headers(TileDialect PRIVATE ${PROJECT_SOURCE_DIR}/include/tile/Upstream.h)
+  else()
+    target_precompile_headers(Tile${layer} REUSE_FROM TileDialect)
+  endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    target_compile_options(Tile${layer} PRIVATE -fpch-instantiate-templates
+      "SHELL:-Xclang -fno-pch-timestamp")
+  endif()
+endfunction()
+
+add_layer(Layout ${TEGULA_LLVM_LIBRARIES})
+
+add_layer(Target TileLayout)
+add_dependencies(TileTarget TileGenerated)
+
+add_ir_layer(Dialect TileTarget
+  MLIRBufferizationDialect
+  MLIRFuncDialect
+  MLIRLinalgDialect
+  MLIRMathDialect
+  MLIRSCFDialect)
+
+add_ir_layer(Analysis TileDialect)
+
+add_ir_layer(Transforms TileAnalysis
   MLIRArithTransforms
   MLIRBufferizationTransforms
-  MLIRBuiltinToLLVMIRTranslation
-  MLIRControlFlowToLLVM
-  MLIRFuncDialect
-  MLIRLLVMIRTransforms
-  MLIRLLVMToLLVMIRTranslation
-  MLIRLinalgDialect
   MLIRLinalgTransforms
+  MLIRSCFTransforms
+  MLIRTransforms)
+
+add_ir_layer(Conversion TileTransforms
+  MLIRArithToLLVM
+  MLIRControlFlowToLLVM
+  MLIRLLVMIRTransforms
   MLIRMathToLLVM
-  MLIRNVVMToLLVMIRTranslation
-  MLIROptLib
-  MLIRROCDLToLLVMIRTranslation
+  MLIRNVVMDialect
+  MLIRROCDLDialect
   MLIRReconcileUnrealizedCasts
   MLIRSCFToControlFlow
-  MLIRSCFTransforms
-  MLIRTargetLLVMIRExport
+  MLIRUBToLLVM)
+
+add_ir_layer(Pipeline TileConversion
+  MLIRBuiltinToLLVMIRTranslation
+  MLIRLLVMToLLVMIRTranslation
+  MLIRNVVMToLLVMIRTranslation
+  MLIRROCDLToLLVMIRTranslation
   MLIRTensorInferTypeOpInterfaceImpl
-  MLIRTensorTransforms
-  MLIRTransforms
-  MLIRUBToLLVM
-  ${TEGULA_LLVM_LIBRARIES})
+  MLIRTensorTransforms)
+
+add_ir_layer(Codegen TilePipeline
+  MLIROptLib
+  MLIRTargetLLVMIRExport)

@@ -54,10 +54,11 @@ def _tidy(text: str) -> str:
 
 def pages(tblgen: Path) -> dict[str, str]:
     dialect = _generate(tblgen, "Dialect/Ops.td", "-gen-dialect-doc", "-dialect=tile")
-    passes = _generate(tblgen, "Transforms/Passes.td", "-gen-pass-doc")
+    layers = ("Pipeline", "Transforms", "Conversion")
+    passes = "\n".join(_generate(tblgen, f"{name}/Passes.td", "-gen-pass-doc") for name in layers)
     return {
         "reference-dialect.md": _NOTE.format("Dialect/*.td") + _tidy(dialect),
-        "reference-passes.md": _NOTE.format("Transforms/Passes.td") + _tidy(_PASSES_TITLE + passes),
+        "reference-passes.md": _NOTE.format("*/Passes.td") + _tidy(_PASSES_TITLE + passes),
     }
 
 

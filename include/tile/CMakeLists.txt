@@ -1,4 +1,6 @@
-file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/Dialect ${CMAKE_CURRENT_BINARY_DIR}/Transforms)
+foreach(layer Dialect Transforms Conversion Pipeline)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${layer})
+endforeach()
 
 set(LLVM_TARGET_DEFINITIONS Dialect/Base.td)
 mlir_tablegen(Dialect/Dialect.h.inc -gen-dialect-decls -dialect=tile)
@@ -16,6 +18,12 @@ mlir_tablegen(Dialect/Ops.cpp.inc -gen-op-defs)
 mlir_tablegen(Dialect/_tile_ops_gen.py -gen-python-op-bindings -bind-dialect=tile)
 
 set(LLVM_TARGET_DEFINITIONS Transforms/Passes.td)
-mlir_tablegen(Transforms/Passes.h.inc -gen-pass-decls -name Tile)
+mlir_tablegen(Transforms/Passes.h.inc -gen-pass-decls -name TileTransforms)
+
+set(LLVM_TARGET_DEFINITIONS Conversion/Passes.td)
+mlir_tablegen(Conversion/Passes.h.inc -gen-pass-decls -name TileConversion)
+
+set(LLVM_TARGET_DEFINITIONS Pipeline/Passes.td)
+mlir_tablegen(Pipeline/Passes.h.inc -gen-pass-decls -name TilePipeline)
 
 add_public_tablegen_target(TileGenerated)

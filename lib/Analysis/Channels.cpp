@@ -2,7 +2,7 @@
 
 namespace mlir::tile {
 
-ChannelOp ringChannelOf(Value tile) {
+ChannelOp multiBufferChannelOf(Value tile) {
   auto alloc = rootOf(tile).getDefiningOp<AllocOp>();
   return alloc && alloc.getChannel() ? channelOf(alloc.getChannel()) : ChannelOp();
 }

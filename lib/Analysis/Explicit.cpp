@@ -26,7 +26,7 @@ bool reachesPeer(Operation *op) {
          isPaired(op);
 }
 
-Parties::Parties(KernelOp kernel) {
+ExplicitRoles::ExplicitRoles(KernelOp kernel) {
   kernel.walk([&](Operation *op) {
     if (isa<ArriveOp, AwaitOp>(op))
       for (Region *region = op->getParentRegion(); region; region = region->getParentRegion())
@@ -35,7 +35,7 @@ Parties::Parties(KernelOp kernel) {
   });
 }
 
-std::optional<ThreadRange> Parties::around(Operation *op) const {
+std::optional<ThreadRange> ExplicitRoles::around(Operation *op) const {
   for (Region *region = op->getParentRegion(); region; region = region->getParentRegion())
     if (roles.contains(region))
       return threadsOf(&region->front().front());

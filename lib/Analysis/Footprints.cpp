@@ -22,9 +22,10 @@ bool Footprint::conflictsWith(const Footprint &other) const {
     return false;
   if (root != other.root && spaceOf(root) == Space::Global)
     return true;
-  if (root == other.root && party && other.party &&
-      (party->end <= other.party->begin || other.party->end <= party->begin ||
-       (party == other.party && (isSettled || other.isSettled))))
+  if (root == other.root && explicitRole && other.explicitRole &&
+      (explicitRole->end <= other.explicitRole->begin ||
+       other.explicitRole->end <= explicitRole->begin ||
+       (explicitRole == other.explicitRole && (isSettled || other.isSettled))))
     return false;
   if ((root == other.root && update && update == other.update) ||
       staysInEachThread(perThread, other.perThread))
@@ -36,7 +37,8 @@ bool Footprint::conflictsWith(const Footprint &other) const {
   return bytes.overlaps({other.bytes.begin + shift, other.bytes.end + shift});
 }
 
-/// Where an element lies, or with a swizzle its row of its panel, within which the swizzle stays.
+/// Where an element lies, or with a swizzle its row of its atom column, within which the swizzle
+/// stays.
 static int64_t offsetOf(Value buffer, ArrayRef<int64_t> element) {
   ArrayRef<int64_t> shape = shapedTypeOf(buffer).getShape();
   int64_t bytes = elementBytes(buffer), swizzle = swizzleOf(buffer), offset = 0;
@@ -52,7 +54,7 @@ static Footprint footprintOf(Value buffer, ArrayRef<Interval> reach, bool isWrit
   auto type = cast<MemRefType>(buffer.getType());
   if (!type.hasStaticShape() || type.getNumElements() == 0 || isInTensorMemory(buffer) ||
       !type.getLayout().isIdentity() || buffer.getDefiningOp<memref::SubViewOp>() ||
-      ringChannelOf(buffer))
+      multiBufferChannelOf(buffer))
     return Footprint::ofWhole(rootOf(buffer), isWrite);
   SmallVector<int64_t> first, last;
   for (auto [indices, size] : llvm::zip(reach, type.getShape())) {

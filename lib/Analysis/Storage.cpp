@@ -1,12 +1,12 @@
 #include "tile/Analysis/Storage.h"
 
 #include "tile/Analysis/Aliases.h"
-#include "tile/Analysis/Runs.h"
+#include "tile/Analysis/Contiguity.h"
 
 namespace mlir::tile {
 
-Liveness::Liveness(KernelOp kernel, bool ringsRunAhead)
-    : parties(kernel), divergence(kernel), ringsRunAhead(ringsRunAhead) {
+Liveness::Liveness(KernelOp kernel, bool loadsRunAhead)
+    : explicitRoles(kernel), divergence(kernel), loadsRunAhead(loadsRunAhead) {
   int64_t position = 0;
   kernel->walk([&](Operation *op, const WalkStage &stage) {
     if (stage.isBeforeAllRegions())
@@ -16,8 +16,8 @@ Liveness::Liveness(KernelOp kernel, bool ringsRunAhead)
   });
 }
 
-/// Whether several roles use shared memory other than by filling rings. If not, the order of the
-/// text is the order in time.
+/// Whether several roles use shared memory other than by filling multi-buffers. If not, the order
+/// of the text is the order in time.
 static bool hasRivals(Operation *roles) {
   return llvm::count_if(roles->getRegions(), [](Region &role) {
            return llvm::any_of(role.front(), [](Operation &op) {
@@ -25,7 +25,7 @@ static bool hasRivals(Operation *roles) {
              return llvm::any_of(effects.reads,
                                  [](Value root) { return spaceOf(root) == Space::Shared; }) ||
                     llvm::any_of(effects.writes, [](Value root) {
-                      return spaceOf(root) == Space::Shared && !ringChannelOf(root);
+                      return spaceOf(root) == Space::Shared && !multiBufferChannelOf(root);
                     });
            });
          }) > 1;
@@ -33,15 +33,15 @@ static bool hasRivals(Operation *roles) {
 
 Span Liveness::lifetimeOf(AllocOp buffer) const {
   SmallVector<Operation *> uses;
-  ChannelOp ring = ringChannelOf(buffer);
-  bool runsAhead = ring && (ringsRunAhead || crossesRoles(ring));
+  ChannelOp channel = multiBufferChannelOf(buffer);
+  bool runsAhead = channel && (loadsRunAhead || crossesRoles(channel));
   for (Operation *use : accessorsOf(buffer)) {
     // Only the author knows when such a use is over.
-    if (spaceOf(buffer) == Space::Shared && (isLeftInFlight(use) || parties.around(use) ||
+    if (spaceOf(buffer) == Space::Shared && (isLeftInFlight(use) || explicitRoles.around(use) ||
                                              (isa<GemmOp>(use) && cast<GemmOp>(use).getIsAsync())))
       return spanOf(buffer->getParentOfType<KernelOp>());
     auto produce = use->getParentOfType<ProduceOp>();
-    if (!produce || !ring)
+    if (!produce || !channel)
       uses.push_back(use);
     // A load is in flight until its wait.
     if (produce)
@@ -60,7 +60,7 @@ Span Liveness::lifetimeOf(AllocOp buffer) const {
     Operation *statement = first;
     while (isa<ParallelOp, ProduceOp>(statement->getParentOp()))
       statement = statement->getParentOp();
-    return !ring && holdsAllUses(loop) && overwrites(statement, buffer) &&
+    return !channel && holdsAllUses(loop) && overwrites(statement, buffer) &&
            llvm::all_of(uses, [&](Operation *use) {
              return statement->getBlock()->findAncestorOpInBlock(*use);
            });
@@ -141,7 +141,7 @@ int64_t slotBytes(AllocOp buffer) {
 }
 
 int64_t numSlots(AllocOp buffer) {
-  ChannelOp channel = ringChannelOf(buffer);
+  ChannelOp channel = multiBufferChannelOf(buffer);
   return channel ? static_cast<int64_t>(channel.getDepth()) : 1;
 }
 
@@ -206,7 +206,7 @@ SharedPlan SharedPlan::of(KernelOp kernel, const Liveness &liveness, int64_t max
 SharedBudget SharedBudget::of(KernelOp kernel, const Chip &chip) {
   int64_t depth = 1;
   kernel.walk([&](ChannelOp channel) {
-    if (isRing(channel))
+    if (isMultiBuffered(channel))
       depth = std::max(depth, static_cast<int64_t>(channel.getDepth()));
   });
   // No buffer is smaller than its alignment of 128 bytes, which bounds the search.

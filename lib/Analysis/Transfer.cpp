@@ -1,8 +1,8 @@
 #include "tile/Analysis/Transfer.h"
 
+#include "tile/Analysis/Contiguity.h"
 #include "tile/Analysis/Explicit.h"
-#include "tile/Analysis/Runs.h"
-#include "tile/Target/Waves.h"
+#include "tile/Analysis/Waves.h"
 
 namespace mlir::tile {
 
@@ -105,18 +105,19 @@ static std::optional<Transfer> describeLoop(ParallelOp loop, IntegerFacts &facts
 
   Vectorization wanted = preferredVectorization(facts, loop, chip);
   if (loop.getLayout())
-    wanted = runOf(loop.getLayoutAttr().getValue());
-  RunAnalysis runs(facts, loop, wanted.dim);
+    wanted = vectorizationOf(loop.getLayoutAttr().getValue());
+  ContiguityAnalysis contiguity(facts, loop, wanted.dim);
   int64_t width = wanted.width;
   for (const ElementAccess &access : accesses)
     if ((access.op == load || access.op == store) && spaceOf(access.buffer) != Space::Fragment)
-      width = runs.vectorRun(access.buffer, access.indices,
-                             std::min(width, chip.vectorBytes / elementBytes(access.buffer)));
+      width =
+          contiguity.vectorWidth(access.buffer, access.indices,
+                                 std::min(width, chip.vectorBytes / elementBytes(access.buffer)));
   if (load.getMask())
-    width = runs.constantRun(load.getMask(), width);
+    width = contiguity.constancy(load.getMask(), width);
   for (Operation *parent = store->getParentOp(); parent != loop; parent = parent->getParentOp())
     if (auto guard = dyn_cast<scf::IfOp>(parent))
-      width = runs.constantRun(guard.getCondition(), width);
+      width = contiguity.constancy(guard.getCondition(), width);
     else
       width = 1;
   transfer.vector = width;
@@ -164,7 +165,7 @@ SmallVector<int64_t> tmaBox(const Window &shared) {
     return 0;
   };
 
-  // A box lands densely, so it is a piece of one row, or whole rows of a panel.
+  // A box lands densely, so it is a piece of one row, or whole rows of an atom column.
   SmallVector<int64_t> box(rank, 1);
   int64_t columns = shared.shape.back();
   box.back() = swizzle ? swizzle / bytes : longestSide(columns, bytes, kBoxAlignment);
@@ -286,10 +287,10 @@ std::string im2colRefusal(Im2colOp op, IntegerFacts &facts, const Chip &chip) {
            " are dynamic, or it may be smaller than the window";
   if (!facts.isAlignedRun(image, {1, 1, 1, kAnyMultiple}, 16 / bytes))
     return "the pixels of " + nameOf(image) + " are not known to be 16-byte aligned";
-  int64_t panel =
+  int64_t atomWidth =
       widestSwizzle(shapedTypeOf(dest.buffer).getShape(), type.getElementType()) / bytes;
-  if (!isOneTap(op, panel ? panel : dest.shape[1], facts))
-    return "the channels of " + nameOf(image) + " are no multiple of the tile's panels";
+  if (!isOneTap(op, atomWidth ? atomWidth : dest.shape[1], facts))
+    return "the channels of " + nameOf(image) + " are no multiple of the tile's swizzle atoms";
   return "";
 }
 
@@ -305,7 +306,8 @@ static std::string tmaRefusal(const Transfer &transfer, IntegerFacts &facts, con
     SmallVector<int64_t> box = tmaBox(dest);
     bool fits = !box.empty() && startsOnBox(dest, facts) && isOneTap(gather, box[1], facts) &&
                 (swizzleOf(dest.buffer) || (dest.isWholeBuffer() && box[1] == dest.shape[1]));
-    return fits ? "" : "a panel of " + nameOf(dest.buffer) + " spans several taps of the window";
+    return fits ? ""
+                : "a swizzle atom of " + nameOf(dest.buffer) + " spans several taps of the window";
   }
   if (!transfer.sourceWindow)
     return "a loop of element copies is not a rectangle";

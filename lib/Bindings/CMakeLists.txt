@@ -28,7 +28,7 @@ nanobind_add_module(_mlir NB_DOMAIN tegula NOSTRIP Module.cpp ${upstream_sources
 target_compile_definitions(_mlir PRIVATE
   MLIR_PYTHON_PACKAGE_PREFIX=tegula._mlir. MLIR_BINDINGS_PYTHON_DOMAIN=tegula)
 target_include_directories(_mlir SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${NB_DIR}/include)
-target_link_libraries(_mlir PRIVATE TileCore
+target_link_libraries(_mlir PRIVATE TileCodegen
   MLIRCAPIDebug MLIRCAPIFunc MLIRCAPIIR MLIRCAPIInterfaces MLIRCAPITransforms)
 
 # Hiding LLVM's symbols lets the module share a process with Triton or JAX.

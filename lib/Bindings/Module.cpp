@@ -2,8 +2,7 @@
 
 #include "tile/Codegen/Codegen.h"
 #include "tile/Codegen/Recovery.h"
-#include "tile/Transforms/Compile.h"
-#include "tile/Transforms/Passes.h"
+#include "tile/Pipeline/Compile.h"
 
 #include "mlir/Bindings/Python/Nanobind.h"
 #include "mlir/Bindings/Python/NanobindAdaptors.h"

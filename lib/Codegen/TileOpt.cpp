@@ -3,7 +3,7 @@
 #include "tile/Codegen/Codegen.h"
 #include "tile/Codegen/Input.h"
 #include "tile/Codegen/Recovery.h"
-#include "tile/Transforms/Passes.h"
+#include "tile/Pipeline/Compile.h"
 
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"

@@ -99,9 +99,9 @@ LogicalResult KernelOp::verify() {
   if (getCluster() && (getCluster()->size() != 3 || llvm::any_of(*getCluster(), isOutOfRange) ||
                        isOutOfRange(getClusterSize())))
     return emitOpError("needs a cluster of three dimensions, with 1 to 8 blocks");
-  if (getClusterSize() > 1 && getPanel())
-    return emitOpError("cannot visit a grid of clusters in panels");
-  if (getPersistent() && (getPanel() || !llvm::all_of(getGrid().drop_front(), isOneInteger)))
+  if (getClusterSize() > 1 && getRasterGroup())
+    return emitOpError("cannot visit a grid of clusters in raster groups");
+  if (getPersistent() && (getRasterGroup() || !llvm::all_of(getGrid().drop_front(), isOneInteger)))
     return emitOpError("can be persistent only with a plain grid of one dimension");
   return verifyIndices(*this, 3);
 }

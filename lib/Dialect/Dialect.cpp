@@ -60,7 +60,7 @@ int64_t tile::bytesOf(Type type) {
 }
 
 unsigned tile::widestSwizzle(ArrayRef<int64_t> shape, Type elementType) {
-  // The pattern repeats every eight rows, and each panel must start where it starts.
+  // The pattern repeats every eight rows, and each atom column must start where it starts.
   if (shape.size() < 2 || shape[shape.size() - 2] % 8 != 0)
     return 0;
   int64_t width = std::gcd<int64_t>(shape.back() * bytesOf(elementType), 128);

@@ -56,7 +56,7 @@ LogicalResult AllocOp::verify() {
   if (!shared && (getChannel() || (getOffset() && !isTmem)))
     return emitOpError("can give a channel or an offset only to a shared buffer");
   if (shared && shared.getSwizzle() > widestSwizzle(type.getShape(), type.getElementType()))
-    return emitOpError("needs whole panels of eight rows for its swizzle");
+    return emitOpError("needs whole swizzle atoms of eight rows");
   return success();
 }
 

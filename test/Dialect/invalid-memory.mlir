@@ -24,7 +24,7 @@ func.func @global_allocation() {
 
 // -----
 
-func.func @ring_of_fragments(%loads: !tile.channel) {
+func.func @multi_buffer_of_fragments(%loads: !tile.channel) {
   // expected-error @+1 {{only to a shared buffer}}
   %f = tile.alloc "f" for %loads : !tile.fragment<8xf32>
   return
@@ -33,7 +33,7 @@ func.func @ring_of_fragments(%loads: !tile.channel) {
 // -----
 
 func.func @swizzle_wider_than_the_rows() {
-  // expected-error @+1 {{needs whole panels of eight rows}}
+  // expected-error @+1 {{needs whole swizzle atoms of eight rows}}
   %s = tile.alloc "s" : memref<8x16xf16, #tile.shared<swizzle = 64>>
   return
 }

@@ -11,7 +11,7 @@
 #layout = #tile.layout<registers = [d0(2, 1), d1(1, 1), d0(2, 2)], threads = [d0(16, 4), copies(2)]>
 
 // CHECK-LABEL: @control
-// CHECK: tile.kernel "k" (%bx, %by, %bz) in (%arg0, %arg0, %arg0) threads 256 attributes {column_panels, panel = 8 : i64, shared_bytes = 16 : i64} {
+// CHECK: tile.kernel "k" (%bx, %by, %bz) in (%arg0, %arg0, %arg0) threads 256 attributes {raster_columns, raster_group = 8 : i64, shared_bytes = 16 : i64} {
 // CHECK:   tile.parallel (%i, %j) in (%arg0, 8) attributes {max_vector = 4 : i64} {
 // CHECK:   tile.roles threads [128, 256) registers 24 {
 // CHECK:     tile.roles threads [128, 160) {
@@ -20,7 +20,7 @@
 // CHECK:     tile.barrier
 func.func @control(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 256
-      attributes {panel = 8, column_panels, shared_bytes = 16} {
+      attributes {raster_group = 8, raster_columns, shared_bytes = 16} {
     tile.parallel (%a, %b) in (%n, 8) attributes {max_vector = 4} {}
     tile.roles threads [128, 256) registers 24 {
       tile.roles threads [128, 160) {
@@ -83,22 +83,22 @@ func.func @compute(%s: !shared, %c: !acc, %row: !tile.fragment<1x64xf32>, %p: i1
 // CHECK-LABEL: @channels
 // CHECK: %[[BULK:.*]] = tile.channel <tma> depth 2 {offset = 16384 : i64}
 // CHECK: %[[EACH:.*]] = tile.channel <cp_async> depth 1
-// CHECK: %ring = tile.alloc "ring" for %[[BULK]] {offset = 0 : i64} : memref<64x64xf16, #tile.shared<swizzle = 128>>
+// CHECK: %slots = tile.alloc "slots" for %[[BULK]] {offset = 0 : i64} : memref<64x64xf16, #tile.shared<swizzle = 128>>
 // CHECK: tile.produce %[[BULK]] {
-// CHECK:   tile.tma_load %arg1 to %ring {eviction = #tile.eviction<evict_last>} :
+// CHECK:   tile.tma_load %arg1 to %slots {eviction = #tile.eviction<evict_last>} :
 // CHECK: tile.produce %[[EACH]] {
-// CHECK:   tile.async_load %arg0{{ ?}}[%i, %j] to %ring{{ ?}}[%j, %i] if %arg2 :
+// CHECK:   tile.async_load %arg0{{ ?}}[%i, %j] to %slots{{ ?}}[%j, %i] if %arg2 :
 // CHECK: tile.skip %[[EACH]]
 // CHECK: tile.wait %[[EACH]] ahead 1
 // CHECK: tile.wait %[[BULK]]{{$}}
 // CHECK: tile.fence{{$}}
 // CHECK: tile.fence global
-// CHECK: tile.tma_store %ring to %arg1 {drain} :
+// CHECK: tile.tma_store %slots to %arg1 {drain} :
 // CHECK: tile.release %[[BULK]]
 func.func @channels(%A: memref<?x64xf16>, %r: !region, %p: i1) {
   %bulk = tile.channel <tma> depth 2 {offset = 16384}
   %each = tile.channel <cp_async> depth 1
-  %s = tile.alloc "ring" for %bulk {offset = 0} : !shared
+  %s = tile.alloc "slots" for %bulk {offset = 0} : !shared
   tile.produce %bulk {
     tile.tma_load %r to %s {eviction = #tile.eviction<evict_last>} : !region to !shared
   }

@@ -72,7 +72,7 @@ class Target:
         return re.sub(r"(float8_e\dm\d)(fn)?\b", r"\1fnuz", text) if is_fnuz else text
 
     def assert_pipelined(self, kernel, stages, tile):
-        """On AMD's chips, plain loads run ahead in registers and not in a ring."""
+        """On AMD's chips, plain loads run ahead in registers and not in a multi-buffer."""
         report = kernel.explain()
         is_staged = self.is_amd and f"the next tile of '{tile}' waits in registers" in report
         assert (

@@ -3,7 +3,7 @@
 #ifndef TILE_ANALYSIS_BUFFERS_H
 #define TILE_ANALYSIS_BUFFERS_H
 
-#include "tile/Support/Builder.h"
+#include "tile/Dialect/Builder.h"
 
 namespace mlir::tile {
 

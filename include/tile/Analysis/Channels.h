@@ -9,8 +9,8 @@ namespace mlir::tile {
 
 inline ChannelOp channelOf(Value channel) { return channel.getDefiningOp<ChannelOp>(); }
 
-/// The channel of a ring buffer, or null.
-ChannelOp ringChannelOf(Value tile);
+/// The channel of a multi-buffer, or null.
+ChannelOp multiBufferChannelOf(Value tile);
 
 template <typename Op>
 SmallVector<Op> usersOf(ChannelOp channel) {
@@ -31,7 +31,7 @@ inline Engine engineOf(ProduceOp produce) { return channelOf(produce.getChannel(
 /// What the channel's produce ops read and write.
 Effects effectsOf(ChannelOp channel);
 
-inline bool isRing(ChannelOp channel) { return !usersOf<AllocOp>(channel).empty(); }
+inline bool isMultiBuffered(ChannelOp channel) { return !usersOf<AllocOp>(channel).empty(); }
 
 /// Whether the threads that fill the channel are not those that wait on it.
 bool crossesRoles(ChannelOp channel);

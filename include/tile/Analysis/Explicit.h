@@ -15,14 +15,15 @@ bool reachesPeer(Operation *op);
 /// Whether `op` is one that both blocks of a pair carry out as one, on tensor memory.
 bool isPaired(Operation *op);
 
-/// Finds the *parties*: roles that arrive at or wait on the author's mbarriers. The order between
-/// the accesses of two parties is the author's to keep, and a barrier over both could deadlock.
-class Parties {
+/// Finds the *explicit roles*: roles that arrive at or wait on the author's mbarriers. The order
+/// between the accesses of two explicit roles is the author's to keep, and a barrier over both
+/// could deadlock.
+class ExplicitRoles {
 public:
-  explicit Parties(KernelOp kernel);
+  explicit ExplicitRoles(KernelOp kernel);
 
   bool contains(Region &role) const { return roles.contains(&role); }
-  /// The threads of the innermost party around `op`.
+  /// The threads of the innermost explicit role around `op`.
   std::optional<ThreadRange> around(Operation *op) const;
 
 private:

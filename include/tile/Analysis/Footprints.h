@@ -18,8 +18,9 @@ struct Footprint {
   std::optional<AtomicKind> update;
   /// Set for a load or store that each thread makes at an element of its own.
   Operation *perThread = nullptr;
-  /// The party that makes the access, if one does, and whether its own threads need no more order.
-  std::optional<ThreadRange> party;
+  /// The explicit role that makes the access, if one does, and whether its own threads need no more
+  /// order.
+  std::optional<ThreadRange> explicitRole;
   bool isSettled = false;
 
   static Footprint ofWhole(Value root, bool isWrite);

@@ -20,17 +20,17 @@ struct Span {
 
 class Liveness {
 public:
-  /// With `ringsRunAhead`, rings are alive as they will be once producer warps fill them.
-  explicit Liveness(KernelOp kernel, bool ringsRunAhead = false);
+  /// With `loadsRunAhead`, multi-buffers are alive as they will be once producer warps fill them.
+  explicit Liveness(KernelOp kernel, bool loadsRunAhead = false);
 
   Span spanOf(Operation *op) const { return spans.lookup(op); }
   Span lifetimeOf(AllocOp buffer) const;
 
 private:
   DenseMap<Operation *, Span> spans;
-  Parties parties;
+  ExplicitRoles explicitRoles;
   Divergence divergence;
-  bool ringsRunAhead;
+  bool loadsRunAhead;
 };
 
 /// The registers that a fragment takes in each thread.
@@ -41,7 +41,7 @@ int64_t peakFragmentRegisters(KernelOp kernel);
 /// The most registers that each thread can have where `op` stands.
 int64_t registerBudgetAt(Operation *op, const Chip &chip);
 
-/// The distance between the slots of a ring, or the size of another shared buffer.
+/// The distance between the slots of a multi-buffer, or the size of another shared buffer.
 int64_t slotBytes(AllocOp buffer);
 int64_t numSlots(AllocOp buffer);
 
@@ -52,7 +52,7 @@ struct SharedPlan {
   std::optional<int64_t> scratch;
   int64_t bytes = 0;
 
-  /// Buffers that are never alive together may share bytes. No ring counts as deeper than
+  /// Buffers that are never alive together may share bytes. No multi-buffer counts as deeper than
   /// `maxDepth`.
   static SharedPlan of(KernelOp kernel, const Liveness &liveness,
                        int64_t maxDepth = std::numeric_limits<int64_t>::max());
@@ -60,7 +60,8 @@ struct SharedPlan {
 
 /// What a kernel may grow to without losing a stage, or a second block on its multiprocessor.
 struct SharedBudget {
-  /// The depth to which rings must shrink as it is, and the bytes that the kernel may then take.
+  /// The depth to which multi-buffers must shrink as it is, and the bytes that the kernel may then
+  /// take.
   int64_t depth, bytes;
 
   static SharedBudget of(KernelOp kernel, const Chip &chip);

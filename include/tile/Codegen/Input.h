@@ -1,7 +1,7 @@
 #ifndef TILE_CODEGEN_INPUT_H
 #define TILE_CODEGEN_INPUT_H
 
-#include "tile/Support/Upstream.h"
+#include "tile/Upstream.h"
 
 #include "llvm/Support/MemoryBuffer.h"
 

@@ -3,7 +3,7 @@
 #ifndef TILE_CODEGEN_RECOVERY_H
 #define TILE_CODEGEN_RECOVERY_H
 
-#include "tile/Support/Upstream.h"
+#include "tile/Upstream.h"
 
 namespace mlir::tile {
 

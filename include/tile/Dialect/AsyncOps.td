@@ -114,7 +114,7 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load", [AttrSizedOperandSegments]> {
 def Tile_TmaIm2colOp : Tile_Op<"tma_im2col", [HasParent<"ProduceOp">, AttrSizedOperandSegments]> {
   let summary = "Starts a `tile.im2col` by the tensor memory accelerator";
   let description = [{
-    `corner` is the image and the top and left of the first row's window. Each panel of `dest` has
+    `corner` is the image and the top and left of the first row's window. Each atom column of `dest` has
     a tap: how far down and right in the window it lies, and its first channel.
 
     ```mlir

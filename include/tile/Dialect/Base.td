@@ -137,8 +137,9 @@ def Tile_SharedAttr : Tile_Attr<"Shared", "shared"> {
   let summary = "Shared memory, and how a buffer lies in it";
   let description = [{
     With a swizzle of 32, 64 or 128 bytes, each matrix (the last two dimensions) is cut into
-    column panels of that width, stored one after another, and the 16-byte chunks of each row
-    are permuted by an XOR with the row's address. Without one, the buffer is row-major.
+    *swizzle atoms* of eight rows of that width. Whole columns of atoms are stored one after
+    another, and the 16-byte chunks of each row are permuted by an XOR with the row's address.
+    Without a swizzle, the buffer is row-major.
     The layout lives in the memory space because that survives `memref.subview`.
 
     ```mlir

@@ -5,7 +5,7 @@ def Tile_KernelOp : Tile_Op<"kernel", [RecursiveMemoryEffects, SingleBlock, NoTe
   let summary = "Launches a grid of blocks";
   let description = [{
     The body is the program of one block, and its arguments are the block's coordinates.
-    `panel` is a hint to visit the grid in strips of that many rows (or columns), for L2 reuse.
+    `raster_group` is a hint to visit the grid in groups of that many rows (or columns), for L2 reuse.
     `resident` blocks must fit the registers of a multiprocessor. `cluster` is the blocks of a
     cluster along each dimension. `scratch` is the place in shared memory of the conversion's own
     words, once allocated: the address of tensor memory, or the counters that stand in for barriers.
@@ -18,8 +18,8 @@ def Tile_KernelOp : Tile_Op<"kernel", [RecursiveMemoryEffects, SingleBlock, NoTe
   }];
   let arguments = (ins StrAttr:$name, Variadic<I32>:$grid,
                        ConfinedAttr<I64Attr, [IntPositive]>:$threads,
-                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$panel,
-                       UnitAttr:$column_panels,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$raster_group,
+                       UnitAttr:$raster_columns,
                        OptionalAttr<I64Attr>:$shared_bytes,
                        DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$resident,
                        OptionalAttr<DenseI64ArrayAttr>:$cluster,

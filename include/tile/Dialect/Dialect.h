@@ -2,7 +2,7 @@
 #define TILE_DIALECT_DIALECT_H
 
 #include "tile/Layout/Layout.h"
-#include "tile/Support/Upstream.h"
+#include "tile/Upstream.h"
 
 #include "tile/Dialect/Dialect.h.inc"
 #include "tile/Dialect/Enums.h.inc"
@@ -58,6 +58,21 @@ LogicalResult verifyCredit(Operation *op, Value barriers, std::optional<uint64_t
 inline scf::ForOp loopCountedBy(Value value) {
   scf::ForOp loop = scf::getForInductionVarOwner(value);
   return loop && loop.getInductionVar() == value ? loop : scf::ForOp();
+}
+
+/// The ops of the given type in `root`, in the order of the text, safe to rewrite while iterating.
+template <typename Op>
+SmallVector<Op> collect(Operation *root) {
+  SmallVector<Op> ops;
+  root->walk<WalkOrder::PreOrder>([&](Op op) { ops.push_back(op); });
+  return ops;
+}
+
+template <typename... Ops>
+SmallVector<Operation *> collectAny(Operation *root) {
+  SmallVector<Operation *> ops = collect<Operation *>(root);
+  llvm::erase_if(ops, [](Operation *op) { return !isa<Ops...>(op); });
+  return ops;
 }
 
 /// Whether `root`, or an op inside it, passes the test.

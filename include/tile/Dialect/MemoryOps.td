@@ -5,7 +5,7 @@ def Tile_AllocOp : Tile_Op<"alloc", [
   let summary = "A buffer on the chip";
   let description = [{
     `tile-initialize` clears it if it may be read before it is written.
-    A buffer `for` a channel is a ring with one copy per slot. Inside `tile.produce` it means the
+    A buffer `for` a channel is a multi-buffer with one copy per slot. Inside `tile.produce` it means the
     slot being filled, and elsewhere the slot last waited for. `offset` is its place in shared
     memory, or its first column of tensor memory, once allocated.
 

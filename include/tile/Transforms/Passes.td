@@ -1,22 +1,7 @@
 #ifndef TILE_TRANSFORMS_PASSES_TD
 #define TILE_TRANSFORMS_PASSES_TD
 
-include "mlir/Pass/PassBase.td"
-
-class Tile_Pass<string flag> : Pass<flag, "::mlir::ModuleOp"> {
-  let dependentDialects = ["::mlir::tile::TileDialect"];
-}
-
-def TileCompile : Tile_Pass<"tile-compile"> {
-  let summary = "Runs the whole pipeline, from traced IR to the LLVM dialect";
-  let options = [Option<"target", "target", "std::string", "",
-                        "The chip, such as sm_90a, in place of the module's own">];
-  let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::LLVM::LLVMDialect",
-                           "::mlir::NVVM::NVVMDialect", "::mlir::cf::ControlFlowDialect",
-                           "::mlir::math::MathDialect", "::mlir::linalg::LinalgDialect",
-                           "::mlir::bufferization::BufferizationDialect",
-                           "::mlir::ROCDL::ROCDLDialect"];
-}
+include "tile/Dialect/PassBase.td"
 
 def TileCheckInput : Tile_Pass<"tile-check-input"> {
   let summary = "Refuses every op, type and attribute whose meaning the pipeline would not keep";
@@ -104,7 +89,7 @@ def TileAsyncCopy : Tile_Pass<"tile-async-copy"> {
 }
 
 def TilePipeline : Tile_Pass<"tile-pipeline"> {
-  let summary = "Gives the loads of pipelined loops rings of buffers";
+  let summary = "Multi-buffers the loads of pipelined loops";
   let description = [{
     The loop stays sequential. Warp specialization or prefetching then runs the loads ahead.
   }];
@@ -115,10 +100,10 @@ def TileWarpSpecialize : Tile_Pass<"tile-warp-specialize"> {
 }
 
 def TilePersist : Tile_Pass<"tile-persist"> {
-  let summary = "Makes each resident block work through many tiles, with its rings running on";
+  let summary = "Makes each resident block work through many tiles, with its multi-buffers running on";
   let description = [{
-    Results leave in strips, so that they need no ring's memory. Two blocks whose tiles load the
-    same data form a cluster, and each fetches half of it for both.
+    The epilogue stores its results in subtiles, so that it needs no multi-buffer's memory. Two
+    blocks whose tiles load the same data form a cluster, and each fetches half of it for both.
   }];
 }
 
@@ -127,7 +112,7 @@ def TileAsyncStore : Tile_Pass<"tile-async-store"> {
 }
 
 def TileAllocateShared : Tile_Pass<"tile-allocate-shared"> {
-  let summary = "Places buffers and barriers in shared memory, shrinking rings until they fit";
+  let summary = "Places buffers and barriers in shared memory, shrinking multi-buffers until they fit";
 }
 
 def TilePrefetch : Tile_Pass<"tile-prefetch"> {
@@ -145,27 +130,6 @@ def TileDistributeCopies : Tile_Pass<"tile-distribute-copies"> {
 
 def TileInsertBarriers : Tile_Pass<"tile-insert-barriers"> {
   let summary = "Inserts the barriers and proxy fences that memory hazards need";
-}
-
-def ConvertTileToNVVM : Tile_Pass<"convert-tile-to-nvvm"> {
-  let summary = "Lowers kernels to one thread's program in the LLVM and NVVM dialects";
-  let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::LLVM::LLVMDialect",
-                           "::mlir::NVVM::NVVMDialect", "::mlir::cf::ControlFlowDialect",
-                           "::mlir::math::MathDialect"];
-}
-
-def ConvertTileToROCDL : Tile_Pass<"convert-tile-to-rocdl"> {
-  let summary = "Lowers kernels to one thread's program in the LLVM and ROCDL dialects";
-  let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::LLVM::LLVMDialect",
-                           "::mlir::ROCDL::ROCDLDialect", "::mlir::cf::ControlFlowDialect",
-                           "::mlir::math::MathDialect"];
-}
-
-def ConvertTileToCPU : Tile_Pass<"convert-tile-to-cpu"> {
-  let summary = "Lowers kernels to host functions in the LLVM dialect";
-  let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::LLVM::LLVMDialect",
-                           "::mlir::cf::ControlFlowDialect", "::mlir::math::MathDialect",
-                           "::mlir::linalg::LinalgDialect"];
 }
 
 def TilePrintTransfers : Tile_Pass<"tile-print-transfers"> {

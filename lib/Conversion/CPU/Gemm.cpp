@@ -1,7 +1,7 @@
 // A register-blocked matrix product: each step broadcasts a few elements of A against a few
 // vectors of B, and the sums stay in registers for the whole depth.
 
-#include "tile/Conversion/CpuEmitter.h"
+#include "tile/Conversion/CPU/CpuEmitter.h"
 
 #include "llvm/TargetParser/Host.h"
 

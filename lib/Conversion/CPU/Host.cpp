@@ -1,5 +1,5 @@
 // What a block on the CPU asks of the process around it.
-#include "tile/Conversion/CpuEmitter.h"
+#include "tile/Conversion/CPU/CpuEmitter.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {

@@ -1,13 +1,13 @@
 // On the CPU a block is a sequential program, every buffer is an array, and LLVM vectorises.
 
-#include "tile/Analysis/Runs.h"
-#include "tile/Conversion/CpuEmitter.h"
-#include "tile/Transforms/Passes.h"
+#include "tile/Analysis/Contiguity.h"
+#include "tile/Conversion/CPU/CpuEmitter.h"
+#include "tile/Conversion/Passes.h"
 
 namespace mlir::tile {
 
 #define GEN_PASS_DEF_CONVERTTILETOCPU
-#include "tile/Transforms/Passes.h.inc"
+#include "tile/Conversion/Passes.h.inc"
 
 void CpuEmitter::emitKernel() {
   Type pointer = LLVM::LLVMPointerType::get(b.getContext());
@@ -83,7 +83,7 @@ void CpuEmitter::emitAccess(const ElementAccess &access) {
   uniform.values[load] = value;
 }
 
-void CpuEmitter::emitTileOp(Operation *op, Points) {
+void CpuEmitter::emitTileOp(Operation *op, Instances) {
   if (auto alloc = dyn_cast<AllocOp>(op)) {
     Value pointer = allocateOnStack(alloc);
     uniform.values[alloc] = pointer;

@@ -1,5 +1,5 @@
 #include "tile/Analysis/Transfer.h"
-#include "tile/Conversion/CpuEmitter.h"
+#include "tile/Conversion/CPU/CpuEmitter.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Passes.h"
 

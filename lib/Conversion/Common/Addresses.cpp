@@ -1,4 +1,4 @@
-#include "tile/Conversion/Emitter.h"
+#include "tile/Conversion/Common/Emitter.h"
 
 namespace mlir::tile {
 
@@ -28,10 +28,10 @@ static Split splitConstant(ScalarBuilder &b, Value value) {
   return {sumOf(b, lhs.dynamic, rhs.dynamic), lhs.constant + rhs.constant};
 }
 
-Value Emitter::baseOf(Value buffer, Point &point) {
+Value Emitter::baseOf(Value buffer, Instance &instance) {
   Value root = rootOf(buffer);
   if (!isa<BlockArgument>(root))
-    return valueOf(root, point);
+    return valueOf(root, instance);
   size_t known = parameters.size();
   Value pointer = parameter(hostAddressOf(root),
                             LLVM::LLVMPointerType::get(b.getContext(), globalAddressSpace()));
@@ -40,19 +40,19 @@ Value Emitter::baseOf(Value buffer, Point &point) {
   return pointer;
 }
 
-Value Emitter::sizeOf(Value buffer, int64_t dim, Point &point) {
+Value Emitter::sizeOf(Value buffer, int64_t dim, Instance &instance) {
   ShapedType type = shapedTypeOf(buffer);
   if (!type.isDynamicDim(dim))
     return b.i64(type.getDimSize(dim));
   // The sizes of either op follow its first operand.
   if (isa_and_present<ViewOp, FromAddressOp>(buffer.getDefiningOp()))
     return b.resize(
-        valueOf(buffer.getDefiningOp()->getOperand(1 + type.getDynamicDimIndex(dim)), point),
+        valueOf(buffer.getDefiningOp()->getOperand(1 + type.getDynamicDimIndex(dim)), instance),
         b.getI64Type());
   return parameter(*hostSizeOf(buffer, dim), b.getI64Type());
 }
 
-Value Emitter::strideOf(Value buffer, int64_t dim, Point &point) {
+Value Emitter::strideOf(Value buffer, int64_t dim, Instance &instance) {
   auto type = dyn_cast<MemRefType>(buffer.getType());
   if (!type)
     return b.i64(ShapedType::getNumElements(shapedTypeOf(buffer).getShape().drop_front(dim + 1)));
@@ -62,25 +62,25 @@ Value Emitter::strideOf(Value buffer, int64_t dim, Point &point) {
   if (auto tensor = buffer.getDefiningOp<FromAddressOp>(); tensor && !type.getLayout().isIdentity())
     return valueOf(tensor.getDynamicStrides()[llvm::count_if(ArrayRef(strides).take_front(dim),
                                                              ShapedType::isDynamic)],
-                   point);
+                   instance);
   if (isa<BlockArgument>(buffer))
     return parameter(*hostStrideOf(buffer, dim), b.getI64Type());
-  Value size = sizeOf(buffer, dim + 1, point);
-  return b.mul(size, strideOf(buffer, dim + 1, point));
+  Value size = sizeOf(buffer, dim + 1, instance);
+  return b.mul(size, strideOf(buffer, dim + 1, instance));
 }
 
 static Value advance(ScalarBuilder &b, Value pointer, Type element, Value count) {
   return count ? LLVM::GEPOp::create(b, pointer.getType(), element, pointer, count) : pointer;
 }
 
-Address Emitter::addressOf(Value buffer, ValueRange indices, Point &point) {
+Address Emitter::addressOf(Value buffer, ValueRange indices, Instance &instance) {
   if (auto subview = buffer.getDefiningOp<memref::SubViewOp>()) {
     Window window = Window::of(buffer);
     if (ShapedType::isDynamicShape(window.steps))
       fail(subview, "has a run-time stride, which kernels do not support");
-    return addressOf(window.buffer, indicesAt(window, indices, point), point);
+    return addressOf(window.buffer, indicesAt(window, indices, instance), instance);
   }
-  Value base = baseOf(buffer, point);
+  Value base = baseOf(buffer, instance);
   if (swizzleOf(buffer))
     return swizzledAddress(base, buffer, indices);
 
@@ -95,7 +95,7 @@ Address Emitter::addressOf(Value buffer, ValueRange indices, Point &point) {
   int64_t constant = 0;
   for (auto [dim, index] : llvm::enumerate(indices)) {
     Split split = splitConstant(b, index);
-    Value stride = strideOf(buffer, static_cast<int64_t>(dim), point);
+    Value stride = strideOf(buffer, static_cast<int64_t>(dim), instance);
     std::optional<int64_t> known = getConstantIntValue(stride);
     if (split.dynamic) {
       Value wide = b.resize(split.dynamic, offsetType);
@@ -115,9 +115,9 @@ Address Emitter::swizzledAddress(Value base, Value buffer, ValueRange indices) {
   ArrayRef<int64_t> shape = shapedTypeOf(buffer).getShape();
   size_t rank = shape.size();
   int64_t width = swizzleOf(buffer), bytes = elementBytes(buffer);
-  int64_t columnsPerPanel = width / bytes, panelBytes = shape[rank - 2] * width;
+  int64_t atomWidth = width / bytes, atomColumnBytes = shape[rank - 2] * width;
 
-  // Whole panels and whole patterns only add a constant.
+  // Whole atom columns and whole patterns only add a constant.
   int64_t constant = 0;
   auto peel = [&](Value index, int64_t period, int64_t periodBytes) {
     Split split = splitConstant(b, index);
@@ -131,13 +131,13 @@ Address Emitter::swizzledAddress(Value base, Value buffer, ValueRange indices) {
   auto low = [&](Value value, int64_t count) {
     return b.createOrFold<arith::AndIOp>(value, b.i32(count - 1));
   };
-  Value column = peel(indices[rank - 1], columnsPerPanel, panelBytes);
+  Value column = peel(indices[rank - 1], atomWidth, atomColumnBytes);
   Value rowStart = b.mul(peel(indices[rank - 2], kRowsPerPattern, kRowsPerPattern * width), width);
   // The hardware XORs the number of the 16-byte chunk with that of the 128-byte line.
   Value twist = b.mul(low(shift(rowStart, 128), width / 16), 16);
-  Value offset = b.add(b.mul(shift(column, columnsPerPanel), panelBytes), rowStart);
-  offset = b.add(offset,
-                 b.createOrFold<arith::XOrIOp>(b.mul(low(column, columnsPerPanel), bytes), twist));
+  Value offset = b.add(b.mul(shift(column, atomWidth), atomColumnBytes), rowStart);
+  offset =
+      b.add(offset, b.createOrFold<arith::XOrIOp>(b.mul(low(column, atomWidth), bytes), twist));
   for (size_t dim = 0; dim + 2 < rank; ++dim) {
     int64_t stride = ShapedType::getNumElements(shape.drop_front(dim + 1)) * bytes;
     offset = b.add(offset, b.mul(peel(indices[dim], 1, stride), stride));
@@ -153,17 +153,19 @@ Value Emitter::pointerTo(Address address) {
   return advance(b, address.base, b.getI8Type(), b.number(address.offset));
 }
 
-SmallVector<Value> Emitter::indicesAt(const Window &window, ValueRange position, Point &point) {
+SmallVector<Value> Emitter::indicesAt(const Window &window, ValueRange position,
+                                      Instance &instance) {
   SmallVector<Value> indices;
   for (OpFoldResult start : window.origin)
-    indices.push_back(isa<Value>(start) ? valueOf(cast<Value>(start), point)
+    indices.push_back(isa<Value>(start) ? valueOf(cast<Value>(start), instance)
                                         : b.number(*getConstantIntValue(start)));
   for (auto [dim, step, offset] : llvm::zip(window.dims, window.steps, position))
     indices[dim] = addExactly(indices[dim], b.mul(offset, step));
   return indices;
 }
 
-SmallVector<Value> Emitter::boundsChecks(Value buffer, ValueRange originalIndices, Point &point) {
+SmallVector<Value> Emitter::boundsChecks(Value buffer, ValueRange originalIndices,
+                                         Instance &instance) {
   SmallVector<Value> checks;
   if (spaceOf(buffer) != Space::Global || buffer.getDefiningOp<memref::SubViewOp>() ||
       hasOption(kernel, "disable_bounds_checks"))
@@ -173,8 +175,8 @@ SmallVector<Value> Emitter::boundsChecks(Value buffer, ValueRange originalIndice
     if (facts.isInBounds(buffer, dim, facts.rangeOf(original)))
       continue;
     // As an unsigned number, a negative index is past every size that its type can express.
-    Value index = valueOf(original, point);
-    Value bound = sizeOf(buffer, dim, point);
+    Value index = valueOf(original, instance);
+    Value bound = sizeOf(buffer, dim, instance);
     if (index.getType().isInteger(32))
       bound = b.resize(b.min(bound, b.i64(int64_t{1} << 31)), b.getI32Type());
     checks.push_back(b.compare(arith::CmpIPredicate::ult, index, bound));

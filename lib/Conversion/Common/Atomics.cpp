@@ -1,6 +1,6 @@
 // Every atomic is relaxed in LLVM, with fences around it for the order that it asks for. LLVM
 // expands the updates that a target has no instruction for.
-#include "tile/Conversion/Emitter.h"
+#include "tile/Conversion/Common/Emitter.h"
 
 namespace mlir::tile {
 
@@ -57,7 +57,7 @@ Value Emitter::updateByExchange(AtomicOp atomic, Value pointer, Value operand) {
   return as(held, scf::WhileOp::create(b, bits, first, attempt, retry).getResult(0));
 }
 
-Value Emitter::emitAtomic(AtomicOp atomic, Value pointer, Value condition, Point &point) {
+Value Emitter::emitAtomic(AtomicOp atomic, Value pointer, Value condition, Instance &instance) {
   Type type = lowered(atomic.getType());
   StringRef scope = atomicScope(atomic.getBuffer());
   MemoryOrder order = atomic.getOrder();
@@ -68,7 +68,7 @@ Value Emitter::emitAtomic(AtomicOp atomic, Value pointer, Value condition, Point
   auto access = [&]() -> Value {
     if (atomic.getKind() == AtomicKind::Load)
       return loadRelaxed(b, type, pointer, scope);
-    Value operand = valueOf(atomic.getValue(), point);
+    Value operand = valueOf(atomic.getValue(), instance);
     if (atomic.getKind() == AtomicKind::Store) {
       LLVM::StoreOp::create(b, operand, pointer, bytesOf(type), false, false, false, kRelaxed,
                             scope);

@@ -1,8 +1,8 @@
 // Runs an emitter on each kernel, and takes what it wrote the rest of the way to the LLVM dialect.
 
 #include "tile/Analysis/Buffers.h"
-#include "tile/Conversion/Emitter.h"
-#include "tile/Transforms/Contraction.h"
+#include "tile/Conversion/Common/Emitter.h"
+#include "tile/Transforms/Normalize/Contraction.h"
 #include "tile/Transforms/Passes.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"

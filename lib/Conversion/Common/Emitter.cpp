@@ -1,6 +1,6 @@
 // The function, its parameters and its control flow.
 
-#include "tile/Conversion/Emitter.h"
+#include "tile/Conversion/Common/Emitter.h"
 
 #include "tile/Analysis/Aliases.h"
 
@@ -96,19 +96,19 @@ std::pair<StringRef, unsigned> Emitter::sourceOf(Operation *op) {
 }
 
 void Emitter::bindBlockIndices(SmallVector<Value> indices) {
-  if (kernel.getPanel()) {
+  if (kernel.getRasterGroup()) {
     // Blocks start in the order of their numbers.
     SmallVector<Value> grid = valuesOf(kernel.getGrid(), uniform);
     Value number = b.add(b.mul(indices[1], grid[0]), indices[0]);
-    llvm::copy(placeInPanels(b, number, grid, kernel.getPanel(), kernel.getColumnPanels()),
+    llvm::copy(rasterize(b, number, grid, kernel.getRasterGroup(), kernel.getRasterColumns()),
                indices.begin());
   }
   for (auto [original, index] : llvm::zip(kernel.getBody()->getArguments(), indices))
     uniform.values[original] = index;
 }
 
-Value Emitter::valueOf(Value original, Point &point) {
-  if (Value value = point.values.lookup(original))
+Value Emitter::valueOf(Value original, Instance &instance) {
+  if (Value value = instance.values.lookup(original))
     return value;
   if (Value value = uniform.values.lookup(original))
     return value;
@@ -132,24 +132,25 @@ Value Emitter::valueOf(Value original, Point &point) {
   });
 }
 
-SmallVector<Value> Emitter::valuesOf(ValueRange originals, Point &point) {
-  return llvm::map_to_vector(originals, [&](Value original) { return valueOf(original, point); });
+SmallVector<Value> Emitter::valuesOf(ValueRange originals, Instance &instance) {
+  return llvm::map_to_vector(originals,
+                             [&](Value original) { return valueOf(original, instance); });
 }
 
-void Emitter::emitBlock(Block &block, Points points) {
+void Emitter::emitBlock(Block &block, Instances instances) {
   for (Operation &op : block)
     if (!op.hasTrait<OpTrait::IsTerminator>())
-      emitOp(&op, points);
+      emitOp(&op, instances);
 }
 
-void Emitter::emitOp(Operation *op, Points points) {
+void Emitter::emitOp(Operation *op, Instances instances) {
   b.setLoc(op->getLoc());
   if (auto loop = dyn_cast<scf::ForOp>(op))
-    return emitFor(loop, points);
+    return emitFor(loop, instances);
   if (auto branch = dyn_cast<scf::IfOp>(op))
-    return emitBranch(branch, points);
+    return emitBranch(branch, instances);
   if (auto loop = dyn_cast<scf::WhileOp>(op))
-    return emitWhile(loop, points.front());
+    return emitWhile(loop, instances.front());
   // Accesses look through these.
   if (isa<SliceOp, ViewOp, memref::SubViewOp>(op))
     return;
@@ -159,90 +160,94 @@ void Emitter::emitOp(Operation *op, Points points) {
   }
   if (auto tensor = dyn_cast<FromAddressOp>(op)) {
     Type pointer = LLVM::LLVMPointerType::get(b.getContext(), globalAddressSpace());
-    for (Point &point : points) {
-      Value base = LLVM::IntToPtrOp::create(b, pointer, valueOf(tensor.getAddress(), point));
-      point.values[tensor] = base;
+    for (Instance &instance : instances) {
+      Value base = LLVM::IntToPtrOp::create(b, pointer, valueOf(tensor.getAddress(), instance));
+      instance.values[tensor] = base;
     }
     return;
   }
   if (auto element = dyn_cast<AddressOp>(op)) {
-    for (Point &point : points) {
-      Address where = addressOf(element.getBuffer(), valuesOf(element.getIndices(), point), point);
+    for (Instance &instance : instances) {
+      Address where =
+          addressOf(element.getBuffer(), valuesOf(element.getIndices(), instance), instance);
       Value number = LLVM::PtrToIntOp::create(b, b.getI64Type(), pointerTo(where));
-      point.values[element] = number;
+      instance.values[element] = number;
     }
     return;
   }
   if (!isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) &&
       !isa<ModOp, memref::DimOp>(op))
-    return emitTileOp(op, points);
-  for (Point &point : points)
-    emitScalar(op, point);
+    return emitTileOp(op, instances);
+  for (Instance &instance : instances)
+    emitScalar(op, instance);
 }
 
-/// Gives each point its share of `values`, which has all of the first point's, then the next's.
-static void scatter(ValueRange originals, ValueRange values, Points points) {
+/// Gives each instance its share of `values`, which has all of the first instance's, then the
+/// next's.
+static void scatter(ValueRange originals, ValueRange values, Instances instances) {
   for (auto [index, value] : llvm::enumerate(values))
-    points[index / originals.size()].values[originals[index % originals.size()]] = value;
+    instances[index / originals.size()].values[originals[index % originals.size()]] = value;
 }
 
-void Emitter::emitFor(scf::ForOp loop, Points points) {
+void Emitter::emitFor(scf::ForOp loop, Instances instances) {
   auto gather = [&](ValueRange originals) {
     SmallVector<Value> values;
-    for (Point &point : points)
-      llvm::append_range(values, valuesOf(originals, point));
+    for (Instance &instance : instances)
+      llvm::append_range(values, valuesOf(originals, instance));
     return values;
   };
   auto body = [&](OpBuilder &, Location, Value index, ValueRange carried) {
-    for (Point &point : points)
-      point.values[loop.getInductionVar()] = index;
-    scatter(loop.getRegionIterArgs(), carried, points);
-    emitBlock(*loop.getBody(), points);
+    for (Instance &instance : instances)
+      instance.values[loop.getInductionVar()] = index;
+    scatter(loop.getRegionIterArgs(), carried, instances);
+    emitBlock(*loop.getBody(), instances);
     scf::YieldOp::create(b, loop.getLoc(), gather(loop.getYieldedValues()));
   };
   SmallVector<Value> bounds =
-      valuesOf({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()}, points.front());
+      valuesOf({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()}, instances.front());
   auto copy =
       scf::ForOp::create(b, bounds[0], bounds[1], bounds[2], gather(loop.getInitArgs()), body);
-  scatter(loop.getResults(), copy.getResults(), points);
+  scatter(loop.getResults(), copy.getResults(), instances);
 }
 
-void Emitter::emitBranch(scf::IfOp branch, Points points) {
+void Emitter::emitBranch(scf::IfOp branch, Instances instances) {
   auto side = [&](Region &region) {
     SmallVector<Value> results;
     if (region.empty())
       return results;
-    emitBlock(region.front(), points);
-    for (Point &point : points)
-      llvm::append_range(results, valuesOf(region.front().getTerminator()->getOperands(), point));
+    emitBlock(region.front(), instances);
+    for (Instance &instance : instances)
+      llvm::append_range(results,
+                         valuesOf(region.front().getTerminator()->getOperands(), instance));
     return results;
   };
-  Value condition = valueOf(branch.getCondition(), points.front());
-  // An idle point computes on undefined registers, and LLVM may not branch on those.
-  if (llvm::any_of(points, [](const Point &point) { return !point.conditions.empty(); }))
+  Value condition = valueOf(branch.getCondition(), instances.front());
+  // An idle instance computes on undefined registers, and LLVM may not branch on those.
+  if (llvm::any_of(instances,
+                   [](const Instance &instance) { return !instance.conditions.empty(); }))
     condition = LLVM::FreezeOp::create(b, condition);
   SmallVector<Value> results = b.branch(
       condition, [&] { return side(branch.getThenRegion()); },
       [&] { return side(branch.getElseRegion()); });
-  scatter(branch.getResults(), results, points);
+  scatter(branch.getResults(), results, instances);
 }
 
-void Emitter::emitWhile(scf::WhileOp loop, Point &point) {
+void Emitter::emitWhile(scf::WhileOp loop, Instance &instance) {
   auto before = [&](OpBuilder &, Location loc, ValueRange carried) {
-    scatter(loop.getBeforeArguments(), carried, point);
-    emitBlock(*loop.getBeforeBody(), point);
+    scatter(loop.getBeforeArguments(), carried, instance);
+    emitBlock(*loop.getBeforeBody(), instance);
     scf::ConditionOp condition = loop.getConditionOp();
-    scf::ConditionOp::create(b, loc, valueOf(condition.getCondition(), point),
-                             valuesOf(condition.getArgs(), point));
+    scf::ConditionOp::create(b, loc, valueOf(condition.getCondition(), instance),
+                             valuesOf(condition.getArgs(), instance));
   };
   auto after = [&](OpBuilder &, Location loc, ValueRange carried) {
-    scatter(loop.getAfterArguments(), carried, point);
-    emitBlock(*loop.getAfterBody(), point);
-    scf::YieldOp::create(b, loc, valuesOf(loop.getYieldOp().getOperands(), point));
+    scatter(loop.getAfterArguments(), carried, instance);
+    emitBlock(*loop.getAfterBody(), instance);
+    scf::YieldOp::create(b, loc, valuesOf(loop.getYieldOp().getOperands(), instance));
   };
   auto types = llvm::map_to_vector(loop.getResultTypes(), [&](Type type) { return lowered(type); });
-  auto copy = scf::WhileOp::create(b, types, valuesOf(loop.getInits(), point), before, after);
-  scatter(loop.getResults(), copy.getResults(), point);
+  auto copy = scf::WhileOp::create(b, types, valuesOf(loop.getInits(), instance), before, after);
+  scatter(loop.getResults(), copy.getResults(), instance);
 }
 
 } // namespace mlir::tile

@@ -1,4 +1,4 @@
-#include "tile/Conversion/LaunchPlan.h"
+#include "tile/Conversion/Common/LaunchPlan.h"
 
 #include "tile/Analysis/Buffers.h"
 

@@ -1,7 +1,7 @@
 // Conversions between float32 and the narrow formats, in integer arithmetic. They round to nearest
 // even. The 8-bit formats saturate, as the GPU's own conversions do.
 
-#include "tile/Conversion/Emitter.h"
+#include "tile/Conversion/Common/Emitter.h"
 
 namespace mlir::tile {
 

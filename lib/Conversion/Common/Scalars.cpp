@@ -1,4 +1,4 @@
-#include "tile/Conversion/Emitter.h"
+#include "tile/Conversion/Common/Emitter.h"
 
 namespace mlir::tile {
 
@@ -28,7 +28,7 @@ Value Emitter::addExactly(Value lhs, Value rhs) {
 Value Emitter::divide(Operation *op, Value lhs, Value rhs) {
   Type type = lhs.getType();
   Value zero = b.zero(type), one = b.integer(type, 1);
-  // The ranges hold for points that run; idle ones divide too, so only constants are trusted.
+  // The ranges hold for instances that run; idle ones divide too, so only constants are trusted.
   std::optional<int64_t> known = getConstantIntValue(rhs);
   if (!known || *known == 0)
     rhs = b.select(b.equal(rhs, zero), one, rhs);
@@ -175,7 +175,7 @@ Value Emitter::computeScalar(Operation *op, SmallVector<Value> operands) {
   return narrows ? narrow(compute(), result) : compute();
 }
 
-void Emitter::emitScalar(Operation *op, Point &point) {
+void Emitter::emitScalar(Operation *op, Instance &instance) {
   if (op->getNumResults() != 1 || !op->getResult(0).getType().isIntOrIndexOrFloat())
     return fail(op, "does not compute one scalar, so it cannot stand in a kernel");
   Value value;
@@ -184,11 +184,11 @@ void Emitter::emitScalar(Operation *op, Point &point) {
   } else if (auto dim = dyn_cast<memref::DimOp>(op)) {
     if (!dim.getConstantIndex() || dim.getSource().getDefiningOp<memref::SubViewOp>())
       return fail(op, "needs a constant dimension of a whole buffer");
-    value = sizeOf(dim.getSource(), *dim.getConstantIndex(), point);
+    value = sizeOf(dim.getSource(), *dim.getConstantIndex(), instance);
   } else {
-    value = computeScalar(op, valuesOf(op->getOperands(), point));
+    value = computeScalar(op, valuesOf(op->getOperands(), instance));
   }
-  point.values[op->getResult(0)] = value;
+  instance.values[op->getResult(0)] = value;
 }
 
 } // namespace mlir::tile

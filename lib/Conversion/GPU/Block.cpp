@@ -1,7 +1,7 @@
 // Threads, roles and shared memory.
 
 #include "tile/Analysis/Storage.h"
-#include "tile/Conversion/GpuEmitter.h"
+#include "tile/Conversion/GPU/GpuEmitter.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
@@ -99,20 +99,20 @@ Value GpuEmitter::sharedPointer(int64_t offset) {
   return pointerTo({cachedShared, offset});
 }
 
-Value GpuEmitter::baseOf(Value buffer, Point &point) {
+Value GpuEmitter::baseOf(Value buffer, Instance &instance) {
   if (spaceOf(buffer) != Space::Shared)
-    return Emitter::baseOf(buffer, point);
+    return Emitter::baseOf(buffer, instance);
   auto alloc = rootOf(buffer).getDefiningOp<AllocOp>();
   if (!alloc || !alloc.getOffset()) {
     fail(kernel, "has a shared buffer with no place; run --tile-allocate-shared first");
     return sharedPointer(0);
   }
   Value base = sharedPointer(static_cast<int64_t>(*alloc.getOffset()));
-  ChannelOp ring = ringChannelOf(alloc);
-  if (!ring || ring.getDepth() == 1)
+  ChannelOp channel = multiBufferChannelOf(alloc);
+  if (!channel || channel.getDepth() == 1)
     return base;
-  bool isFilling = producing && producing.getChannel() == ring;
-  Value slot = b.read((isFilling ? cursors[ring].produce : cursors[ring].wait).slot);
+  bool isFilling = producing && producing.getChannel() == channel;
+  Value slot = b.read((isFilling ? cursors[channel].produce : cursors[channel].wait).slot);
   return LLVM::GEPOp::create(b, base.getType(), b.getI8Type(), base, b.mul(slot, slotBytes(alloc)));
 }
 
@@ -153,13 +153,13 @@ void GpuEmitter::emitRoles(RolesOp roles, unsigned first) {
       });
 }
 
-void GpuEmitter::emitTileOp(Operation *op, Points points) {
+void GpuEmitter::emitTileOp(Operation *op, Instances instances) {
   if (auto alloc = dyn_cast<AllocOp>(op))
-    return emitAlloc(alloc, points);
+    return emitAlloc(alloc, instances);
   if (isa<LoadOp, StoreOp, PeerStoreOp, AtomicOp>(op))
-    return emitAccess(elementAccessesIn(op).front(), points);
+    return emitAccess(elementAccessesIn(op).front(), instances);
   if (auto copy = dyn_cast<AsyncLoadOp>(op))
-    return emitAsyncLoad(copy, points);
+    return emitAsyncLoad(copy, instances);
   if (auto loop = dyn_cast<ParallelOp>(op))
     return emitParallel(loop);
   if (auto reduce = dyn_cast<ReduceOp>(op))
@@ -181,7 +181,7 @@ void GpuEmitter::emitTileOp(Operation *op, Points points) {
   }
   if (isa<CopyOp, FillOp, Im2colOp, linalg::CopyOp, memref::CopyOp>(op))
     return fail(op, "has no threads yet; run --tile-distribute-copies first");
-  if (!emitThreadOp(op, points))
+  if (!emitThreadOp(op, instances))
     emitVendorOp(op);
 }
 

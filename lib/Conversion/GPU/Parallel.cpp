@@ -1,7 +1,7 @@
 // Unrolls a parallel loop over one thread's iterations. They advance through the body side by
 // side, a few at a time, so that their loads are in flight together and neighbours make vectors.
 
-#include "tile/Conversion/GpuEmitter.h"
+#include "tile/Conversion/GPU/GpuEmitter.h"
 
 namespace mlir::tile {
 
@@ -18,7 +18,7 @@ void GpuEmitter::emitParallel(ParallelOp loop) {
     return fail(loop, "has no layout; run --tile-infer-layouts and --tile-distribute-copies first");
   const Layout &layout = loop.getLayoutAttr().getValue();
   Effects effects = Effects::of(loop);
-  Vectorization fastest = runOf(layout);
+  Vectorization fastest = vectorizationOf(layout);
   // A variable from outside the loop carries a value from one of a thread's iterations to the next.
   bool isSequential = touches(effects.writes, Space::Local, loop);
   int64_t run = isSequential ? 1 : fastest.width;
@@ -32,8 +32,8 @@ void GpuEmitter::emitParallel(ParallelOp loop) {
   }
   bool allCopiesRun = isSequential || touches(effects.writes, Space::Fragment, loop);
   b.when(allCopiesRun ? Value() : elected, [&] {
-    distribution.emplace(Distribution{loop, layout, RunAnalysis(facts, loop, fastest.dim), run,
-                                      allCopiesRun ? elected : Value(),
+    distribution.emplace(Distribution{loop, layout, ContiguityAnalysis(facts, loop, fastest.dim),
+                                      run, allCopiesRun ? elected : Value(),
                                       decltype(Distribution::registers)()});
     SmallVector<Value> origin = coordinatesOf(layout.threads(), thread, loop.getExtents().size());
     tradeIterations(loop, origin);
@@ -93,18 +93,18 @@ void GpuEmitter::emitIterations(ArrayRef<Digit> registers, ArrayRef<Value> origi
   int64_t run = distribution->run, count = countOf(registers);
   int64_t atOnce = touches(Effects::of(loop).writes, Space::Local, loop) ? 1 : kPointsAtOnce;
 
-  std::vector<Point> points;
+  std::vector<Instance> instances;
   for (int64_t first = 0; first < count; first += run) {
     Coordinates offsets(origin.size(), 0);
     addDigits(registers, first, offsets);
     bool isPadding = llvm::any_of(llvm::zip(offsets, loop.getExtents()), [](auto pair) {
       return ShapedType::isStatic(std::get<1>(pair)) && std::get<0>(pair) >= std::get<1>(pair);
     });
-    // Points that agree on a coordinate or a condition get the very same value for it.
+    // Instances that agree on a coordinate or a condition get the very same value for it.
     SmallVector<Value> coordinates(origin.size()), inside(origin.size());
     for (int64_t lane = 0; lane < (isPadding ? 0 : run); ++lane) {
-      Point &point = points.emplace_back();
-      point.reg = first + lane;
+      Instance &instance = instances.emplace_back();
+      instance.reg = first + lane;
       for (size_t dim = 0; dim < origin.size(); ++dim) {
         if (lane == 0 || static_cast<int64_t>(dim) == registers.front().dim) {
           coordinates[dim] = addExactly(origin[dim], b.i32(offsets[dim] + lane));
@@ -117,75 +117,75 @@ void GpuEmitter::emitIterations(ArrayRef<Digit> registers, ArrayRef<Value> origi
                                               valueOf(dynamic, uniform))
                                   : b.less(coordinates[dim], b.i32(loop.getExtents()[dim]));
         }
-        point.values[loop.getIndices()[dim]] = coordinates[dim];
+        instance.values[loop.getIndices()[dim]] = coordinates[dim];
         if (inside[dim])
-          point.conditions.push_back(inside[dim]);
+          instance.conditions.push_back(inside[dim]);
       }
     }
-    if (!points.empty() &&
-        (static_cast<int64_t>(points.size()) >= atOnce || first + run == count)) {
-      emitBlock(*loop.getBody(), points);
-      points.clear();
+    if (!instances.empty() &&
+        (static_cast<int64_t>(instances.size()) >= atOnce || first + run == count)) {
+      emitBlock(*loop.getBody(), instances);
+      instances.clear();
     }
   }
 }
 
-void GpuEmitter::emitPredicated(scf::IfOp branch, Points points) {
+void GpuEmitter::emitPredicated(scf::IfOp branch, Instances instances) {
   for (Region &side : branch->getRegions()) {
     if (side.empty())
       continue;
     DenseMap<Value, Value> negations;
-    for (Point &point : points) {
-      Value condition = valueOf(branch.getCondition(), point);
+    for (Instance &instance : instances) {
+      Value condition = valueOf(branch.getCondition(), instance);
       if (&side == &branch.getElseRegion()) {
         Value &negation = negations[condition];
         condition = negation = negation ? negation : b.negate(condition);
       }
-      point.conditions.push_back(condition);
+      instance.conditions.push_back(condition);
     }
-    emitBlock(side.front(), points);
-    for (Point &point : points)
-      point.conditions.pop_back();
+    emitBlock(side.front(), instances);
+    for (Instance &instance : instances)
+      instance.conditions.pop_back();
   }
-  for (Point &point : points) {
+  for (Instance &instance : instances) {
     for (OpResult result : branch.getResults()) {
       auto yielded = [&](scf::YieldOp yield) {
-        return valueOf(yield.getOperand(result.getResultNumber()), point);
+        return valueOf(yield.getOperand(result.getResultNumber()), instance);
       };
-      Value value = b.select(valueOf(branch.getCondition(), point), yielded(branch.thenYield()),
+      Value value = b.select(valueOf(branch.getCondition(), instance), yielded(branch.thenYield()),
                              yielded(branch.elseYield()));
-      point.values[result] = value;
+      instance.values[result] = value;
     }
   }
 }
 
-/// Gives each point its own copy of a loop or branch, which idle points skip.
-void GpuEmitter::emitDivergent(Operation *op, Points points) {
+/// Gives each instance its own copy of a loop or branch, which idle instances skip.
+void GpuEmitter::emitDivergent(Operation *op, Instances instances) {
   int64_t run = std::exchange(distribution->run, 1);
-  for (Point &point : points) {
-    auto conditions = std::exchange(point.conditions, {});
+  for (Instance &instance : instances) {
+    auto conditions = std::exchange(instance.conditions, {});
     SmallVector<Value> results = b.branch(
         b.all(conditions),
         [&] {
-          Emitter::emitOp(op, point);
-          return valuesOf(op->getResults(), point);
+          Emitter::emitOp(op, instance);
+          return valuesOf(op->getResults(), instance);
         },
         [&] {
           return llvm::map_to_vector(op->getResultTypes(),
                                      [&](Type type) { return undefined(lowered(type)); });
         });
     for (auto [original, result] : llvm::zip(op->getResults(), results))
-      point.values[original] = result;
-    point.conditions = conditions;
+      instance.values[original] = result;
+    instance.conditions = conditions;
   }
   distribution->run = run;
 }
 
-void GpuEmitter::emitOp(Operation *op, Points points) {
+void GpuEmitter::emitOp(Operation *op, Instances instances) {
   if (std::optional<int64_t> length = vectorLoopLength(op))
     return emitVectorLoop(cast<scf::ForOp>(op), *length);
   if (!distribution || !distribution->loop->isAncestor(op))
-    return Emitter::emitOp(op, points);
+    return Emitter::emitOp(op, instances);
   b.setLoc(op->getLoc());
   auto isInvariant = [&](Value value) {
     return !distribution->loop.getBodyRegion().isAncestor(value.getParentRegion()) ||
@@ -194,27 +194,27 @@ void GpuEmitter::emitOp(Operation *op, Points points) {
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
     bool isShared = isInvariant(loop.getLowerBound()) && isInvariant(loop.getUpperBound()) &&
                     isInvariant(loop.getStep());
-    return isShared ? emitFor(loop, points) : emitDivergent(op, points);
+    return isShared ? emitFor(loop, instances) : emitDivergent(op, instances);
   }
   if (auto branch = dyn_cast<scf::IfOp>(op)) {
     if (isInvariant(branch.getCondition()))
-      return emitBranch(branch, points);
+      return emitBranch(branch, instances);
     bool hasLoops =
         op->walk([](LoopLikeOpInterface) { return WalkResult::interrupt(); }).wasInterrupted();
-    return hasLoops ? emitDivergent(op, points) : emitPredicated(branch, points);
+    return hasLoops ? emitDivergent(op, instances) : emitPredicated(branch, instances);
   }
   if (isa<scf::WhileOp>(op))
-    return emitDivergent(op, points);
+    return emitDivergent(op, instances);
   if (op->getNumResults() != 1 || !isMemoryEffectFree(op) || isa<ViewLikeOpInterface>(op))
-    return Emitter::emitOp(op, points);
+    return Emitter::emitOp(op, instances);
 
   Value result = op->getResult(0);
-  int64_t width = distribution->runs.constantRun(result, distribution->run);
-  for (; !points.empty(); points = points.drop_front(width)) {
-    Emitter::emitOp(op, points.front());
-    Value value = valueOf(result, points.front());
-    for (Point &point : points.take_front(width))
-      point.values[result] = value;
+  int64_t width = distribution->contiguity.constancy(result, distribution->run);
+  for (; !instances.empty(); instances = instances.drop_front(width)) {
+    Emitter::emitOp(op, instances.front());
+    Value value = valueOf(result, instances.front());
+    for (Instance &instance : instances.take_front(width))
+      instance.values[result] = value;
   }
 }
 

@@ -1,7 +1,7 @@
 // Fragments as one thread's variables, and the ops that touch nothing else.
 
 #include "tile/Analysis/Ownership.h"
-#include "tile/Conversion/GpuEmitter.h"
+#include "tile/Conversion/GPU/GpuEmitter.h"
 
 namespace mlir::tile {
 
@@ -13,10 +13,10 @@ static int64_t packingOf(Value fragment) {
   return layoutOf(fragment)->numRegisters() % perWord == 0 ? perWord : 1;
 }
 
-void GpuEmitter::emitAlloc(AllocOp alloc, Points points) {
+void GpuEmitter::emitAlloc(AllocOp alloc, Instances instances) {
   if (spaceOf(alloc) == Space::Local)
-    for (Point &point : points)
-      point.values[alloc] = allocateOnStack(alloc);
+    for (Instance &instance : instances)
+      instance.values[alloc] = allocateOnStack(alloc);
   if (spaceOf(alloc) != Space::Fragment)
     return;
   int64_t packing = packingOf(alloc);
@@ -70,7 +70,7 @@ Value GpuEmitter::bitcast(Value value, Type type) {
   return value.getType() == type ? value : LLVM::BitcastOp::create(b, type, value);
 }
 
-void GpuEmitter::emitFragmentAccess(const ElementAccess &access, Point &point) {
+void GpuEmitter::emitFragmentAccess(const ElementAccess &access, Instance &instance) {
   Value fragment = access.buffer;
   const Layout &layout = *layoutOf(fragment);
   // The registers that the access may mean, each with the condition under which it does.
@@ -83,10 +83,10 @@ void GpuEmitter::emitFragmentAccess(const ElementAccess &access, Point &point) {
     table = &entry->second;
   }
   if (table && *table) {
-    if (int64_t reg = (**table)[point.reg]; reg >= 0)
+    if (int64_t reg = (**table)[instance.reg]; reg >= 0)
       candidates.push_back({reg, {}});
   } else if (isHeldByAll(layout) && !(distribution && access.isWrite)) {
-    SmallVector<Value> indices = valuesOf(access.indices, point);
+    SmallVector<Value> indices = valuesOf(access.indices, instance);
     for (int64_t reg = 0; reg < layout.numRegisters(); ++reg) {
       Value isIt;
       for (auto [index, coordinate] : llvm::zip(indices, layout.elementAt(0, reg, indices.size())))
@@ -99,7 +99,7 @@ void GpuEmitter::emitFragmentAccess(const ElementAccess &access, Point &point) {
   }
 
   if (auto store = dyn_cast<StoreOp>(access.op)) {
-    Value value = valueOf(store.getValue(), point), isActive = b.all(point.conditions);
+    Value value = valueOf(store.getValue(), instance), isActive = b.all(instance.conditions);
     for (auto [reg, isIt] : candidates) {
       Value condition = b.both(isActive, isIt);
       writeRegister(fragment, reg,
@@ -112,8 +112,8 @@ void GpuEmitter::emitFragmentAccess(const ElementAccess &access, Point &point) {
   for (auto [reg, isIt] : candidates)
     value = b.select(value ? isIt : Value(), readRegister(fragment, reg), value);
   if (value && load.getMask())
-    value = b.select(valueOf(load.getMask(), point), value, fillOf(load));
-  point.values[load] = value ? value : fillOf(load);
+    value = b.select(valueOf(load.getMask(), instance), value, fillOf(load));
+  instance.values[load] = value ? value : fillOf(load);
 }
 
 Value GpuEmitter::shuffle(ShuffleMode mode, Value value, Value lane, int64_t width) {

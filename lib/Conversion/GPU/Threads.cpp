@@ -1,5 +1,5 @@
 // The ops of programs that are written in terms of threads.
-#include "tile/Conversion/GpuEmitter.h"
+#include "tile/Conversion/GPU/GpuEmitter.h"
 
 namespace mlir::tile {
 
@@ -25,7 +25,7 @@ void GpuEmitter::emitBarrier(ThreadRange threads) {
     emitBarrierFor(threads, threads.size());
 }
 
-bool GpuEmitter::emitThreadOp(Operation *op, Points points) {
+bool GpuEmitter::emitThreadOp(Operation *op, Instances instances) {
   if (auto barrier = dyn_cast<NamedBarrierOp>(op)) {
     auto id = static_cast<int64_t>(barrier.getId());
     uint64_t threads = llvm::alignTo(barrier.getThreads(), chip.warpSize);
@@ -53,13 +53,13 @@ bool GpuEmitter::emitThreadOp(Operation *op, Points points) {
   }
   if (!isa<ThreadIdOp, ShuffleOp, PrintOp, AssertOp>(op))
     return false;
-  for (Point &point : points) {
-    SmallVector<Value> operands = valuesOf(op->getOperands(), point);
-    auto isActive = [&] { return b.both(b.all(point.conditions), electedFor(op)); };
+  for (Instance &instance : instances) {
+    SmallVector<Value> operands = valuesOf(op->getOperands(), instance);
+    auto isActive = [&] { return b.both(b.all(instance.conditions), electedFor(op)); };
     if (auto print = dyn_cast<PrintOp>(op)) {
       b.when(isActive(), [&] { emitPrint(print, operands); });
     } else if (auto assertion = dyn_cast<AssertOp>(op)) {
-      // An idle point's condition may be undefined, which only a select keeps out of the branch.
+      // An idle instance's condition may be undefined, which only a select keeps out of the branch.
       Value fails = b.select(isActive(), b.negate(operands.front()), b.zero(b.getI1Type()));
       b.when(fails, [&] { emitFailure(assertion); });
     } else {
@@ -67,7 +67,7 @@ bool GpuEmitter::emitThreadOp(Operation *op, Points points) {
       Value value = move ? shuffle(move.getMode(), operands[0], operands[1],
                                    static_cast<int64_t>(move.getWidth().value_or(chip.warpSize)))
                          : threadIndex();
-      point.values[op->getResult(0)] = value;
+      instance.values[op->getResult(0)] = value;
     }
   }
   return true;

@@ -1,7 +1,7 @@
 // Mbarriers, commit groups and the cluster's barrier.
 
 #include "tile/Analysis/Channels.h"
-#include "tile/Conversion/NvvmEmitter.h"
+#include "tile/Conversion/NVVM/NvvmEmitter.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {

@@ -4,7 +4,7 @@
 // when it is empty again. Every count and parity is derived here.
 
 #include "tile/Analysis/Channels.h"
-#include "tile/Conversion/NvvmEmitter.h"
+#include "tile/Conversion/NVVM/NvvmEmitter.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
@@ -65,7 +65,7 @@ void NvvmEmitter::emitProduce(ProduceOp produce) {
     for (Operation *load : collectAny<TmaLoadOp, TmaIm2colOp>(produce))
       bytes += totalBytes(load->getOperand(1));
     b.when(isLeader(produce), [&] {
-      // Only threads that go on to arrive may wait, or the ring could lap them.
+      // Only threads that go on to arrive may wait, or the multi-buffer could lap them.
       waitUntilFree(channel, at);
       onFullBarrier("mbarrier.arrive.expect_tx.shared::cta.b64 _,", ", " + Twine(bytes));
       emitBlock(*produce.getBody(), uniform);
@@ -102,8 +102,8 @@ void NvvmEmitter::emitRelease(ReleaseOp release) {
   Cursor at = advance(cursors[channel].release, channel);
   // One lane arrives for its warp. A gemm is waited for by the warp as one, but other accesses of
   // the slot are each lane's own, and must all be done.
-  bool isReadByLanes = llvm::any_of(usersOf<AllocOp>(channel), [](AllocOp ring) {
-    return llvm::any_of(accessorsOf(ring), [](Operation *op) {
+  bool isReadByLanes = llvm::any_of(usersOf<AllocOp>(channel), [](AllocOp multiBuffer) {
+    return llvm::any_of(accessorsOf(multiBuffer), [](Operation *op) {
       auto gemm = dyn_cast<GemmOp>(op);
       return gemm ? gemm.getMmaAttr().getKind() != MmaKind::Warpgroup
                   : !isa<GemmWaitOp>(op) && !op->getParentOfType<ProduceOp>();

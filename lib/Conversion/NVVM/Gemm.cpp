@@ -1,7 +1,7 @@
 // Gemms as mma.sync or wgmma. The latter is inline PTX because `nvvm.wgmma.mma_async` takes A only
 // from shared memory, and its wait op cannot hold the accumulator back.
 
-#include "tile/Conversion/NvvmEmitter.h"
+#include "tile/Conversion/NVVM/NvvmEmitter.h"
 
 namespace mlir::tile {
 
@@ -186,8 +186,8 @@ Value NvvmEmitter::matrixDescriptor(GemmOp gemm, Operand which, OperandPosition 
   Value buffer = Window::of(operandOf(gemm, which)).buffer;
   ArrayRef<int64_t> shape = shapedTypeOf(buffer).getShape();
   int64_t swizzle = swizzleOf(buffer), mode = swizzle == 128 ? 1 : swizzle == 64 ? 2 : 3;
-  // The leading offset leads to the next panel, which only an operand stored across K needs, and
-  // the stride offset to the next eight rows. Addresses and offsets count 16 bytes.
+  // The leading offset leads to the next atom column, which only an operand stored across K needs,
+  // and the stride offset to the next eight rows. Addresses and offsets count 16 bytes.
   int64_t leading = isKMajor(gemm, which) ? 1 : shape[shape.size() - 2] * swizzle / 16,
           stride = 8 * swizzle / 16;
   Address address = operandAddress(gemm, which, position);
@@ -220,11 +220,11 @@ std::function<Value(int64_t, int64_t)> NvvmEmitter::descriptorsOf(GemmOp gemm, O
   InlinePtx ptx(b);
   std::string copy = ptx.output(b.getI32Type());
   Value first = ptx.emit("mov.b32 " + copy + ", " + ptx.input(words[0]) + ";").front();
-  int64_t panelBytes = shapedTypeOf(window.buffer).getShape().drop_back().back() * swizzle;
+  int64_t atomColumnBytes = shapedTypeOf(window.buffer).getShape().drop_back().back() * swizzle;
   return [=, this](int64_t offset, int64_t k) {
     auto place = inStoredOrder(gemm, which, offset, k);
     int64_t inRow = place[1] * bytes;
-    int64_t distance = place[0] * swizzle + inRow / swizzle * panelBytes + inRow % swizzle;
+    int64_t distance = place[0] * swizzle + inRow / swizzle * atomColumnBytes + inRow % swizzle;
     return bitcast(pack({b.add(first, distance / 16), words[1]}), b.getI64Type());
   };
 }

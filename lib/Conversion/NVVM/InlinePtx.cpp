@@ -1,4 +1,4 @@
-#include "tile/Conversion/NvvmEmitter.h"
+#include "tile/Conversion/NVVM/NvvmEmitter.h"
 
 namespace mlir::tile {
 

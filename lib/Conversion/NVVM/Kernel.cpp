@@ -1,12 +1,12 @@
 // The pass, the kernel's attributes, and the small instructions.
 
-#include "tile/Conversion/NvvmEmitter.h"
-#include "tile/Transforms/Passes.h"
+#include "tile/Conversion/NVVM/NvvmEmitter.h"
+#include "tile/Conversion/Passes.h"
 
 namespace mlir::tile {
 
 #define GEN_PASS_DEF_CONVERTTILETONVVM
-#include "tile/Transforms/Passes.h.inc"
+#include "tile/Conversion/Passes.h.inc"
 
 void NvvmEmitter::emitPrologue() {
   bool hasBarriers = initializeBarriers();

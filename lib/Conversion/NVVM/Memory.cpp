@@ -1,6 +1,6 @@
 // One thread's or one warp's accesses to memory.
 
-#include "tile/Conversion/NvvmEmitter.h"
+#include "tile/Conversion/NVVM/NvvmEmitter.h"
 
 #include "tile/Analysis/Aliases.h"
 
@@ -138,7 +138,7 @@ static bool hasInstructionTiles(const Layout &layout) {
          Layout({{1, 2, 1}, {0, 2, 8}, {1, 2, 8}}, {{1, 4, 2}, {0, 8, 1}});
 }
 
-bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Points points) {
+bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Instances instances) {
   constexpr size_t kTileRegisters = 8;
   ParallelOp loop = distribution->loop;
   const Layout &layout = distribution->layout;
@@ -147,10 +147,10 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Points points) {
                       : !!cast<LoadOp>(access.op).getMask()) ||
       access.op->getParentOp() != loop || loop.getExtents().size() != 2 ||
       !hasInstructionTiles(layout) || layout.paddedExtent(0) != loop.getExtents()[0] ||
-      layout.paddedExtent(1) != loop.getExtents()[1] || points.size() % kTileRegisters != 0 ||
+      layout.paddedExtent(1) != loop.getExtents()[1] || instances.size() % kTileRegisters != 0 ||
       access.indices.size() < 2 || !llvm::equal(access.indices.take_back(2), loop.getIndices()) ||
       !areValuesDefinedAbove(access.indices.drop_back(2), loop.getBodyRegion()) ||
-      distribution->runs.vectorRun(access.buffer, access.indices, 8) != 8 ||
+      distribution->contiguity.vectorWidth(access.buffer, access.indices, 8) != 8 ||
       !llvm::any_of(elementAccessesIn(loop),
                     [](const ElementAccess &a) { return spaceOf(a.buffer) == Space::Fragment; }))
     return false;
@@ -169,16 +169,17 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Points points) {
   });
   if (hasDependence)
     emitWarpBarrier();
-  for (; !points.empty(); points = points.drop_front(kTileRegisters)) {
+  for (; !instances.empty(); instances = instances.drop_front(kTileRegisters)) {
     SmallVector<Value> indices = valuesOf(access.indices.drop_back(2), uniform);
-    for (auto [coordinate, offset] : llvm::zip(start, layout.elementAt(0, points.front().reg, 2)))
+    for (auto [coordinate, offset] :
+         llvm::zip(start, layout.elementAt(0, instances.front().reg, 2)))
       indices.push_back(addExactly(coordinate, b.i32(offset)));
     Value pointer = pointerTo(addressOf(access.buffer, indices, uniform));
     if (auto store = dyn_cast<StoreOp>(access.op)) {
       SmallVector<Value> words;
       for (size_t first = 0; first < kTileRegisters; first += 2)
-        words.push_back(bitcast(pack({valueOf(store.getValue(), points[first]),
-                                      valueOf(store.getValue(), points[first + 1])}),
+        words.push_back(bitcast(pack({valueOf(store.getValue(), instances[first]),
+                                      valueOf(store.getValue(), instances[first + 1])}),
                                 b.getI32Type()));
       InlinePtx ptx(b);
       std::string address = ptx.input(pointer);
@@ -187,9 +188,9 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Points points) {
       continue;
     }
     for (auto [index, word] : llvm::enumerate(loadMatrices(pointer, 4, /*transposed=*/false)))
-      for (auto [point, element] :
-           llvm::zip(points.slice(2 * index, 2), unpack(bitcast(word, pairType))))
-        point.values[access.op->getResult(0)] = element;
+      for (auto [instance, element] :
+           llvm::zip(instances.slice(2 * index, 2), unpack(bitcast(word, pairType))))
+        instance.values[access.op->getResult(0)] = element;
   }
   if (hasDependence)
     emitWarpBarrier();

@@ -1,9 +1,9 @@
 // The tcgen05 instructions. Their fences go with each access, so that a barrier between two
 // threads' accesses needs nothing more.
 
-#include "tile/Target/TensorMemory.h"
+#include "tile/Analysis/TensorMemory.h"
 
-#include "tile/Conversion/NvvmEmitter.h"
+#include "tile/Conversion/NVVM/NvvmEmitter.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {

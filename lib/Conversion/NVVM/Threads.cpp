@@ -1,5 +1,5 @@
 // How threads talk to each other, and to the host.
-#include "tile/Conversion/NvvmEmitter.h"
+#include "tile/Conversion/NVVM/NvvmEmitter.h"
 
 namespace mlir::tile {
 

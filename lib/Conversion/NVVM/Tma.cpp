@@ -1,7 +1,7 @@
 // Bulk tensor copies, and the tensor maps that the host encodes for them.
 
 #include "tile/Analysis/Transfer.h"
-#include "tile/Conversion/NvvmEmitter.h"
+#include "tile/Conversion/NVVM/NvvmEmitter.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -221,9 +221,9 @@ void NvvmEmitter::emitTmaIm2col(TmaIm2colOp load) {
   locate(load, dest.buffer);
   Value map = tensorMap(std::move(description));
   SmallVector<Value> corner = valuesOf(load.getCorner(), uniform);
-  for (int64_t panel = 0; panel * box[1] < dest.shape[1]; ++panel) {
-    SmallVector<Value> tap = valuesOf(load.getTaps().slice(3 * panel, 3), uniform);
-    SmallVector<Value> position{b.i32(0), b.i32(panel * box[1])};
+  for (int64_t atom = 0; atom * box[1] < dest.shape[1]; ++atom) {
+    SmallVector<Value> tap = valuesOf(load.getTaps().slice(3 * atom, 3), uniform);
+    SmallVector<Value> position{b.i32(0), b.i32(atom * box[1])};
     SmallVector<Value> offsets{b.resize(tap[1], b.getI16Type()), b.resize(tap[0], b.getI16Type())};
     Value tile = pointerTo(addressOf(dest.buffer, indicesAt(dest, position, uniform), uniform));
     SmallVector<Value> coordinates{tap[2], corner[2], corner[1], corner[0]};

@@ -1,6 +1,6 @@
 // Gemms as MFMA instructions.
 
-#include "tile/Conversion/RocdlEmitter.h"
+#include "tile/Conversion/ROCDL/RocdlEmitter.h"
 
 namespace mlir::tile {
 

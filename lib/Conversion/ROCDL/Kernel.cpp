@@ -1,12 +1,12 @@
 // The pass, and the kernel's attributes.
 
-#include "tile/Conversion/RocdlEmitter.h"
-#include "tile/Transforms/Passes.h"
+#include "tile/Conversion/Passes.h"
+#include "tile/Conversion/ROCDL/RocdlEmitter.h"
 
 namespace mlir::tile {
 
 #define GEN_PASS_DEF_CONVERTTILETOROCDL
-#include "tile/Transforms/Passes.h.inc"
+#include "tile/Conversion/Passes.h.inc"
 
 void RocdlEmitter::emitKernel() {
   b.setLoc(kernel.getLoc());

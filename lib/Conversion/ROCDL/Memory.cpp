@@ -1,7 +1,7 @@
 // Buffer instructions, whose range check stands in for a branch, and loads that bypass registers.
 
 #include "tile/Analysis/Channels.h"
-#include "tile/Conversion/RocdlEmitter.h"
+#include "tile/Conversion/ROCDL/RocdlEmitter.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
@@ -117,8 +117,8 @@ void RocdlEmitter::emitSkip(SkipOp skip) {
     b.write(producedInARow, b.i32(0));
 }
 
-void RocdlEmitter::emitOp(Operation *op, Points points) {
-  GpuEmitter::emitOp(op, points);
+void RocdlEmitter::emitOp(Operation *op, Instances instances) {
+  GpuEmitter::emitOp(op, instances);
   auto branch = dyn_cast<scf::IfOp>(op);
   if (!branch)
     return;

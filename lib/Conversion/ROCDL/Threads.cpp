@@ -1,6 +1,6 @@
 // How threads talk to each other, and to the host.
 
-#include "tile/Conversion/RocdlEmitter.h"
+#include "tile/Conversion/ROCDL/RocdlEmitter.h"
 
 namespace mlir::tile {
 

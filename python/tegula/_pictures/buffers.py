@@ -58,9 +58,9 @@ class Allocation(NamedTuple):
             return plain
         rows, columns = self.shape[-2:]
         row, column = np.indices((rows, columns))
-        panel, byte = np.divmod(column * size, width)
+        atom, byte = np.divmod(column * size, width)
         twist = row * width // _LINE_BYTES % (width // _CHUNK_BYTES) * _CHUNK_BYTES
-        return plain[..., :1, :1] + (panel * rows + row) * width + (byte ^ twist)
+        return plain[..., :1, :1] + (atom * rows + row) * width + (byte ^ twist)
 
 
 def _allocation(op: Any) -> Allocation:

@@ -108,9 +108,9 @@ def _bank_colour(bank: int) -> str:
 
 
 def draw_shared(canvas: Canvas, buffer: Allocation, costs: Sequence[Cost]) -> None:
-    order = f"swizzled in panels of {buffer.swizzle} bytes" if buffer.swizzle else "row-major"
-    ring = f", the first of a ring of {buffer.slots}" if buffer.slots > 1 else ""
-    canvas.line(f"{order.capitalize()}, at byte {buffer.offset}{ring}")
+    order = f"swizzled in atoms of {buffer.swizzle} bytes" if buffer.swizzle else "row-major"
+    slots = f", the first of {buffer.slots} slots" if buffer.slots > 1 else ""
+    canvas.line(f"{order.capitalize()}, at byte {buffer.offset}{slots}")
     per_cell = max(1, WORD // buffer.element_bytes)
     elements = _as_matrix(buffer.byte_offsets(), BANKS * per_cell)
     cells = elements[:, ::per_cell]

@@ -57,7 +57,7 @@ def _draw_key(canvas: Canvas, kinds: set[str]) -> None:
 def draw(canvas: Canvas, schedule: Schedule) -> None:
     groups, end = _groups(schedule), schedule.end
     ending = "The kernel goes on past the right edge. " if schedule.horizon else ""
-    canvas.line(f"{ending}Numbers count a ring's loads. Lengths are not measured.", 11, FAINT)
+    canvas.line(f"{ending}Numbers count a buffer's loads. Lengths are not measured.", 11, FAINT)
     events = itertools.chain.from_iterable(lane for _, lanes in groups for _, lane in lanes)
     shown = [event for event in events if event.start < min(event.end, end)]
     _draw_key(canvas, {event.kind for event in shown})

@@ -175,7 +175,7 @@ class Kernel:
 
 
 def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:
-    """Visits the grid in panels of `panel_size` rows or columns, so that blocks share L2."""
+    """Visits the grid in groups of `panel_size` rows or columns, so that blocks share L2."""
     if order not in ("row", "column", "col"):
         raise ValueError(f"order is 'row' or 'column', not {order!r}")
     trace = kernel_trace("T.use_swizzle")
@@ -187,6 +187,8 @@ def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> Non
     if math.prod(trace.cluster) > 1:
         return
     attributes = trace.kernel.attributes
-    attributes["panel"] = ir.IntegerAttr.get(value_type(dtypes.int64), min(panel_size, 2**30))
+    attributes["raster_group"] = ir.IntegerAttr.get(
+        value_type(dtypes.int64), min(panel_size, 2**30)
+    )
     if order != "row":
-        attributes["column_panels"] = ir.UnitAttr.get()
+        attributes["raster_columns"] = ir.UnitAttr.get()

@@ -26,7 +26,7 @@ def test_reductions_scans_and_transpositions(gpu_target):
     assert_equal(run(x), x.cumsum(1).flip(0, 1).T + x.sum(1))
 
 
-def test_rings_and_a_result_that_takes_over_their_memory(gpu_target):
+def test_multi_buffers_and_a_result_that_takes_over_their_memory(gpu_target):
     @T.prim_func
     def main(A: T.Tensor((64, 128), "float16"), C: T.Tensor((64, 64), "float16")):
         with T.Kernel(1):

@@ -172,7 +172,7 @@ def test_a_store_stays_before_the_flag_that_publishes_it():
 
 
 @pytest.mark.parametrize("side", ["read by the writer", "written by the writer", "two loops"])
-def test_a_result_in_strips_keeps_its_dependences(side):
+def test_a_result_in_subtiles_keeps_its_dependences(side):
     result = T.Tensor((M, 128), "float16")
 
     @T.prim_func

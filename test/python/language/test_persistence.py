@@ -64,7 +64,7 @@ def operands(rows, columns, depth):
 @pytest.mark.parametrize(
     "sizes",
     [(128, 384, 128), (190, 376, 264), (64, 128, 64), (40, 640, 8), (1100, 136, 64)],
-    ids=["even", "odd rows and count", "one tile", "one row", "two panels"],
+    ids=["even", "odd rows and count", "one tile", "one row", "two raster groups"],
 )
 def test_pairs_share_loads_over_any_grid(sizes):
     kernel = compiled(linear())
@@ -75,31 +75,31 @@ def test_pairs_share_loads_over_any_grid(sizes):
 @pytest.mark.parametrize("swizzle", [(2, "row"), (3, "row"), (2, "column")], ids=str)
 def test_the_authors_order_is_kept(swizzle):
     kernel = compiled(linear(bn=64, swizzle=swizzle))
-    assert PAIRED in kernel.explain() and "visited in panels" not in kernel.explain()
+    assert PAIRED in kernel.explain() and "visited in raster groups" not in kernel.explain()
     check(kernel, *operands(256, 192, 72))
 
 
 @pytest.mark.parametrize(
-    ("bm", "bn", "threads", "strips"),
+    ("bm", "bn", "threads", "subtiles"),
     [
-        (128, 256, 256, "4 strips of 64 columns, 2 at a time"),
-        (256, 128, 512, "2 strips of 64 columns, 1 at a time"),
-        (192, 176, 384, "11 strips of 16 columns"),
+        (128, 256, 256, "4 subtiles of 64 columns, 2 at a time"),
+        (256, 128, 512, "2 subtiles of 64 columns, 1 at a time"),
+        (192, 176, 384, "11 subtiles of 16 columns"),
     ],
 )
-def test_a_result_leaves_through_the_memory_that_the_rings_spare(bm, bn, threads, strips):
+def test_a_result_leaves_through_the_memory_that_the_multi_buffers_spare(bm, bn, threads, subtiles):
     kernel = compiled(linear(bm, bn, 4, threads))
-    assert strips in kernel.explain() and "4 stages of" in kernel.explain()
+    assert subtiles in kernel.explain() and "4 stages of" in kernel.explain()
     check(kernel, *operands(2 * bm - 5, 2 * bn - 8, 64))
 
 
-def test_a_deep_ring_gives_up_a_stage_for_persistence():
+def test_a_deep_multi_buffer_gives_up_a_stage_for_persistence():
     kernel = compiled(linear(256, 64, 5, 256))
     assert PERSISTENT in kernel.explain() and "4 stages of" in kernel.explain()
     check(kernel, *operands(512, 128, 64))
 
 
-def test_strips_see_their_own_columns():
+def test_subtiles_see_their_own_columns():
     @T.macro
     def finish(acc, Y, row, column):
         peaks = T.alloc_fragment(acc.shape[0], "float32")
@@ -108,18 +108,18 @@ def test_strips_see_their_own_columns():
             Y[row + i, column + j] = acc[i, j] - peaks[i] + j
 
     kernel = compiled(linear(finish=finish))
-    assert "2 strips" in kernel.explain()
+    assert "2 subtiles" in kernel.explain()
     inputs, start, product = operands(192, 128, 64)
     check(kernel, inputs, start, product - product.amax(1, keepdim=True) + torch.arange(128))
 
 
-def test_strips_of_a_tile_that_threads_must_store():
+def test_subtiles_of_a_tile_that_threads_must_store():
     @T.macro
     def finish(acc, Y, row, column):
         T.copy(acc, Y[row - 8, column])
 
     kernel = compiled(linear(finish=finish))
-    assert "2 strips" in kernel.explain()
+    assert "2 subtiles" in kernel.explain()
     inputs, start, product = operands(128, 256, 64)
     check(kernel, inputs, start, torch.cat([product[8:], start[-8:].float()]))
 
@@ -168,7 +168,7 @@ def test_a_grid_of_three_dimensions_with_a_load_outside_the_loop(loads_first):
             T.copy(acc, Out[bz, by, bx * 64, 0])
 
     kernel = compiled(main)
-    assert ("no ring would hide" if loads_first else PAIRED) in kernel.explain()
+    assert ("no multi-buffer would hide" if loads_first else PAIRED) in kernel.explain()
     q, keys = integers(3, 3, 64, 64), integers(3, 2, 2, 64, 64)
     if loads_first:
         expected = q[:, None] @ keys.sum(2, keepdim=True).mT

@@ -123,7 +123,7 @@ def test_guarded_and_indirect_loads(target, stages, use_is_guarded, specialized)
 
 @pytest.mark.parametrize("threads", [128, 100])
 @pytest.mark.parametrize("form", ["for", "while"])
-def test_a_persistent_block_keeps_its_rings_in_step(target, form, threads):
+def test_a_persistent_block_keeps_its_multi_buffers_in_step(target, form, threads):
     tiles, steps = T.dynamic("tiles"), 5
 
     @T.macro

@@ -54,7 +54,7 @@ def test_large_tiles(target, monkeypatch, rows, columns):
     check(target, random(rows, 72), random(72, columns))
 
 
-def test_more_rows_than_a_panel():
+def test_more_rows_than_a_raster_group():
     check(CPU, random(2, 64 * 19 + 3, 8), random(2, 8, 130))
 
 

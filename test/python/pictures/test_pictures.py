@@ -132,20 +132,20 @@ def test_a_kernel_of_dynamic_sizes_needs_arguments_for_its_conflicts():
 @pytest.mark.parametrize("chip", ["sm_80", "sm_90a"])
 @pytest.mark.parametrize("K", [32 * 5, T.dynamic("K")], ids=["static", "dynamic"])
 @pytest.mark.parametrize("stages", [2, 4])
-def test_loads_run_ahead_as_far_as_their_ring_allows(chip, K, stages):
+def test_loads_run_ahead_as_far_as_their_channel_allows(chip, K, stages):
     (schedule,) = schedules_of(gemm(chip, K, stages=stages), 6)
-    (ring,) = schedule.channels.values()
-    assert (ring.buffers, ring.depth) == (["A_tile", "B_tile"], stages)
+    (channel,) = schedule.channels.values()
+    assert (channel.buffers, channel.depth) == (["A_tile", "B_tile"], stages)
     count = 5 if isinstance(K, int) else 6
     assert (schedule.horizon is None) == isinstance(K, int)
-    assert len(ring.taken) == count
+    assert len(channel.taken) == count
     events = [event for role in schedule.roles for event in role.events + role.gemms]
     gemms = [event for event in events if event.kind == "gemm"]
     assert [event.number for event in gemms] == list(range(count))
-    assert ring.loads[stages - 1].start < gemms[0].end
+    assert channel.loads[stages - 1].start < gemms[0].end
     for number, product in enumerate(gemms):
-        assert ring.loads[number].end <= product.start
-        assert all(refill.start >= product.end for refill in ring.loads[number + stages :])
+        assert channel.loads[number].end <= product.start
+        assert all(refill.start >= product.end for refill in channel.loads[number + stages :])
 
 
 def test_a_timeline_names_the_roles_the_stages_and_the_statements():

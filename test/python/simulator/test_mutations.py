@@ -17,7 +17,7 @@ from tegula._simulator.launch import Executable, Options
 
 STAGES = 3
 TILE, DEPTH = 64, 32
-#: A loop that goes round its ring twice, and one that is shorter than the ring.
+#: A loop that goes round its multi-buffer twice, and one that is shorter than the multi-buffer.
 TRIP_COUNTS = (2 * STAGES + 1, 1)
 
 OPS = re.compile(r"nvvm\.(barrier0|bar\.warp\.sync|cp\.async\.(wait|commit)\.group)")
@@ -93,7 +93,7 @@ def gemm_of(tiles, stages):
 
 
 def grid_of_gemms(adds):
-    """A tile for each block, as many as the call brings. Its result leaves in two strips."""
+    """A tile for each block, as many as the call brings. Its result leaves in two subtiles."""
     M, K = T.dynamic("M, K")
 
     @T.prim_func
@@ -175,7 +175,7 @@ LAST_RELEASE = {
 }
 NEXT_PROLOGUE = {
     "delete barrier0 #1": "the next tile's prologue fills every slot but the one last read, "
-    "which the barrier pass does not know, since it takes a ring as a whole"
+    "which the barrier pass does not know, since it takes a multi-buffer as a whole"
 }
 PAIR_SET_UP = {"delete fence.proxy.async #1": "the cluster's fence covers the mbarriers too"}
 TWO_COPIES = dict.fromkeys(

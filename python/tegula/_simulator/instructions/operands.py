@@ -57,8 +57,8 @@ def chunks_of(layout: Layout, lines: int, size: int, is_k_major: bool) -> Array:
     else:
         k, chunk = np.ogrid[: DEPTH_BYTES // size, : lines * size // CHUNK]
         if span:
-            panel, within = np.divmod(chunk * CHUNK, span)
-            offsets = panel * leading + within + k % 8 * span + k // 8 * stride
+            atom, within = np.divmod(chunk * CHUNK, span)
+            offsets = atom * leading + within + k % 8 * span + k // 8 * stride
         else:
             offsets = chunk * stride + k % 8 * CHUNK + k // 8 * leading
     return swizzle(start + offsets.ravel(), span)

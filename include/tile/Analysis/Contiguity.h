@@ -1,0 +1,63 @@
+// Finds the accesses of a parallel loop that neighbouring iterations can make as one vector.
+
+#ifndef TILE_ANALYSIS_CONTIGUITY_H
+#define TILE_ANALYSIS_CONTIGUITY_H
+
+#include "tile/Analysis/Integers.h"
+#include "tile/Target/Chip.h"
+
+namespace mlir::tile {
+
+/// Describes values over *runs*: `width` neighbouring iterations along one dimension of a loop,
+/// starting at a multiple of `width`.
+class ContiguityAnalysis {
+public:
+  ContiguityAnalysis(IntegerFacts &facts, ParallelOp loop, int64_t dim)
+      : facts(facts), body(loop.getBody()), dim(dim) {}
+  /// For a loop that counts up from zero in steps of one.
+  ContiguityAnalysis(IntegerFacts &facts, scf::ForOp loop)
+      : facts(facts), body(loop.getBody()), dim(0) {}
+
+  /// The longest run, up to `limit`, over which `value` does not change.
+  int64_t constancy(Value value, int64_t limit);
+  /// Whether neighbouring iterations index neighbouring elements, aligned or not.
+  bool isContiguous(Value buffer, ValueRange indices);
+  /// The longest run, up to `limit`, whose elements are one aligned vector.
+  int64_t vectorWidth(Value buffer, ValueRange indices, int64_t limit);
+
+private:
+  enum class Kind : uint8_t { Constant, Consecutive, Other };
+  struct Behaviour {
+    Kind kind;
+    /// A power of two that divides the value in the first iteration of a run.
+    int64_t multiple = 1;
+  };
+
+  Behaviour behaviourOf(Value value, int64_t width);
+  Behaviour compute(Value value, int64_t width);
+
+  IntegerFacts &facts;
+  Block *body;
+  int64_t dim;
+  DenseMap<std::pair<Value, int64_t>, Behaviour> cache;
+};
+
+/// If the loop asks to be vectorised, and one thread may run its iterations side by side, how many
+/// it has.
+std::optional<int64_t> vectorLoopLength(Operation *op);
+
+/// How a loop's memory accesses would like its iterations to be dealt out.
+struct Vectorization {
+  int64_t dim, width;
+};
+Vectorization preferredVectorization(IntegerFacts &facts, ParallelOp loop, const Chip &chip);
+
+/// The runs that a layout gives each thread.
+Vectorization vectorizationOf(const Layout &layout);
+
+/// A blocked layout with runs as long as `wanted`, unless that would leave threads idle.
+Layout blockedLayout(ArrayRef<int64_t> shape, int64_t threads, Vectorization wanted);
+
+} // namespace mlir::tile
+
+#endif // TILE_ANALYSIS_CONTIGUITY_H

@@ -1,0 +1,73 @@
+// The matrix instructions: when each can be used, and where it keeps its operands.
+
+#ifndef TILE_ANALYSIS_MMA_H
+#define TILE_ANALYSIS_MMA_H
+
+#include "tile/Analysis/Integers.h"
+#include "tile/Target/Chip.h"
+
+namespace mlir::tile {
+
+enum class Operand : uint8_t { A, B };
+
+inline Value operandOf(GemmOp gemm, Operand which) {
+  return which == Operand::A ? gemm.getA() : gemm.getB();
+}
+
+/// Whether K is the last dimension of the operand as it is stored.
+inline bool isKMajor(GemmOp gemm, Operand which) {
+  return which == Operand::A ? !gemm.getTransposeA() : gemm.getTransposeB();
+}
+
+template <typename T>
+SmallVector<T, 2> inStoredOrder(GemmOp gemm, Operand which, T across, T depth) {
+  return isKMajor(gemm, which) ? SmallVector<T, 2>{across, depth}
+                               : SmallVector<T, 2>{depth, across};
+}
+
+/// The depth of one of NVIDIA's instructions, which is always 32 bytes.
+inline int64_t mmaDepth(GemmOp gemm) { return 32 / elementBytes(gemm.getA()); }
+
+/// The precision that float32 operands ask for. Products of other types are exact.
+Precision precisionOf(GemmOp gemm);
+
+/// A float32 as the sum of a TF32 value and a remainder, of which TF32 holds nearly all.
+struct Tf32Parts {
+  Value high, low;
+};
+Tf32Parts splitForTf32(ScalarBuilder &b, Value value);
+
+/// Why no matrix instruction suits the gemm's types, or the empty string.
+std::string mmaRefusal(GemmOp gemm, const Chip &chip);
+/// The accumulator type of the instruction for the gemm's operands.
+Type mmaAccumulatorType(GemmOp gemm);
+
+struct MmaChoice {
+  MmaAttr mma;
+  /// Why the warpgroup instruction was passed over, if it was.
+  std::string reason;
+};
+/// `wholeRows` asks that each warp own whole rows, which reductions and chained gemms want.
+MmaChoice chooseMma(GemmOp gemm, const Chip &chip, IntegerFacts &facts, bool wholeRows);
+
+/// ptxas holds one instruction to the registers at launch, whatever a role takes later.
+int64_t registersAtLaunchFor(GemmOp gemm, MmaAttr mma);
+
+/// The widest swizzle of a shared operand that a matrix descriptor can stand for, or zero.
+unsigned warpgroupSwizzle(GemmOp gemm, Operand which, int64_t warpsN, IntegerFacts &facts);
+
+/// How many instruction tiles each warp has: of 16 rows, and 8 columns or for a wave 16.
+struct WarpTiles {
+  int64_t rows, columns;
+};
+WarpTiles warpTiles(GemmOp gemm, MmaAttr mma);
+
+Layout accumulatorLayout(GemmOp gemm, MmaAttr mma);
+/// The layout of an operand that comes from registers.
+Layout operandLayout(GemmOp gemm, MmaAttr mma, Operand which);
+/// Whether the gemm has an instruction of the chip, and its fragments the layouts for that.
+bool hasItsLayouts(GemmOp gemm, const Chip &chip);
+
+} // namespace mlir::tile
+
+#endif // TILE_ANALYSIS_MMA_H

@@ -1,0 +1,156 @@
+// Turns a block's program into one thread's, for any GPU: fragments become registers, and parallel
+// loops are unrolled over them.
+
+#ifndef TILE_CONVERSION_GPU_GPUEMITTER_H
+#define TILE_CONVERSION_GPU_GPUEMITTER_H
+
+#include "tile/Analysis/Contiguity.h"
+#include "tile/Analysis/Divergence.h"
+#include "tile/Conversion/Common/Emitter.h"
+
+namespace mlir::tile {
+
+/// One vector access of one thread.
+struct MemoryAccess {
+  Value buffer, pointer;
+  /// Null if the access always happens.
+  Value condition;
+  std::optional<Eviction> eviction;
+  /// The block of the cluster whose shared memory a store goes to; null for the thread's own.
+  Value rank;
+};
+
+class GpuEmitter : public Emitter {
+public:
+  using Emitter::Emitter;
+
+protected:
+  // What a vendor supplies.
+  virtual Value emitThreadIndex() = 0;
+  virtual Value emitBlockIndex(unsigned dim) = 0;
+  /// `tile.shuffle` of an i32.
+  virtual Value shuffleWord(ShuffleMode mode, Value word, Value lane, int64_t width) = 0;
+  /// Lane zero's i32, in a form that the assembler knows to be the same in all lanes.
+  virtual Value broadcastWord(Value word) = 0;
+  /// An i64 with a bit for each lane.
+  virtual Value emitBallot(Value predicate) = 0;
+  virtual void emitBlockBarrier() = 0;
+  virtual void emitWarpBarrier() = 0;
+  virtual void emitNamedBarrier(int64_t id, int64_t threads) = 0;
+  virtual void enterRole(int64_t registers) {}
+  /// May trade the iterations of a loop among the lanes, by changing where each starts.
+  virtual void tradeIterations(ParallelOp loop, MutableArrayRef<Value> origin) {}
+  virtual Value emitLoad(const MemoryAccess &access, Value otherwise);
+  virtual void emitStore(const MemoryAccess &access, Value value);
+  /// Copies `bytes`, of which the first `validBytes` are read and the rest are zero.
+  virtual void emitAsyncCopy(const MemoryAccess &dest, const MemoryAccess &source, int64_t bytes,
+                             Value validBytes) = 0;
+  /// How many neighbouring elements of global memory one instruction can add to, if that is better
+  /// than LLVM's atomics, and otherwise zero.
+  virtual int64_t widestAtomicAdd(Type element) const { return 0; }
+  virtual void emitAtomicAdd(const MemoryAccess &access, Value value) {}
+  virtual void emitPrint(PrintOp print, ValueRange values) = 0;
+  virtual void emitFailure(AssertOp assertion) = 0;
+  /// May move a whole instruction tile between registers and shared memory at once.
+  virtual bool tryMatrixAccess(const ElementAccess &access, Instances instances) { return false; }
+  virtual void emitVendorOp(Operation *op) = 0;
+
+  void emitKernel() override;
+  Value receive(Type type) override;
+  Value baseOf(Value buffer, Instance &instance) override;
+  unsigned globalAddressSpace() const override { return 1; }
+  void emitOp(Operation *op, Instances instances) override;
+  void emitTileOp(Operation *op, Instances instances) override;
+  StringRef atomicScope(Value buffer) const override {
+    return spaceOf(buffer) == Space::Shared ? "block" : "device";
+  }
+
+  // Threads.
+  void emitBarrier(ThreadRange threads);
+  Value threadIndex();
+  Value warpIndex();
+  /// The thread's number among those that run `op`.
+  Value threadWithin(Operation *op) { return b.add(threadIndex(), -threadsOf(op).begin); }
+  /// True in the threads that carry out an effect of `op`; null if all do.
+  Value electedFor(Operation *op);
+  Divergence divergence{kernel};
+  Value laneIndex() { return b.rem(threadIndex(), chip.warpSize); }
+  /// What the digits of `number` add to each coordinate.
+  SmallVector<Value> coordinatesOf(ArrayRef<Digit> digits, Value number, size_t rank);
+
+  // Registers.
+  Value readRegister(Value fragment, int64_t reg);
+  void writeRegister(Value fragment, int64_t reg, Value value);
+  Value pack(ValueRange elements);
+  SmallVector<Value> unpack(Value packed);
+  Value bitcast(Value value, Type type);
+
+  // Shared memory.
+  Value sharedPointer(int64_t offset);
+  /// Where a channel's producer, its waits or its releases stand.
+  struct Cursor {
+    Value slot, phase;
+  };
+  struct Cursors {
+    Cursor produce, wait, release;
+  };
+  /// Moves to the next slot, and returns the values of the cursor there.
+  Cursor advance(Cursor cursor, ChannelOp channel);
+  DenseMap<Operation *, Cursors> cursors;
+  ProduceOp producing;
+
+  /// The parallel loop being emitted.
+  struct Distribution {
+    ParallelOp loop;
+    const Layout &layout;
+    ContiguityAnalysis contiguity;
+    /// Instances come in aligned runs of this length.
+    int64_t run;
+    /// True in one of the threads that share an iteration; null if they do not.
+    Value elected;
+    DenseMap<Operation *, std::optional<SmallVector<int64_t>>> registers;
+  };
+  std::optional<Distribution> distribution;
+
+private:
+  void emitAlloc(AllocOp alloc, Instances instances);
+  void emitRoles(RolesOp roles, unsigned first);
+  void emitReduce(ReduceOp reduce);
+  Value shuffle(ShuffleMode mode, Value value, Value lane, int64_t width);
+  /// Returns whether `op` is one of a program that is written in terms of threads.
+  bool emitThreadOp(Operation *op, Instances instances);
+  /// Each `key` gets one of the named barriers.
+  void emitBarrierFor(ThreadRange key, int64_t threads);
+  void emitVectorLoop(scf::ForOp loop, int64_t length);
+  /// The most elements that one instruction can take for the access.
+  int64_t widestAccess(const ElementAccess &access) const;
+  bool isVendorAtomic(const ElementAccess &access) const;
+
+  void emitParallel(ParallelOp loop);
+  void repeatAlong(size_t dim, SmallVector<Value> origin);
+  void emitIterations(ArrayRef<Digit> registers, ArrayRef<Value> origin, ArrayRef<int64_t> slack);
+  void emitDivergent(Operation *op, Instances instances);
+  void emitPredicated(scf::IfOp branch, Instances instances);
+
+  void emitAccess(const ElementAccess &access, Instances instances);
+  void emitFragmentAccess(const ElementAccess &access, Instance &instance);
+  void emitContiguous(const ElementAccess &access, Instances run);
+  void emitVector(const ElementAccess &access, Instances run, Value condition);
+  void emitAsyncLoad(AsyncLoadOp copy, Instances instances);
+  void emitAsyncVector(AsyncLoadOp copy, Instance &instance, int64_t width);
+  SmallVector<Value> conditionsOf(const ElementAccess &access, Instance &instance);
+
+  /// The variables that hold each fragment. Narrow elements share one.
+  DenseMap<Value, SmallVector<Value>> registerFiles;
+  std::map<ThreadRange, int64_t> barrierIds;
+  Value cachedThread, cachedWarp, cachedShared;
+};
+
+/// The pass that converts a module's kernels for one vendor's chips.
+LogicalResult
+convertGpuKernels(ModuleOp module, Vendor vendor,
+                  function_ref<std::unique_ptr<Emitter>(KernelOp, const Chip &)> makeEmitter);
+
+} // namespace mlir::tile
+
+#endif // TILE_CONVERSION_GPU_GPUEMITTER_H

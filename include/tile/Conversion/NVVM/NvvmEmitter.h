@@ -1,0 +1,177 @@
+#ifndef TILE_CONVERSION_NVVM_NVVMEMITTER_H
+#define TILE_CONVERSION_NVVM_NVVMEMITTER_H
+
+#include "tile/Analysis/Explicit.h"
+#include "tile/Analysis/Mma.h"
+#include "tile/Conversion/GPU/GpuEmitter.h"
+
+namespace mlir::tile {
+
+/// Collects the text and operands of one piece of inline PTX. Outputs come before inputs.
+class InlinePtx {
+public:
+  explicit InlinePtx(ScalarBuilder &b) : b(b) {}
+
+  /// Each returns the placeholder that stands for the operand in the text.
+  std::string output(Type type);
+  /// An output that starts as `value`.
+  std::string update(Value value);
+  std::string input(Value value);
+  /// `{$1, $2}`
+  static std::string list(ArrayRef<std::string> placeholders);
+  std::string inputs(ValueRange values);
+  /// `@$3 `, or nothing if there is no condition.
+  std::string guard(Value condition) { return condition ? "@" + input(condition) + " " : ""; }
+
+  /// Pure text depends on its operands alone, so equal pieces merge and unused ones vanish.
+  SmallVector<Value> emit(const Twine &text, bool isPure = false);
+
+private:
+  ScalarBuilder &b;
+  SmallVector<Type> outputTypes;
+  SmallVector<std::string> outputConstraints, inputConstraints;
+  SmallVector<Value> inputValues;
+  SmallVector<std::pair<size_t, Value>> tied;
+};
+
+class NvvmEmitter final : public GpuEmitter {
+public:
+  using GpuEmitter::GpuEmitter;
+
+private:
+  void emitKernel() override;
+  std::string mathFunction(StringRef name) const override;
+  Value narrow(Value value, Type to) override;
+  Value emitThreadIndex() override;
+  Value emitBlockIndex(unsigned dim) override;
+  void enterRole(int64_t registers) override;
+  void emitVendorOp(Operation *op) override;
+  void emitPrologue();
+  void emitEpilogue();
+  /// True in one thread of those that run `op`.
+  Value isLeader(Operation *op);
+  /// Runs `build` in one thread, unless the author has already picked the threads.
+  void issueOnce(Operation *op, function_ref<void()> build);
+
+  // Threads.cpp
+  Value shuffleWord(ShuffleMode mode, Value word, Value lane, int64_t width) override;
+  Value broadcastWord(Value word) override;
+  Value emitBallot(Value predicate) override;
+  void emitBlockBarrier() override;
+  void emitWarpBarrier() override;
+  void emitNamedBarrier(int64_t id, int64_t threads) override;
+  void emitPrint(PrintOp print, ValueRange values) override;
+  void emitFailure(AssertOp assertion) override;
+
+  // Memory.cpp
+  int64_t widestAtomicAdd(Type element) const override;
+  void emitAtomicAdd(const MemoryAccess &access, Value value) override;
+  Value emitLoad(const MemoryAccess &access, Value otherwise) override;
+  void emitStore(const MemoryAccess &access, Value value) override;
+  void emitAsyncCopy(const MemoryAccess &dest, const MemoryAccess &source, int64_t bytes,
+                     Value validBytes) override;
+  bool tryMatrixAccess(const ElementAccess &access, Instances instances) override;
+  SmallVector<Value> loadMatrices(Value pointer, int64_t count, bool transposed);
+  /// Null for the default policy.
+  Value cachePolicy(std::optional<Eviction> eviction);
+
+  // Barriers.cpp
+  /// Returns whether there were any.
+  bool initializeBarriers();
+  void initializeBarrier(Value barrier, int64_t arrivals);
+  /// An mbarrier of an op that has some.
+  Value barrierAt(Operation *owner, Value index);
+  Value barrierAt(Value barriers, Value originalIndex);
+  void waitOnBarrier(Value barrier, Value parity);
+  void announce(Value barrier, Value bytes);
+  void emitArrive(ArriveOp arrive);
+  void emitGroupWait(GroupWaitOp wait);
+  Value clusterRank();
+  /// The same place in the shared memory of another block.
+  Value inPeer(Value pointer, Value rank);
+  void emitClusterBarrier(bool ordersMemory = true);
+
+  // Channels.cpp
+  void initializeChannel(ChannelOp channel);
+  void emitProduce(ProduceOp produce);
+  void emitWait(WaitOp wait);
+  void emitRelease(ReleaseOp release);
+  void emitDrain(DrainOp drain);
+  void waitUntilFree(ChannelOp channel, Cursor at);
+  Value barrierOf(ChannelOp channel, Value slot, bool isFull);
+
+  // Tma.cpp
+  void emitTmaLoad(TmaLoadOp load);
+  void emitTmaStore(TmaStoreOp store);
+  void emitTmaIm2col(TmaIm2colOp load);
+  /// What every tensor map says of its tensor, and of the shared buffer at the other end.
+  llvm::json::Object describeTensor(Value tensor, Value shared);
+  Value tensorMap(llvm::json::Object description);
+  Value tensorMapFor(Operation *op, const Window &global, const Window &shared);
+  void emitFourRows(Operation *op, Value matrix, Value four, Value column, ValueRange rows);
+  /// One instruction. Without a barrier, it is a store.
+  struct BulkCopy {
+    Value map, tile, barrier;
+    SmallVector<Value> coordinates;
+    std::optional<Eviction> eviction;
+    StringRef mode;
+    SmallVector<Value> offsets;
+    uint64_t multicast = 0;
+    bool creditsPair = false, adds = false;
+  };
+  void issue(const BulkCopy &copy);
+  void emitBoxLoads(TmaLoadOp load, Value barrier, uint64_t multicast);
+  void emitSharedLoad(TmaLoadOp load);
+  /// Calls `take` with the tensor map, the coordinates and the shared address of each box.
+  void forEachBox(Operation *op, Value global, Value shared,
+                  function_ref<void(Value, ValueRange, Value)> take);
+
+  // Gemm.cpp
+  void emitGemm(GemmOp gemm);
+  void emitWarpGemm(GemmOp gemm);
+  void emitWarpgroupGemm(GemmOp gemm);
+  void emitGemmWait(int64_t pending, ValueRange retired);
+  /// An operand's position as (row or column of the result, depth).
+  struct OperandPosition {
+    Value across, depth;
+  };
+  Address operandAddress(GemmOp gemm, Operand which, OperandPosition position);
+  /// The words that hold the thread's part of 8-row blocks of 16 bytes' depth each. `across` is
+  /// the first row of the warp's first block, and `blocks` are offsets from there.
+  SmallVector<Value> operandWords(GemmOp gemm, Operand which, Value across,
+                                  ArrayRef<std::pair<int64_t, int64_t>> blocks);
+  Value matrixDescriptor(GemmOp gemm, Operand which, OperandPosition position);
+  /// Gives the descriptor at an offset from `across`, and at a depth.
+  std::function<Value(int64_t, int64_t)> descriptorsOf(GemmOp gemm, Operand which, Value across);
+  /// `high` is the upper word, with the stride offset and the swizzle.
+  Value descriptor(Address address, int64_t leading, int64_t high);
+
+  // TensorMemory.cpp
+  void allocateTensorMemory();
+  void releaseTensorMemory();
+  void synchronizeTensorMemory();
+  /// `.cta_group::n`, which all of a kernel's instructions on tensor memory must share.
+  std::string ctaGroup() const { return worksInPairs ? ".cta_group::2" : ".cta_group::1"; }
+  /// Of a 32-bit column of the tile, in its `block`th 128 rows.
+  Value tmemAddress(Value tile, Value block, Value word);
+  void emitTmemCopy(TmemCopyOp copy);
+  void emitScaleCopy(ScaleCopyOp copy);
+  void emitTmemGemm(GemmOp gemm);
+  void issueTmemGemm(GemmOp gemm);
+  void commitGemms(Value barrier, bool toPair);
+
+  /// The barrier on which the TMA loads being emitted complete.
+  Value fullBarrier;
+  SmallVector<Value> tensorMaps;
+  bool worksInPairs = containsOp(kernel, isPaired);
+  /// Stores to other blocks make barriers order memory across the cluster, which costs more.
+  bool storesToPeers = containsOp(kernel, llvm::IsaPred<PeerStoreOp>);
+  bool hasPeers = containsOp(kernel, reachesPeer) || containsOp(kernel, llvm::IsaPred<DrainOp>);
+  Value tmemBase;
+  /// The variable with the parity that each gemm on tensor memory waits for next.
+  DenseMap<Operation *, Value> gemmPhases;
+};
+
+} // namespace mlir::tile
+
+#endif // TILE_CONVERSION_NVVM_NVVMEMITTER_H

@@ -1,0 +1,46 @@
+// The steps of layout inference, in the order in which they run.
+
+#ifndef TILE_TRANSFORMS_LAYOUT_LAYOUTS_H
+#define TILE_TRANSFORMS_LAYOUT_LAYOUTS_H
+
+#include "tile/Analysis/Integers.h"
+#include "tile/Transforms/Passes.h"
+
+namespace mlir::tile {
+
+/// Keeps gemms that ask for three TF32 products from the instructions that would make only one.
+LogicalResult splitFloat32Gemms(KernelOp kernel, const Chip &chip);
+/// Puts the accumulators of plain gemms in tensor memory where the chip can, and sends every copy
+/// to or from there through a fragment with the layout that its instructions have.
+LogicalResult anchorTensorMemory(KernelOp kernel, const Chip &chip);
+/// Makes sure that only one range of threads uses each fragment.
+void confineFragmentsToRoles(KernelOp kernel);
+/// Chooses each gemm's instruction and gives its fragments the layouts that it needs. A fragment
+/// that cannot have that layout is copied to one that can.
+LogicalResult anchorGemms(KernelOp kernel, const Chip &chip);
+
+/// Gives a layout to every other fragment, and to every loop that touches a fragment.
+void solveFragmentLayouts(KernelOp kernel, const Chip &chip);
+
+/// Sends through shared memory whatever the layouts cannot serve from registers.
+LogicalResult repairFragmentUses(KernelOp kernel, const Chip &chip);
+
+/// Swizzles the shared buffers that are read across their rows.
+void inferSharedLayouts(KernelOp kernel, const Chip &chip);
+
+/// For a loop that touches no fragment.
+Layout chooseLayout(ParallelOp loop, const Chip &chip, IntegerFacts &facts);
+
+void setLayout(Value fragment, const Layout &layout);
+void setLayout(ParallelOp loop, const Layout &layout);
+SmallVector<ElementAccess> fragmentAccessesIn(Operation *op);
+
+bool isWholeWarpgroups(ThreadRange threads);
+/// A loop that uses registers is unrolled in full, which only so many iterations allow.
+bool isTooLongToUnroll(ParallelOp loop);
+/// Whether registers can serve this access of a loop with the given layout.
+bool isServedByRegisters(ParallelOp loop, const Layout &loopLayout, const ElementAccess &access);
+
+} // namespace mlir::tile
+
+#endif // TILE_TRANSFORMS_LAYOUT_LAYOUTS_H

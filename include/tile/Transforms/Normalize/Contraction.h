@@ -1,0 +1,14 @@
+#ifndef TILE_TRANSFORMS_NORMALIZE_CONTRACTION_H
+#define TILE_TRANSFORMS_NORMALIZE_CONTRACTION_H
+
+#include "tile/Dialect/Dialect.h"
+
+namespace mlir::tile {
+
+/// Fuses products into the sums that use them, as `math.fma`. No later stage may fuse anything, so
+/// every target and the simulator round alike.
+void contractProducts(KernelOp kernel);
+
+} // namespace mlir::tile
+
+#endif // TILE_TRANSFORMS_NORMALIZE_CONTRACTION_H

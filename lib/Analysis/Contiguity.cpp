@@ -1,0 +1,179 @@
+#include "tile/Analysis/Contiguity.h"
+
+#include "tile/Analysis/Aliases.h"
+
+namespace mlir::tile {
+
+ContiguityAnalysis::Behaviour ContiguityAnalysis::behaviourOf(Value value, int64_t width) {
+  if (!body->getParent()->isAncestor(value.getParentRegion()))
+    return {Kind::Constant, facts.multipleOf(value)};
+  if (auto cached = cache.find({value, width}); cached != cache.end())
+    return cached->second;
+  Behaviour behaviour = compute(value, width);
+  return cache[{value, width}] = behaviour;
+}
+
+ContiguityAnalysis::Behaviour ContiguityAnalysis::compute(Value value, int64_t width) {
+  auto isConstant = [&](Value operand) {
+    return behaviourOf(operand, width).kind == Kind::Constant;
+  };
+  auto constant = [&] { return Behaviour{Kind::Constant, facts.multipleOf(value)}; };
+  constexpr Behaviour kOther{Kind::Other};
+
+  if (auto argument = dyn_cast<BlockArgument>(value)) {
+    if (argument.getOwner() == body)
+      return argument.getArgNumber() == dim ? Behaviour{Kind::Consecutive, width} : constant();
+    scf::ForOp inner = loopCountedBy(value);
+    return inner && isConstant(inner.getLowerBound()) && isConstant(inner.getStep()) ? constant()
+                                                                                     : kOther;
+  }
+
+  Operation *op = value.getDefiningOp();
+  auto load = dyn_cast<LoadOp>(op);
+  // Each iteration has its own view of a local buffer.
+  bool isFunction = load ? spaceOf(load.getBuffer()) != Space::Local
+                         : op->getNumRegions() == 0 && isMemoryEffectFree(op);
+  if (!isFunction)
+    return kOther;
+  // An iteration that skips a load does not get its value, and cannot stand for those that do.
+  for (Operation *inner = op; load && inner->getBlock() != body; inner = inner->getParentOp())
+    if (auto branch = dyn_cast<scf::IfOp>(inner->getParentOp());
+        branch && !isConstant(branch.getCondition()))
+      return kOther;
+  if (llvm::all_of(op->getOperands(), isConstant))
+    return constant();
+  if (isa<arith::ExtSIOp, arith::TruncIOp, arith::IndexCastOp>(op))
+    return bytesOf(value.getType()) >= 4 && bytesOf(op->getOperand(0).getType()) >= 4
+               ? behaviourOf(op->getOperand(0), width)
+               : kOther;
+  if (load || op->getNumOperands() != 2)
+    return kOther;
+
+  Behaviour lhs = behaviourOf(op->getOperand(0), width);
+  Behaviour rhs = behaviourOf(op->getOperand(1), width);
+  auto compare = dyn_cast<arith::CmpIOp>(op);
+  bool swapped = lhs.kind == Kind::Constant;
+  if (swapped && (compare || isa<arith::AddIOp>(op)))
+    std::swap(lhs, rhs);
+  if (lhs.kind != Kind::Consecutive || rhs.kind != Kind::Constant)
+    return kOther;
+
+  int64_t multiple = std::min(lhs.multiple, rhs.multiple);
+  if (isa<arith::AddIOp, arith::SubIOp>(op))
+    return {Kind::Consecutive, multiple};
+  // A run that is aligned, like the divisor or the bound, never straddles a multiple of that.
+  if (multiple < width)
+    return kOther;
+  if (isa<arith::FloorDivSIOp, ModOp>(op) && facts.rangeOf(op->getOperand(1)).lo >= 0)
+    return isa<ModOp>(op) ? Behaviour{Kind::Consecutive, multiple} : Behaviour{Kind::Constant};
+  using Predicate = arith::CmpIPredicate;
+  if (compare &&
+      (swapped ? llvm::is_contained({Predicate::sgt, Predicate::sle}, compare.getPredicate())
+               : llvm::is_contained({Predicate::slt, Predicate::sge}, compare.getPredicate())))
+    return {Kind::Constant};
+  return kOther;
+}
+
+int64_t ContiguityAnalysis::constancy(Value value, int64_t limit) {
+  int64_t width = limit;
+  while (width > 1 && behaviourOf(value, width).kind != Kind::Constant)
+    width /= 2;
+  return width;
+}
+
+bool ContiguityAnalysis::isContiguous(Value buffer, ValueRange indices) {
+  return hasUnitInnerStride(buffer) && behaviourOf(indices.back(), 2).kind == Kind::Consecutive;
+}
+
+int64_t ContiguityAnalysis::vectorWidth(Value buffer, ValueRange indices, int64_t limit) {
+  auto isVector = [&](int64_t width) {
+    SmallVector<int64_t> multiples;
+    for (auto [position, index] : llvm::enumerate(indices)) {
+      Behaviour behaviour = behaviourOf(index, width);
+      if (behaviour.kind != (position + 1 == indices.size() ? Kind::Consecutive : Kind::Constant))
+        return false;
+      multiples.push_back(behaviour.multiple);
+    }
+    return facts.isAlignedRun(buffer, multiples, width);
+  };
+  int64_t width = limit;
+  while (width > 1 && !isVector(width))
+    width /= 2;
+  return std::max<int64_t>(width, 1);
+}
+
+std::optional<int64_t> vectorLoopLength(Operation *op) {
+  constexpr int64_t kLongest = 64;
+  auto loop = dyn_cast<scf::ForOp>(op);
+  if (!loop || !loop->hasAttr(kVectorizeAttr) || loop->getParentOfType<ParallelOp>() ||
+      loop.getNumResults() != 0 || !isZeroInteger(loop.getLowerBound()) ||
+      !isOneInteger(loop.getStep()))
+    return std::nullopt;
+  int64_t length = getConstantIntValue(loop.getUpperBound()).value_or(0);
+  auto isPlain = [](Operation &nested) {
+    return isa<LoadOp, StoreOp, AtomicOp>(nested)
+               ? !isHandshake(&nested)
+               : nested.getNumRegions() == 0 && isMemoryEffectFree(&nested);
+  };
+  if (length < 1 || length > kLongest || !llvm::all_of(*loop.getBody(), isPlain))
+    return std::nullopt;
+  // What is written may be used again only as the iteration's own element of a local buffer.
+  IntegerFacts facts;
+  ContiguityAnalysis contiguity(facts, loop);
+  SmallVector<ElementAccess> accesses = elementAccessesIn(loop);
+  for (const ElementAccess &write : accesses)
+    for (const ElementAccess &other : accesses)
+      if (write.isWrite && other.op != write.op && mayAlias(write.buffer, other.buffer) &&
+          (spaceOf(write.buffer) != Space::Local || write.buffer != other.buffer ||
+           !llvm::equal(write.indices, other.indices) ||
+           !contiguity.isContiguous(write.buffer, write.indices)))
+        return std::nullopt;
+  return length;
+}
+
+Vectorization preferredVectorization(IntegerFacts &facts, ParallelOp loop, const Chip &chip) {
+  auto rank = static_cast<int64_t>(loop.getExtents().size());
+  SmallVector<ElementAccess> accesses = elementAccessesIn(loop);
+  Vectorization best{rank - 1, 1};
+  int64_t bestScore = 0;
+  for (int64_t dim = rank - 1; dim >= 0; --dim) {
+    int64_t extent = loop.getExtents()[dim];
+    if (extent == 1)
+      continue;
+    ContiguityAnalysis contiguity(facts, loop, dim);
+    int64_t score = 0, width = 1;
+    for (const ElementAccess &access : accesses) {
+      Space space = spaceOf(access.buffer);
+      if (space == Space::Local || !contiguity.isContiguous(access.buffer, access.indices))
+        continue;
+      // Scattered global accesses cost far more than bank conflicts, and stores most of all.
+      score += space == Space::Global ? 8 + access.isWrite : 1;
+      int64_t limit = chip.vectorBytes / elementBytes(access.buffer);
+      width = std::max(width, contiguity.vectorWidth(access.buffer, access.indices, limit));
+    }
+    if (ShapedType::isStatic(extent))
+      width = std::min(width, multipleOfConstant(extent));
+    if (std::optional<uint64_t> hint = loop.getMaxVector())
+      width = std::min(width, multipleOfConstant(static_cast<int64_t>(*hint)));
+    if (score > bestScore) {
+      bestScore = score;
+      best = {dim, width};
+    }
+  }
+  return best;
+}
+
+Vectorization vectorizationOf(const Layout &layout) {
+  constexpr int64_t kLongestRun = 16;
+  Digit fastest = layout.registers().empty() ? Digit{0, 1, 1} : layout.registers().front();
+  return {fastest.dim, fastest.weight == 1 ? std::gcd(fastest.radix, kLongestRun) : 1};
+}
+
+Layout blockedLayout(ArrayRef<int64_t> shape, int64_t threads, Vectorization wanted) {
+  int64_t width = wanted.width;
+  while (width > 1 && width * threads > ShapedType::getNumElements(shape))
+    width /= 2;
+  return Layout::blocked(shape, threads, width, wanted.dim);
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,212 @@
+#include "tile/Dialect/Builder.h"
+
+namespace mlir::tile {
+
+Value ScalarBuilder::constant(TypedAttr value) { return arith::ConstantOp::create(*this, value); }
+
+Value ScalarBuilder::resize(Value value, Type type) {
+  if (value.getType() == type)
+    return value;
+  if (type.isIndex() || value.getType().isIndex())
+    return createOrFold<arith::IndexCastOp>(type, value);
+  if (type.getIntOrFloatBitWidth() > value.getType().getIntOrFloatBitWidth())
+    return createOrFold<arith::ExtSIOp>(type, value);
+  return createOrFold<arith::TruncIOp>(type, value);
+}
+
+template <typename Op, typename... Attributes>
+Value ScalarBuilder::widened(Value lhs, Value rhs, Attributes... attributes) {
+  Type type = bytesOf(lhs.getType()) >= bytesOf(rhs.getType()) ? lhs.getType() : rhs.getType();
+  lhs = resize(lhs, type);
+  rhs = resize(rhs, type);
+  return createOrFold<Op>(attributes..., lhs, rhs);
+}
+
+Value ScalarBuilder::add(Value lhs, Value rhs) { return widened<arith::AddIOp>(lhs, rhs); }
+Value ScalarBuilder::sub(Value lhs, Value rhs) { return widened<arith::SubIOp>(lhs, rhs); }
+Value ScalarBuilder::mul(Value lhs, Value rhs) { return widened<arith::MulIOp>(lhs, rhs); }
+Value ScalarBuilder::min(Value lhs, Value rhs) { return widened<arith::MinSIOp>(lhs, rhs); }
+Value ScalarBuilder::max(Value lhs, Value rhs) { return widened<arith::MaxSIOp>(lhs, rhs); }
+
+Value ScalarBuilder::compare(arith::CmpIPredicate predicate, Value lhs, Value rhs) {
+  return widened<arith::CmpIOp>(lhs, rhs, predicate);
+}
+
+Value ScalarBuilder::add(Value lhs, int64_t rhs) {
+  return rhs == 0 ? lhs : add(lhs, integer(lhs.getType(), rhs));
+}
+
+Value ScalarBuilder::mul(Value lhs, int64_t rhs) {
+  return rhs == 1 ? lhs : mul(lhs, integer(lhs.getType(), rhs));
+}
+
+Value ScalarBuilder::div(Value lhs, int64_t rhs) {
+  return rhs == 1 ? lhs : createOrFold<arith::DivUIOp>(lhs, integer(lhs.getType(), rhs));
+}
+
+Value ScalarBuilder::rem(Value lhs, int64_t rhs) {
+  return createOrFold<arith::RemUIOp>(lhs, integer(lhs.getType(), rhs));
+}
+
+Value ScalarBuilder::both(Value lhs, Value rhs) {
+  if (!lhs || !rhs)
+    return lhs ? lhs : rhs;
+  return createOrFold<arith::AndIOp>(lhs, rhs);
+}
+
+Value ScalarBuilder::all(ValueRange conditions) {
+  Value result;
+  for (Value condition : conditions)
+    result = both(result, condition);
+  return result;
+}
+
+Value ScalarBuilder::negate(Value condition) {
+  return createOrFold<arith::XOrIOp>(condition, constant(getBoolAttr(true)));
+}
+
+Value ScalarBuilder::select(Value condition, Value ifTrue, Value ifFalse) {
+  return condition ? createOrFold<arith::SelectOp>(condition, ifTrue, ifFalse) : ifTrue;
+}
+
+Value ScalarBuilder::convert(Value value, Type from, Type to) {
+  if (from == to)
+    return value;
+  Type type = getValueType(to);
+  bool fromUnsigned = from.isUnsignedInteger() || from.isInteger(1);
+  unsigned fromBits = from.getIntOrFloatBitWidth(), toBits = to.getIntOrFloatBitWidth();
+  if (isa<FloatType>(from)) {
+    // No instruction converts between two narrow formats, or from 8 bits to a non-float.
+    bool direct = isa<FloatType>(to) ? std::max(fromBits, toBits) >= 32 : fromBits >= 16;
+    if (!direct)
+      return convert(convert(value, from, getF32Type()), getF32Type(), to);
+    if (to.isInteger(1))
+      return arith::CmpFOp::create(*this, arith::CmpFPredicate::UNE, value, zero(from));
+    if (to.isUnsignedInteger())
+      return arith::FPToUIOp::create(*this, type, value);
+    if (isa<IntegerType>(to))
+      return arith::FPToSIOp::create(*this, type, value);
+    if (toBits > fromBits)
+      return arith::ExtFOp::create(*this, type, value);
+    return arith::TruncFOp::create(*this, type, value);
+  }
+  if (isa<FloatType>(to)) {
+    if (toBits < 16)
+      return convert(convert(value, from, getF32Type()), getF32Type(), to);
+    if (fromUnsigned)
+      return arith::UIToFPOp::create(*this, type, value);
+    return arith::SIToFPOp::create(*this, type, value);
+  }
+  if (to.isInteger(1))
+    return compare(arith::CmpIPredicate::ne, value, zero(value.getType()));
+  if (fromUnsigned && toBits > fromBits)
+    return arith::ExtUIOp::create(*this, type, value);
+  return resize(value, type);
+}
+
+static arith::AtomicRMWKind arithKind(Combiner combiner, Type type) {
+  using Kind = arith::AtomicRMWKind;
+  bool isFloat = isa<FloatType>(type);
+  switch (combiner) {
+  case Combiner::Add:
+    return isFloat ? Kind::addf : Kind::addi;
+  case Combiner::Mul:
+    return isFloat ? Kind::mulf : Kind::muli;
+  case Combiner::Max:
+    return isFloat ? Kind::maxnumf : Kind::maxs;
+  case Combiner::Min:
+    return isFloat ? Kind::minnumf : Kind::mins;
+  case Combiner::UnsignedMax:
+    return Kind::maxu;
+  case Combiner::UnsignedMin:
+    return Kind::minu;
+  case Combiner::PropagatingMax:
+    return Kind::maximumf;
+  case Combiner::PropagatingMin:
+    return Kind::minimumf;
+  case Combiner::And:
+    return Kind::andi;
+  case Combiner::Or:
+    return Kind::ori;
+  case Combiner::Xor:
+    return Kind::xori;
+  }
+  llvm_unreachable("unknown combiner");
+}
+
+Value ScalarBuilder::combine(Combiner combiner, Value lhs, Value rhs) {
+  return arith::getReductionOp(arithKind(combiner, lhs.getType()), *this, getLoc(), lhs, rhs);
+}
+
+Value ScalarBuilder::identity(Combiner combiner, Type type) {
+  return arith::getIdentityValue(arithKind(combiner, type), type, *this, getLoc());
+}
+
+void ScalarBuilder::when(Value condition, function_ref<void()> body) {
+  if (!condition)
+    return body();
+  auto op = scf::IfOp::create(*this, condition, /*withElseRegion=*/false);
+  InsertionGuard guard(*this);
+  setInsertionPoint(op.thenYield());
+  body();
+}
+
+SmallVector<Value> ScalarBuilder::branch(Value condition, Branch ifTrue, Branch ifFalse) {
+  if (!condition)
+    return ifTrue();
+  // The result types are known only once a side has been built.
+  Region sides[2];
+  SmallVector<Type> types;
+  {
+    InsertionGuard guard(*this);
+    for (auto [side, build] : llvm::zip(sides, std::array{ifTrue, ifFalse})) {
+      createBlock(&side);
+      types = llvm::to_vector(scf::YieldOp::create(*this, build()).getOperandTypes());
+    }
+  }
+  auto op = scf::IfOp::create(*this, types, condition, /*addThenBlock=*/false,
+                              /*addElseBlock=*/false);
+  op.getThenRegion().takeBody(sides[0]);
+  op.getElseRegion().takeBody(sides[1]);
+  return op.getResults();
+}
+
+void ScalarBuilder::loop(Value begin, Value end, Value step, function_ref<void(Value)> body) {
+  auto op = scf::ForOp::create(*this, begin, end, step);
+  InsertionGuard guard(*this);
+  setInsertionPoint(op.getBody()->getTerminator());
+  body(op.getInductionVar());
+}
+
+ParallelOp ScalarBuilder::parallel(ArrayRef<int64_t> shape, function_ref<void(ValueRange)> body,
+                                   ValueRange dynamic) {
+  auto op = ParallelOp::create(*this, shape, dynamic);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(op.getBody());
+  body(op.getIndices());
+  return op;
+}
+
+Value ScalarBuilder::variable(Type type, const Twine &name) {
+  auto local = MemRefType::get({}, type, AffineMap(), LocalAttr::get(getContext()));
+  return AllocOp::create(*this, local, name);
+}
+
+SmallVector<Value> rasterize(ScalarBuilder &b, Value number, ValueRange grid,
+                             std::optional<uint64_t> group, bool isOfColumns) {
+  if (!group)
+    return {b.rem(number, grid[0]), b.div(number, grid[0])};
+  unsigned across = isOfColumns ? 0 : 1, along = 1 - across;
+  Value width = b.min(b.i32(static_cast<int64_t>(*group)), grid[across]);
+  Value perGroup = b.mul(grid[along], width);
+  Value first = b.mul(b.div(number, perGroup), width), within = b.rem(number, perGroup);
+  // The last raster group may be narrower.
+  if (!isZeroInteger(b.rem(grid[across], width)))
+    width = b.min(width, b.sub(grid[across], first));
+  SmallVector<Value> indices(2);
+  indices[across] = b.add(first, b.rem(within, width));
+  indices[along] = b.div(within, width);
+  return indices;
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,122 @@
+// The pipeline, and the registration of everything that it needs.
+
+#include "tile/Pipeline/Compile.h"
+#include "tile/Conversion/Passes.h"
+
+#include "mlir/Dialect/Arith/Transforms/BufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/Bufferization/Transforms/FuncBufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
+#include "mlir/Dialect/Linalg/Transforms/BufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/SCF/Transforms/BufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
+#include "mlir/Dialect/Tensor/Transforms/BufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/Tensor/Transforms/SubsetInsertionOpInterfaceImpl.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/ROCDL/ROCDLToLLVMIRTranslation.h"
+
+namespace mlir::tile {
+
+#define GEN_PASS_DEF_TILECOMPILE
+#define GEN_PASS_REGISTRATION
+#include "tile/Pipeline/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "tile/Conversion/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "tile/Transforms/Passes.h.inc"
+
+SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
+  SmallVector<std::unique_ptr<Pass>> passes;
+  passes.push_back(createTileCheckInput());
+  passes.push_back(createTilePromoteVariables());
+  // While each statement still stands in the order in which it runs.
+  passes.push_back(createTileInitialize());
+  // Before anything merges the statements that a schedule counts.
+  passes.push_back(createTileSchedule());
+  if (chip.isGpu())
+    passes.push_back(createTileUnroll());
+  passes.push_back(createCanonicalizerPass());
+  passes.push_back(createTileMergeLoads());
+  passes.push_back(createCSEPass());
+  // Equal indices are now the same value, and no later pass need know of tile.accumulate.
+  passes.push_back(createTileFindReductions());
+  passes.push_back(createTileLowerReductions());
+  passes.push_back(createTileSimplify());
+  passes.push_back(createTileGuardIndices());
+  if (!chip.isGpu()) {
+    passes.push_back(createTileBufferize());
+    passes.push_back(createConvertTileToCPU());
+    return passes;
+  }
+  passes.push_back(createTileAssignThreads());
+  // Layouts come first, because whether TMA can move a tile depends on them.
+  passes.push_back(createTileInferLayouts());
+  passes.push_back(createTileStageStores());
+  passes.push_back(createTileBufferize());
+  passes.push_back(createTileAsyncCopy());
+  passes.push_back(createTilePipeline());
+  passes.push_back(createTileWarpSpecialize());
+  passes.push_back(createTilePersist());
+  passes.push_back(createTileAsyncStore());
+  // Allocation settles the depth of the multi-buffers, which the two schedules below depend on.
+  passes.push_back(createTileAllocateShared());
+  passes.push_back(createTilePrefetch());
+  passes.push_back(createTileAsyncGemm());
+  passes.push_back(createTileDistributeCopies());
+  passes.push_back(createTileInsertBarriers());
+  passes.push_back(chip.vendor == Vendor::Amd ? createConvertTileToROCDL()
+                                              : createConvertTileToNVVM());
+  return passes;
+}
+
+namespace {
+/// A pass, not a fixed pipeline, because the module says which chip to build it for.
+struct Compile : impl::TileCompileBase<Compile> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (!target.empty())
+      module->setAttr(kTargetAttr, StringAttr::get(&getContext(), target));
+    const Chip *chip = Chip::of(module);
+    if (!chip)
+      return signalPassFailure();
+    OpPassManager manager(ModuleOp::getOperationName());
+    for (std::unique_ptr<Pass> &pass : pipelineFor(*chip))
+      manager.addPass(std::move(pass));
+    if (failed(runPipeline(manager, module)))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+void registerPasses() {
+  registerTileTransformsPasses();
+  registerTileConversionPasses();
+  registerTilePipelinePasses();
+  registerCanonicalizer();
+  registerCSE();
+}
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<TileDialect, arith::ArithDialect, bufferization::BufferizationDialect,
+                  cf::ControlFlowDialect, func::FuncDialect, linalg::LinalgDialect,
+                  LLVM::LLVMDialect, math::MathDialect, memref::MemRefDialect, NVVM::NVVMDialect,
+                  ROCDL::ROCDLDialect, scf::SCFDialect, tensor::TensorDialect>();
+  registerBufferizationModels(registry);
+  arith::registerBufferizableOpInterfaceExternalModels(registry);
+  bufferization::func_ext::registerBufferizableOpInterfaceExternalModels(registry);
+  linalg::registerBufferizableOpInterfaceExternalModels(registry);
+  scf::registerBufferizableOpInterfaceExternalModels(registry);
+  tensor::registerBufferizableOpInterfaceExternalModels(registry);
+  tensor::registerInferTypeOpInterfaceExternalModels(registry);
+  tensor::registerSubsetOpInterfaceExternalModels(registry);
+  registerBuiltinDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+  registerROCDLDialectTranslation(registry);
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,98 @@
+// A fragment lives in the registers of one range of threads. Where several ranges use it, the first
+// of these that applies makes that so:
+//  1. a role that starts by overwriting it, and leaves nothing to others, gets its own;
+//  2. statements of the whole block join the one role that uses it;
+//  3. it moves to shared memory.
+#include "tile/Transforms/Expand.h"
+#include "tile/Transforms/Iterations.h"
+#include "tile/Transforms/Layout/Layouts.h"
+
+namespace mlir::tile {
+
+static bool isUsedByOneRole(Value fragment) {
+  return llvm::all_equal(llvm::map_range(accessorsOf(fragment), threadsOf));
+}
+
+static Operation *statementOf(Operation *use) {
+  auto loop = use->getParentOfType<ParallelOp>();
+  return loop ? loop : use;
+}
+
+static void giveRolesTheirOwn(KernelOp kernel, AllocOp fragment) {
+  for (RolesOp roles : collect<RolesOp>(kernel)) {
+    for (Region &role : roles.getRoles()) {
+      auto isInside = [&](Operation *op) { return role.isAncestor(op->getParentRegion()); };
+      auto passesValue = [&](Operation *use) {
+        return Effects::of(use).reads.contains(fragment) && maySee(use, roles, fragment);
+      };
+      if (llvm::any_of(accessorsOf(fragment), passesValue) || isInside(fragment) ||
+          llvm::any_of(fragment->getUsers(),
+                       [&](Operation *user) { return isa<SliceOp>(user) && !isInside(user); }))
+        continue;
+      Value own = OpBuilder::atBlockBegin(&role.front()).clone(*fragment)->getResult(0);
+      fragment.getBuffer().replaceUsesWithIf(
+          own, [&](OpOperand &use) { return isInside(use.getOwner()); });
+      if (own.use_empty())
+        own.getDefiningOp()->erase();
+    }
+  }
+}
+
+static bool joinNarrowestRole(Value fragment) {
+  SetVector<Operation *> statements;
+  statements.insert_range(llvm::map_range(accessorsOf(fragment), statementOf));
+  ThreadRange narrowest = threadsOf(*llvm::min_element(statements, [](Operation *a, Operation *b) {
+    return threadsOf(a).size() < threadsOf(b).size();
+  }));
+  statements.remove_if([&](Operation *op) { return threadsOf(op) == narrowest; });
+  auto canJoin = [&](Operation *op) {
+    Effects effects = Effects::of(op);
+    // A fragment that comes from tensor memory is already laid out for its own threads.
+    return isCollective(op) && threadsOf(op).contains(narrowest) && !op->hasAttr("layout") &&
+           llvm::none_of(effects.reads, layoutOf) && llvm::none_of(effects.writes, [](Value root) {
+             return spaceOf(root) == Space::Local || layoutOf(root);
+           });
+  };
+  if (!llvm::all_of(statements, canJoin))
+    return false;
+  for (Operation *op : statements) {
+    ScalarBuilder b(op);
+    Block *role = RolesOp::create(b, std::pair(narrowest.begin, narrowest.end)).getBody(0);
+    op->moveBefore(role, role->end());
+  }
+  return true;
+}
+
+static void moveToShared(AllocOp fragment) {
+  explain(fragment, nameOf(fragment) + " is kept in shared memory, as different threads use it");
+  ScalarBuilder b(fragment);
+  Type element = getElementTypeOrSelf(fragment);
+  Value shared = allocShared(b, shapedTypeOf(fragment).getShape(), element, fragment.getName());
+  for (OpOperand &use : llvm::make_early_inc_range(fragment->getUses())) {
+    auto reduce = dyn_cast<ReduceOp>(use.getOwner());
+    b.setInsertionPoint(use.getOwner());
+    use.set(reduce ? allocFragment(b, shared, element, fragment.getName()) : shared);
+    if (reduce && &use == &reduce.getSourceMutable()) {
+      buildCopyLoop(b, shared, use.get());
+    } else if (reduce) {
+      b.setInsertionPointAfter(reduce);
+      buildCopyLoop(b, use.get(), shared);
+    }
+  }
+  fragment.erase();
+}
+
+void confineFragmentsToRoles(KernelOp kernel) {
+  auto unsettled = [&] {
+    return llvm::filter_to_vector(collect<AllocOp>(kernel), [](AllocOp alloc) {
+      return spaceOf(alloc) == Space::Fragment && !isUsedByOneRole(alloc);
+    });
+  };
+  for (AllocOp fragment : unsettled())
+    giveRolesTheirOwn(kernel, fragment);
+  while (llvm::any_of(unsettled(), [](AllocOp fragment) { return joinNarrowestRole(fragment); })) {
+  }
+  llvm::for_each(unsettled(), moveToShared);
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,122 @@
+#include "tile/Analysis/TensorMemory.h"
+#include "tile/Transforms/Expand.h"
+#include "tile/Transforms/Layout/Layouts.h"
+
+namespace mlir::tile {
+
+/// Gives `tile` the layout if it is a whole fragment that is free to take it.
+static bool adopt(Value tile, const Layout &layout) {
+  if (!isa<FragmentType>(tile.getType()))
+    return false;
+  if (!layoutOf(tile))
+    setLayout(tile, layout);
+  return *layoutOf(tile) == layout;
+}
+
+/// Makes the gemm use a new fragment with `layout` in place of one of its operands.
+static Value standIn(ScalarBuilder &b, OpOperand &operand, Type element, const Layout &layout) {
+  Value original = operand.get();
+  Value fragment = allocFragment(b, original, element, bareNameOf(original));
+  setLayout(fragment, layout);
+  operand.set(fragment);
+  return fragment;
+}
+
+static void anchorOperand(GemmOp gemm, Operand which) {
+  OpOperand &operand = which == Operand::A ? gemm.getAMutable() : gemm.getBMutable();
+  Value original = operand.get();
+  if (spaceOf(original) == Space::Shared && Window::of(original).isDense())
+    return;
+  Layout layout = operandLayout(gemm, gemm.getMmaAttr(), which);
+  if (original != gemm.getC() && adopt(original, layout))
+    return;
+  ScalarBuilder b(gemm);
+  buildCopyLoop(b, original, standIn(b, operand, getElementTypeOrSelf(original), layout));
+}
+
+static void anchorAccumulator(GemmOp gemm) {
+  Value original = gemm.getC();
+  Layout layout = accumulatorLayout(gemm, gemm.getMmaAttr());
+  Type element = mmaAccumulatorType(gemm);
+  if (getElementTypeOrSelf(original) == element && adopt(original, layout))
+    return;
+  if (isa<FragmentType>(original.getType()) && !layoutOf(original))
+    setLayout(original, layout);
+  ScalarBuilder b(gemm);
+  Value accumulator = standIn(b, gemm.getCMutable(), element, layout);
+  if (!overwrites(gemm, accumulator))
+    buildCopyLoop(b, original, accumulator);
+  b.setInsertionPointAfter(gemm);
+  buildCopyLoop(b, accumulator, original);
+}
+
+static std::string describe(GemmOp gemm, const MmaChoice &choice) {
+  MmaAttr mma = choice.mma;
+  std::string shape = llvm::formatv("gemm {0}x{1}x{2}: ", gemm.getM(), gemm.getN(), gemm.getK());
+  std::string precision = precisionOf(gemm) == Precision::Tf32     ? " in TF32"
+                          : precisionOf(gemm) == Precision::Tf32x3 ? " as three TF32 products"
+                                                                   : "";
+  if (mma.getKind() == MmaKind::Wave)
+    return llvm::formatv("{0}MFMA on {1}x{2} waves", shape, mma.getWarpsM(), mma.getWarpsN());
+  if (mma.getKind() == MmaKind::TensorMemory)
+    return shape + "tcgen05" + precision + (gemm.getPair() ? " on a pair of blocks" : "");
+  if (mma.getKind() == MmaKind::Warpgroup)
+    return llvm::formatv("{0}wgmma{1} on {2}x{3} warpgroups", shape, precision, mma.getWarpsM() / 4,
+                         mma.getWarpsN());
+  return llvm::formatv("{0}mma.sync{1} on {2}x{3} warps; not wgmma, as {4}", shape, precision,
+                       mma.getWarpsM(), mma.getWarpsN(), choice.reason);
+}
+
+/// A gemm that its author issues, or puts in tensor memory, has no other instruction to fall back
+/// on.
+static FailureOr<MmaChoice> choose(GemmOp gemm, const Chip &chip, bool wholeRows) {
+  IntegerFacts facts;
+  bool isTmem = gemm.isOnTensorMemory();
+  std::string reason = isTmem ? tmemGemmRefusal(gemm, chip, facts) : mmaRefusal(gemm, chip);
+  if (reason.empty() && isTmem && spaceOf(gemm.getA()) == Space::Fragment)
+    reason = nameOf(gemm.getA()) + " is in registers";
+  if (reason.empty() && isTmem)
+    return MmaChoice{
+        MmaAttr::get(gemm.getContext(), MmaKind::TensorMemory, 1, tmemPiecesAlongN(gemm))};
+  if (reason.empty()) {
+    MmaChoice choice = chooseMma(gemm, chip, facts, wholeRows);
+    if (!gemm.getIsAsync() || choice.mma.getKind() == MmaKind::Warpgroup)
+      return choice;
+    reason = choice.reason;
+  }
+  return emitError(gemm.getLoc()) << "this gemm cannot use " << (isTmem ? "tcgen05" : "wgmma")
+                                  << ", as " << reason
+                                  << "; use T.gemm into a fragment to let the compiler choose";
+}
+
+LogicalResult anchorGemms(KernelOp kernel, const Chip &chip) {
+  SmallVector<GemmOp> gemms = collect<GemmOp>(kernel);
+  bool wholeRows =
+      llvm::any_of(gemms, [](GemmOp gemm) { return spaceOf(gemm.getA()) == Space::Fragment; }) ||
+      llvm::any_of(collect<ReduceOp>(kernel), [](ReduceOp reduce) { return reduce.getDim() == 1; });
+  // An accumulator that is left in flight cannot be copied, so those choose their layouts first.
+  std::stable_partition(gemms.begin(), gemms.end(), [](GemmOp gemm) { return gemm.getIsAsync(); });
+  for (GemmOp gemm : gemms) {
+    if (!gemm.getMmaAttr()) {
+      FailureOr<MmaChoice> choice = choose(gemm, chip, wholeRows);
+      if (failed(choice))
+        return failure();
+      gemm.setMmaAttr(choice->mma);
+      explain(gemm, describe(gemm, *choice));
+    }
+    if (gemm.isOnTensorMemory())
+      continue;
+    Value accumulator = gemm.getC();
+    anchorOperand(gemm, Operand::A);
+    anchorOperand(gemm, Operand::B);
+    anchorAccumulator(gemm);
+    if (gemm.getIsAsync() && gemm.getC() != accumulator)
+      return emitError(gemm.getLoc())
+             << "a gemm that is left in flight needs a whole float32 or int32 fragment that only "
+                "its own threads use, with the layout of its other gemms, unlike "
+             << nameOf(accumulator) << "; give it an accumulator of its own";
+  }
+  return success();
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,107 @@
+#include "tile/Analysis/Ownership.h"
+#include "tile/Analysis/Storage.h"
+#include "tile/Analysis/TensorMemory.h"
+#include "tile/Analysis/Transfer.h"
+#include "tile/Transforms/Expand.h"
+#include "tile/Transforms/Layout/Layouts.h"
+
+namespace mlir::tile {
+
+#define GEN_PASS_DEF_TILEINFERLAYOUTS
+#include "tile/Transforms/Passes.h.inc"
+
+void setLayout(Value fragment, const Layout &layout) {
+  auto type = cast<FragmentType>(fragment.getType());
+  MLIRContext *context = type.getContext();
+  fragment.setType(FragmentType::get(context, type.getShape(), type.getElementType(),
+                                     LayoutAttr::get(context, layout)));
+}
+
+void setLayout(ParallelOp loop, const Layout &layout) {
+  loop.setLayoutAttr(LayoutAttr::get(loop.getContext(), layout));
+}
+
+SmallVector<ElementAccess> fragmentAccessesIn(Operation *op) {
+  SmallVector<ElementAccess> accesses = elementAccessesIn(op);
+  llvm::erase_if(accesses, [](const ElementAccess &access) {
+    return spaceOf(access.buffer) != Space::Fragment;
+  });
+  return accesses;
+}
+
+bool isTooLongToUnroll(ParallelOp loop) {
+  constexpr uint64_t kMostPerThread = 2048;
+  uint64_t iterations = 1;
+  for (int64_t extent : loop.getExtents())
+    iterations = llvm::SaturatingMultiply<uint64_t>(iterations, std::max<int64_t>(extent, 1));
+  return iterations > kMostPerThread * threadsOf(loop).size();
+}
+
+bool isServedByRegisters(ParallelOp loop, const Layout &loopLayout, const ElementAccess &access) {
+  const Layout &layout = *layoutOf(access.buffer);
+  return (!access.isWrite && isHeldByAll(layout)) ||
+         registersUsed(loop, loopLayout, access, layout);
+}
+
+/// Leaves gemms, reductions and element accesses as the only ops that touch fragments.
+static void expandFragmentOps(KernelOp kernel, const Chip &chip) {
+  auto isFragment = [](Value tile) { return spaceOf(tile) == Space::Fragment; };
+  for (Operation *op : collectAny<CopyOp, FillOp, GemmOp>(kernel)) {
+    if (isCopy(op) && llvm::any_of(op->getOperands(), isFragment)) {
+      expandCopy(op);
+    } else if (auto fill = dyn_cast<FillOp>(op); fill && isFragment(fill.getDest())) {
+      expandFill(fill);
+    } else if (auto gemm = dyn_cast<GemmOp>(op)) {
+      std::string reason = mmaRefusal(gemm, chip);
+      if (reason.empty() || gemm.getIsAsync() || gemm.isOnTensorMemory())
+        continue;
+      explain(gemm, "gemm: one multiply-add at a time, as " + reason);
+      expandGemm(gemm);
+    }
+  }
+}
+
+static LogicalResult checkRegisters(KernelOp kernel, const Chip &chip) {
+  int64_t threads = static_cast<int64_t>(kernel.getThreads());
+  // What comes from tensor memory can pass through the registers a piece at a time.
+  int64_t streamed = containsOp(kernel, llvm::IsaPred<TmemCopyOp>) ? kTmemColumns : 0;
+  for (AllocOp alloc : collect<AllocOp>(kernel)) {
+    if (spaceOf(alloc) != Space::Fragment)
+      continue;
+    int64_t limit = registerBudgetAt(alloc->use_empty() ? alloc : *alloc->user_begin(), chip);
+    if (registersOf(alloc) >= limit && registersOf(alloc) > streamed)
+      return emitError(alloc.getLoc())
+             << "fragment " << nameOf(alloc) << " needs " << registersOf(alloc)
+             << " registers in each thread, and a block of " << threads << " threads on "
+             << chip.name << " has " << limit << "; use a smaller tile"
+             << (limit == chip.registersPerThread(1) ? " or more threads" : "");
+  }
+  return success();
+}
+
+namespace {
+struct InferLayouts : impl::TileInferLayoutsBase<InferLayouts> {
+  void runOnOperation() override {
+    auto infer = [](KernelOp kernel, const Chip &chip) {
+      if (!chip.isGpu())
+        return success();
+      kernel.setThreads(llvm::alignTo(kernel.getThreads(), chip.warpSize));
+      if (failed(splitFloat32Gemms(kernel, chip)) || failed(anchorTensorMemory(kernel, chip)))
+        return failure();
+      expandFragmentOps(kernel, chip);
+      confineFragmentsToRoles(kernel);
+      if (failed(anchorGemms(kernel, chip)))
+        return failure();
+      solveFragmentLayouts(kernel, chip);
+      if (failed(checkRegisters(kernel, chip)) || failed(repairFragmentUses(kernel, chip)))
+        return failure();
+      inferSharedLayouts(kernel, chip);
+      return success();
+    };
+    if (failed(forEachKernel(getOperation(), infer)))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace mlir::tile

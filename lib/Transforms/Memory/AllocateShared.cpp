@@ -1,0 +1,77 @@
+#include "tile/Analysis/Storage.h"
+#include "tile/Analysis/TensorMemory.h"
+#include "tile/Transforms/Passes.h"
+
+namespace mlir::tile {
+
+#define GEN_PASS_DEF_TILEALLOCATESHARED
+#include "tile/Transforms/Passes.h.inc"
+
+static LogicalResult reportOverflow(const SharedPlan &plan, const Chip &chip) {
+  SmallVector<AllocOp> buffers;
+  for (Operation *op : llvm::make_first_range(plan.offsets))
+    if (auto buffer = dyn_cast<AllocOp>(op))
+      buffers.push_back(buffer);
+  InFlightDiagnostic error = emitError(plan.offsets.front().first->getLoc());
+  error << "the kernel needs " << plan.bytes << " bytes of shared memory even with one stage, and "
+        << chip.name << " has " << chip.sharedBytes << " (";
+  llvm::interleaveComma(buffers, error, [&](AllocOp buffer) {
+    error << nameOf(buffer) << " takes " << totalBytes(buffer);
+  });
+  return error << "); use smaller tiles";
+}
+
+static LogicalResult allocateTensorMemory(KernelOp kernel) {
+  int64_t columns = 0;
+  for (AllocOp buffer : collect<AllocOp>(kernel)) {
+    if (!isInTensorMemory(buffer))
+      continue;
+    buffer.setOffset(columns);
+    columns += tmemColumnsOf(buffer);
+    if (columns > kTmemColumns)
+      return emitError(buffer.getLoc()) << "with " << nameOf(buffer) << " the kernel needs "
+                                        << columns << " columns of tensor memory, and there are "
+                                        << kTmemColumns << "; use smaller tiles";
+    columns = static_cast<int64_t>(llvm::alignTo(columns, kTmemAlignment));
+  }
+  return success();
+}
+
+static LogicalResult allocate(KernelOp kernel, const Chip &chip) {
+  if (!chip.isGpu())
+    return success();
+  SmallVector<ChannelOp> channels = collect<ChannelOp>(kernel);
+  llvm::erase_if(channels, [](ChannelOp channel) { return !isMultiBuffered(channel); });
+  int64_t depth = SharedBudget::of(kernel, chip).depth;
+  SharedPlan plan = SharedPlan::of(kernel, Liveness(kernel), depth);
+  if (plan.bytes > chip.sharedBytes)
+    return reportOverflow(plan, chip);
+
+  for (ChannelOp channel : channels) {
+    bool isLowered = static_cast<int64_t>(channel.getDepth()) > depth;
+    if (isLowered)
+      channel.setDepth(depth);
+    auto names = llvm::map_to_vector(effectsOf(channel).writes, nameOf);
+    explain(channel,
+            llvm::formatv("loop: {0} stages of {1}{2}", channel.getDepth(), llvm::join(names, ", "),
+                          isLowered ? ", as no more fit in shared memory" : ""));
+  }
+  Builder builder(kernel.getContext());
+  for (auto [op, offset] : plan.offsets)
+    op->setAttr("offset", builder.getI64IntegerAttr(offset));
+  kernel.setSharedBytes(plan.bytes);
+  kernel.setScratch(plan.scratch);
+  explain(kernel, "kernel: " + Twine(plan.bytes) + " bytes of shared memory");
+  return allocateTensorMemory(kernel);
+}
+
+namespace {
+struct AllocateShared : impl::TileAllocateSharedBase<AllocateShared> {
+  void runOnOperation() override {
+    if (failed(forEachKernel(getOperation(), allocate)))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace mlir::tile

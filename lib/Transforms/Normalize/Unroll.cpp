@@ -1,0 +1,65 @@
+// Registers can be named only by constants, so a loop whose index selects in a fragment or a local
+// buffer is worth unrolling before layouts are inferred.
+#include "tile/Analysis/Contiguity.h"
+#include "tile/Transforms/Passes.h"
+
+namespace mlir::tile {
+
+#define GEN_PASS_DEF_TILEUNROLL
+#include "tile/Transforms/Passes.h.inc"
+
+static bool selectsInFragment(Value index, DenseSet<Operation *> &seen) {
+  return llvm::any_of(index.getUsers(), [&](Operation *user) {
+    if (!isa<LoadOp, StoreOp, SliceOp>(user))
+      return user->getNumResults() == 1 && user->getNumRegions() == 0 && seen.insert(user).second &&
+             selectsInFragment(user->getResult(0), seen);
+    OperandRange place = user->getOperands().drop_front(isa<StoreOp>(user) ? 1 : 0);
+    return spaceOf(place.front()) == Space::Fragment && llvm::is_contained(place, index);
+  });
+}
+
+static bool isWorthUnrolling(scf::ForOp loop) {
+  DenseSet<Operation *> seen;
+  bool selects = selectsInFragment(loop.getInductionVar(), seen);
+  if (loop->hasAttr(kUnrollAttr) || loop->hasAttr(kVectorizeAttr))
+    return !vectorLoopLength(loop) && (selects || !containsOp(loop, isCollective));
+  return selects && loop->getParentOfType<ParallelOp>();
+}
+
+static void unroll(scf::ForOp loop) {
+  constexpr int64_t kMostIterations = 128, kMostOps = 4096;
+  std::optional<APInt> trips = loop.getStaticTripCount();
+  std::optional<int64_t> first = getConstantIntValue(loop.getLowerBound()),
+                         step = getConstantIntValue(loop.getStep());
+  if (!trips || !first || !step || trips->ugt(kMostIterations) || !isWorthUnrolling(loop))
+    return;
+  auto count = static_cast<int64_t>(trips->getZExtValue());
+  if (count * static_cast<int64_t>(collect<Operation *>(loop).size()) > kMostOps)
+    return explain(loop, "loop: not unrolled, as the code would be too long");
+  ScalarBuilder b(loop);
+  SmallVector<Value> carried = loop.getInitArgs();
+  for (int64_t iteration = 0; iteration < count; ++iteration) {
+    IRMapping mapping;
+    mapping.map(loop.getInductionVar(),
+                b.integer(loop.getStep().getType(), *first + iteration * *step));
+    mapping.map(loop.getRegionIterArgs(), carried);
+    for (Operation &op : loop.getBody()->without_terminator())
+      b.clone(op, mapping);
+    carried = llvm::map_to_vector(loop.getYieldedValues(),
+                                  [&](Value value) { return mapping.lookupOrDefault(value); });
+  }
+  loop->replaceAllUsesWith(carried);
+  loop.erase();
+}
+
+namespace {
+struct Unroll : impl::TileUnrollBase<Unroll> {
+  void runOnOperation() override {
+    // Inner loops first, since an outer one copies them.
+    SmallVector<scf::ForOp> loops = collect<scf::ForOp>(getOperation());
+    llvm::for_each(llvm::reverse(loops), unroll);
+  }
+};
+} // namespace
+
+} // namespace mlir::tile

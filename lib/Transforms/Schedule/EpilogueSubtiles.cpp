@@ -1,0 +1,173 @@
+// While one tile's result leaves, the multi-buffers are filling for the next, so the result has
+// only what memory they leave over. It goes through that a few columns at a time:
+//
+//   parallel (i, j) in (128, 256): S[i, j] = f(i, j)      for each subtile s, written out:
+//   tma_store S to C[r :, c :]                        =>    parallel (i, j) in (128, 64):
+//                                                             S'[i, j] = f(i, 64 s + j)
+//                                                           tma_store S' to C[r :, c + 64 s :]
+
+#include "tile/Transforms/Expand.h"
+#include "tile/Transforms/Layout/Layouts.h"
+#include "tile/Transforms/Passes.h"
+#include "tile/Transforms/Schedule/Persist.h"
+
+namespace mlir::tile {
+
+/// Whether the writer and the statements of the sender, which will take turns subtile by subtile,
+/// depend on each other only through `buffer`.
+static bool canInterleave(ParallelOp writer, Operation *sender, Value buffer) {
+  auto effectsBeside = [&](Operation *op) {
+    Effects effects = Effects::of(op);
+    effects.reads.remove(buffer);
+    effects.writes.remove(buffer);
+    return effects;
+  };
+  SmallVector<Operation *> statements = collectAny<ParallelOp, TmaStoreOp>(sender);
+  statements.push_back(writer);
+  for (auto [position, first] : llvm::enumerate(statements)) {
+    for (Operation *second : ArrayRef(statements).drop_front(position + 1)) {
+      bool bothRun = second == writer || first->getBlock() == second->getBlock();
+      if (bothRun && effectsBeside(first).conflictsWith(effectsBeside(second)))
+        return false;
+    }
+  }
+  return true;
+}
+
+std::optional<StagedResult> StagedResult::of(AllocOp buffer) {
+  SmallVector<Operation *> accessors = accessorsOf(buffer);
+  auto stores = llvm::filter_to_vector(accessors, llvm::IsaPred<TmaStoreOp>);
+  auto writes = llvm::filter_to_vector(accessors, llvm::IsaPred<StoreOp>);
+  if (stores.size() != 1 || writes.size() != 1 || stores[0]->getOperand(0) != buffer ||
+      shapedTypeOf(buffer).getRank() != 2 || !swizzleOf(buffer) ||
+      cast<TmaStoreOp>(stores[0]).getDrain())
+    return std::nullopt;
+  auto writer = dyn_cast<ParallelOp>(writes[0]->getParentOp());
+  if (!writer || !writer.getLayout() || !overwrites(writer, buffer))
+    return std::nullopt;
+  Operation *sender = writer->getBlock()->findAncestorOpInBlock(*stores[0]);
+  if (!sender || !writer->isBeforeInBlock(sender))
+    return std::nullopt;
+
+  auto sweepsInOrder = [&](Operation *op) {
+    auto loop = op->getParentOfType<ParallelOp>();
+    return loop && isa<LoadOp, StoreOp>(op) && (loop == writer || sender->isAncestor(loop)) &&
+           elementAccessesIn(op).front().buffer == buffer &&
+           llvm::equal(elementAccessesIn(op).front().indices, loop.getIndices()) &&
+           loop.getExtents() == shapedTypeOf(buffer).getShape();
+  };
+  auto isAllowedInSender = [&](Operation *op) {
+    if (auto loop = dyn_cast<ParallelOp>(op))
+      return !loop.getLayout() && Effects::of(op).reads.contains(buffer);
+    return op == stores[0] || op == sender || op->getParentOfType<ParallelOp>() ||
+           (op->getNumRegions() == 0 && isMemoryEffectFree(op));
+  };
+  // The writer's later subtiles move past the sender's earlier ones, and past all in between.
+  bool isAdjacent =
+      llvm::all_of(llvm::make_range(std::next(writer->getIterator()), sender->getIterator()),
+                   [](Operation &op) { return isMemoryEffectFree(&op); });
+  if (!isAdjacent || !isa<TmaStoreOp, scf::IfOp>(sender) || sender->getNumResults() != 0 ||
+      !llvm::all_of(collect<Operation *>(sender), isAllowedInSender) ||
+      !llvm::all_of(accessors,
+                    [&](Operation *op) { return op == stores[0] || sweepsInOrder(op); }) ||
+      !canInterleave(writer, sender, buffer))
+    return std::nullopt;
+  return StagedResult{buffer, writer, sender};
+}
+
+/// The layout of the first `width` columns, if every thread has the same part in each such subtile.
+static std::optional<Layout> subtileOf(ParallelOp loop, int64_t width) {
+  const Layout &layout = loop.getLayoutAttr().getValue();
+  auto reachesPast = [&](Digit digit) {
+    return digit.dim == 1 && digit.weight * digit.radix > width;
+  };
+  if (width == loop.getExtents()[1])
+    return layout;
+  if (layout.paddedExtent(1) != loop.getExtents()[1] || llvm::any_of(layout.threads(), reachesPast))
+    return std::nullopt;
+  SmallVector<Digit> registers;
+  for (Digit digit : layout.registers()) {
+    if (!reachesPast(digit))
+      registers.push_back(digit);
+    else if (digit.weight < width && width % digit.weight == 0)
+      registers.push_back({1, width / digit.weight, digit.weight});
+  }
+  Layout subtile(registers, layout.threads());
+  return subtile.paddedExtent(1) == width ? std::optional(subtile) : std::nullopt;
+}
+
+bool StagedResult::fitIn(int64_t bytes) {
+  // A few subtiles let the first leave while the others are written. More only add barriers.
+  constexpr int64_t kEnough = 4;
+  int64_t columns = writer.getExtents()[1];
+  int64_t atoms = columns * elementBytes(buffer) / swizzleOf(buffer);
+  bool fits = false;
+  for (int64_t count = 1; count <= atoms && (!fits || count <= kEnough); ++count) {
+    int64_t subtileBytes = totalBytes(buffer) / count;
+    if (atoms % count != 0 || subtileBytes > bytes || !subtileOf(writer, columns / count))
+      continue;
+    fits = true;
+    subtiles = count;
+    buffers = std::min(count, bytes / subtileBytes);
+  }
+  return fits;
+}
+
+/// Restricts a loop that sweeps `buffer` to the columns from `first` on that `subtile` holds.
+static void narrow(ParallelOp loop, Value buffer, Value subtile, int64_t first) {
+  ArrayRef<int64_t> shape = shapedTypeOf(subtile).getShape();
+  std::optional<Layout> layout = loop.getLayout() ? subtileOf(loop, shape[1]) : std::nullopt;
+  loop.setExtents(shape);
+  if (layout)
+    setLayout(loop, *layout);
+  ScalarBuilder b(&loop.getBody()->front());
+  Value column = loop.getIndices()[1], shifted = b.add(column, first);
+  column.replaceUsesWithIf(shifted, [&](OpOperand &use) {
+    return use.getOwner() != shifted.getDefiningOp() &&
+           !llvm::is_contained(use.getOwner()->getOperands(), buffer);
+  });
+  for (StoreOp store : collect<StoreOp>(loop))
+    if (store.getValue() == column)
+      store.getValueMutable().assign(shifted);
+  buffer.replaceUsesWithIf(subtile,
+                           [&](OpOperand &use) { return loop->isAncestor(use.getOwner()); });
+}
+
+static void narrow(TmaStoreOp store, Value subtile, int64_t first) {
+  ScalarBuilder b(store);
+  Window dest = Window::of(store.getDest());
+  auto type = RegionType::get(b.getContext(), shapedTypeOf(subtile).getShape(),
+                              getElementTypeOrSelf(dest.buffer));
+  store.getDestMutable().assign(SliceOp::create(b, type, dest.buffer,
+                                                dest.indicesAt(b, {b.i32(0), b.i32(first)}),
+                                                dest.dims, DenseI64ArrayAttr(), ValueRange()));
+  store.getSourceMutable().assign(subtile);
+}
+
+void StagedResult::cutIntoSubtiles() {
+  if (subtiles == 1)
+    return;
+  int64_t rows = writer.getExtents()[0], width = writer.getExtents()[1] / subtiles;
+  explain(sender, llvm::formatv("{0} leaves in {1} subtiles of {2} columns, {3} at a time",
+                                nameOf(buffer), subtiles, width, buffers));
+  ScalarBuilder b(buffer);
+  auto parts = llvm::map_to_vector(llvm::seq(buffers), [&](int64_t) {
+    return allocShared(b, {rows, width}, getElementTypeOrSelf(buffer.getType()), buffer.getName(),
+                       swizzleOf(buffer));
+  });
+  b.setInsertionPoint(sender);
+  for (int64_t subtile = 0; subtile < subtiles; ++subtile) {
+    Value part = parts[subtile % buffers];
+    for (Operation *statement : {b.clone(*writer), b.clone(*sender)}) {
+      for (ParallelOp loop : collect<ParallelOp>(statement))
+        narrow(loop, buffer, part, subtile * width);
+      for (TmaStoreOp store : collect<TmaStoreOp>(statement))
+        narrow(store, part, subtile * width);
+    }
+  }
+  sender->erase();
+  writer.erase();
+  buffer.erase();
+}
+
+} // namespace mlir::tile

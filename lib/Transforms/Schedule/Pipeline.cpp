@@ -1,0 +1,194 @@
+// Gives the loads of a pipelined loop a multi-buffer, so that a later pass can run them ahead.
+// The loop itself stays sequential. A load gets a multi-buffer only if that cannot change the
+// result:
+//  1. it overwrites its whole buffer, and nothing in the iteration uses the buffer before it or on
+//     a path that skips it;
+//  2. nothing outside the loop reads what the loop left in the buffer;
+//  3. its source, addresses and guards depend on nothing that the loop changes, its index aside;
+//  4. the loop has no handshake, after which others may have changed the source.
+
+#include "tile/Analysis/Channels.h"
+#include "tile/Analysis/Explicit.h"
+#include "tile/Analysis/Integers.h"
+#include "tile/Transforms/Iterations.h"
+#include "tile/Transforms/Passes.h"
+
+namespace mlir::tile {
+
+#define GEN_PASS_DEF_TILEPIPELINE
+#include "tile/Transforms/Passes.h.inc"
+
+/// Whether `op` comes after `first`, in its block or nested there.
+static bool follows(Operation *op, Operation *first) {
+  Operation *statement = first->getBlock()->findAncestorOpInBlock(*op);
+  return statement && first->isBeforeInBlock(statement);
+}
+
+/// Why the inputs of `op` cannot be known an iteration early, or the empty string.
+static std::string dependenceOnLoop(scf::ForOp loop, const Effects &loopEffects, Operation *op,
+                                    DenseSet<Operation *> &seen) {
+  if (!seen.insert(op).second)
+    return "";
+  Effects effects = Effects::of(op);
+  for (Value root : effects.reads)
+    if (loopEffects.mayWrite(root) || spaceOf(root) == Space::Local)
+      return "it depends on " + nameOf(root) + ", which the loop may change";
+  if (containsOp(op, llvm::IsaPred<PrintOp, AssertOp>) ||
+      (!isa<ProduceOp>(op) && !effects.writes.empty()))
+    return "its address comes from a statement with side effects";
+
+  SetVector<Value> inputs(op->operand_begin(), op->operand_end());
+  getUsedValuesDefinedAbove(op->getRegions(), inputs);
+  if (isa<ProduceOp>(op))
+    for (Operation *parent = op->getParentOp(); parent != loop; parent = parent->getParentOp())
+      inputs.insert(cast<scf::IfOp>(parent).getCondition());
+  for (Value input : inputs) {
+    if (!loop.getRegion().isAncestor(input.getParentRegion()) || input == loop.getInductionVar() ||
+        input.getDefiningOp<AllocOp>())
+      continue;
+    if (!input.getDefiningOp())
+      return "it depends on a value that the loop carries";
+    if (std::string reason = dependenceOnLoop(loop, loopEffects, input.getDefiningOp(), seen);
+        !reason.empty())
+      return reason;
+  }
+  return "";
+}
+
+static std::string multiBufferRefusal(scf::ForOp loop, ProduceOp produce, Value buffer) {
+  if (!buffer.getDefiningOp<AllocOp>() || !overwrites(produce, buffer))
+    return "it fills only part of the buffer";
+  for (Operation *use : accessorsOf(buffer)) {
+    if (produce->isAncestor(use))
+      continue;
+    if (isLeftInFlight(use) || (isa<GemmOp>(use) && cast<GemmOp>(use).getIsAsync()))
+      return "only the author knows when the use of the buffer is over";
+    if (loop->isAncestor(use) && !follows(use, produce))
+      return "the loop also uses what an earlier iteration left there";
+  }
+  if (containsOp(loop, isHandshake))
+    return "the loop waits for other threads or blocks";
+  if (isReadOutside(loop, buffer))
+    return "the buffer is read outside the loop";
+  DenseSet<Operation *> seen;
+  return dependenceOnLoop(loop, Effects::of(loop), produce, seen);
+}
+
+/// Makes the loop use a multi-buffer in place of `buffer`.
+static void makeMultiBuffer(scf::ForOp loop, ChannelOp channel, AllocOp buffer) {
+  OpBuilder builder(channel.getContext());
+  builder.setInsertionPointAfter(channel);
+  auto multiBuffer = cast<AllocOp>(builder.clone(*buffer));
+  multiBuffer.getChannelMutable().assign(channel);
+  builder.setInsertionPoint(loop);
+  IRMapping mapping;
+  mapViews(builder, loop, buffer, multiBuffer, mapping);
+  loop.walk([&](Operation *op) {
+    for (OpOperand &operand : op->getOpOperands())
+      operand.set(mapping.lookupOrDefault(operand.get()));
+  });
+}
+
+/// Whether two loads are first needed by the same statement, and so may as well share a channel.
+static bool canMerge(ProduceOp first, ProduceOp second) {
+  if (first->getBlock() != second->getBlock() || !second->isBeforeInBlock(waitOf(first)) ||
+      engineOf(first) != engineOf(second))
+    return false;
+  auto statementAfter = [](Operation *op) {
+    while (isa_and_present<WaitOp>(op))
+      op = op->getNextNode();
+    return op;
+  };
+  return statementAfter(waitOf(first)) == statementAfter(waitOf(second));
+}
+
+/// Moves the loads of `first` into `second`, where all their operands are defined.
+static void merge(ProduceOp first, ProduceOp second) {
+  ChannelOp channel = channelOf(first.getChannel());
+  waitOf(first).erase();
+  second.getBody()->getOperations().splice(second.getBody()->begin(),
+                                           first.getBody()->getOperations());
+  first.erase();
+  channel.erase();
+}
+
+static void placeRelease(ProduceOp produce) {
+  Effects loads = Effects::of(produce);
+  Operation *last = waitOf(produce);
+  for (Operation *op = last; op; op = op->getNextNode())
+    if (llvm::any_of(loads.writes,
+                     [&](Value multiBuffer) { return Effects::of(op).touches(multiBuffer); }))
+      last = op;
+  OpBuilder builder(produce.getContext());
+  builder.setInsertionPointAfter(last);
+  ReleaseOp::create(builder, produce.getLoc(), produce.getChannel(), Value());
+}
+
+static int64_t depthFor(scf::ForOp loop) {
+  int64_t stages = loop->getAttrOfType<IntegerAttr>(kStagesAttr).getInt();
+  IntegerFacts facts;
+  Interval begin = facts.rangeOf(loop.getLowerBound()), end = facts.rangeOf(loop.getUpperBound());
+  // Under an outer loop, spare slots already take the loads of the next round.
+  if (loop->getParentOfType<LoopLikeOpInterface>() || begin.lo < 0 || end.hi - begin.lo >= stages)
+    return stages;
+  explain(loop, "loop: num_stages is lowered to the number of iterations");
+  return std::max<int64_t>(1, end.hi - begin.lo);
+}
+
+static void pipeline(scf::ForOp loop) {
+  SmallVector<ProduceOp> loads;
+  for (ProduceOp produce : collect<ProduceOp>(loop)) {
+    Operation *parent = produce->getParentOp();
+    while (isa<scf::IfOp>(parent))
+      parent = parent->getParentOp();
+    ChannelOp channel = channelOf(produce.getChannel());
+    Effects effects = Effects::of(produce);
+    bool isFresh = llvm::range_size(channel->getUsers()) == 2 &&
+                   usersOf<WaitOp>(channel).size() == 1 && effects.writes.size() == 1;
+    if (parent != loop || !isFresh)
+      continue;
+    Value buffer = effects.writes.front();
+    if (std::string reason = multiBufferRefusal(loop, produce, buffer); !reason.empty()) {
+      explain(produce, "the load of " + nameOf(buffer) + " is not pipelined, as " + reason);
+      continue;
+    }
+    if (!loads.empty() && canMerge(loads.back(), produce))
+      merge(loads.pop_back_val(), produce);
+    loads.push_back(produce);
+  }
+  if (loads.empty())
+    return explain(loop, "loop: it has no load that can run ahead");
+
+  int64_t depth = depthFor(loop);
+  for (ProduceOp produce : loads) {
+    ChannelOp channel = channelOf(produce.getChannel());
+    // The stage that runs ahead is in registers.
+    const Chip *chip = Chip::find(loop);
+    bool isStaged = chip && chip->stagesLoads() && channel.getEngine() == Engine::Threads;
+    channel.setDepth(isStaged ? 1 : depth);
+    channel->setLoc(loop.getLoc());
+    for (Value buffer : Effects::of(produce).writes)
+      makeMultiBuffer(loop, channel, buffer.getDefiningOp<AllocOp>());
+    placeRelease(produce);
+  }
+}
+
+namespace {
+struct Pipeline : impl::TilePipelineBase<Pipeline> {
+  void runOnOperation() override {
+    for (KernelOp kernel : collect<KernelOp>(getOperation())) {
+      for (scf::ForOp loop : collect<scf::ForOp>(kernel))
+        if (auto stages = loop->getAttrOfType<IntegerAttr>(kStagesAttr);
+            stages && stages.getInt() > 0)
+          pipeline(loop);
+      // The buffers that multi-buffers have replaced, and their views.
+      SmallVector<Operation *> buffers = collectAny<AllocOp, ViewLikeOpInterface>(kernel);
+      for (Operation *op : llvm::reverse(buffers))
+        if (op->use_empty())
+          op->erase();
+    }
+  }
+};
+} // namespace
+
+} // namespace mlir::tile

@@ -1,0 +1,264 @@
+// Splits a kernel into two roles. Added producer warps run the loads that fill multi-buffers, with
+// the loops, branches and scalars that those need; the kernel's own threads run everything else.
+// The split spans the whole kernel, so the loads run ahead across outer loops too.
+
+#include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/Mma.h"
+#include "tile/Analysis/Storage.h"
+#include "tile/Transforms/Passes.h"
+
+namespace mlir::tile {
+
+#define GEN_PASS_DEF_TILEWARPSPECIALIZE
+#include "tile/Transforms/Passes.h.inc"
+
+namespace {
+/// The ops that the producer repeats.
+class ProducerSlice {
+public:
+  ProducerSlice(KernelOp kernel, ArrayRef<ProduceOp> loads)
+      : kernel(kernel), effects(Effects::of(kernel)) {
+    llvm::for_each(loads, [&](Operation *load) { addStatement(load); });
+  }
+
+  bool contains(Operation *op) const { return ops.contains(op); }
+  /// Why the producer cannot run apart from the rest, or the empty string.
+  std::string refusal;
+
+private:
+  void addStatement(Operation *op) {
+    if (!ops.insert(op).second)
+      return;
+    for (Value root : Effects::of(op).reads)
+      if (spaceOf(root) != Space::Global || effects.mayWrite(root))
+        refusal = "its loads depend on " + nameOf(root) + ", which the kernel " +
+                  (effects.writes.contains(root) ? "writes" : "may change");
+    if (containsOp(op, llvm::IsaPred<ThreadIdOp, ShuffleOp, BallotOp>))
+      refusal = "its loads depend on the thread";
+    op->walk([&](Operation *nested) { ops.insert(nested); });
+    op->walk([&](Operation *nested) {
+      for (Value operand : nested->getOperands())
+        if (!op->isAncestor(operand.getParentRegion()->getParentOp()))
+          addValue(operand);
+    });
+    addControl(op->getParentOp());
+  }
+
+  void addControl(Operation *op) {
+    if (op == kernel || !ops.insert(op).second)
+      return;
+    if (auto loop = dyn_cast<scf::ForOp>(op))
+      for (Value bound : {loop.getLowerBound(), loop.getUpperBound(), loop.getStep()})
+        addValue(bound);
+    else if (auto branch = dyn_cast<scf::IfOp>(op))
+      addValue(branch.getCondition());
+    else if (auto loop = dyn_cast<scf::WhileOp>(op))
+      addValue(loop.getConditionOp().getCondition());
+    else
+      refusal = "its loads stand inside " + op->getName().getStringRef().str();
+    addControl(op->getParentOp());
+  }
+
+  void addValue(Value value) {
+    if (!kernel.getBodyRegion().isAncestor(value.getParentRegion()) || !values.insert(value).second)
+      return;
+    auto argument = dyn_cast<BlockArgument>(value);
+    Operation *op = argument ? argument.getOwner()->getParentOp() : value.getDefiningOp();
+    if (op == kernel || isa<AllocOp, ChannelOp>(op))
+      return;
+    if (op->getNumRegions() == 0)
+      return addStatement(op);
+    addControl(op);
+    unsigned position =
+        argument ? argument.getArgNumber() : cast<OpResult>(value).getResultNumber();
+    if (auto loop = dyn_cast<scf::ForOp>(op); loop && value != loop.getInductionVar()) {
+      position -= argument ? 1 : 0;
+      addValue(loop.getInitArgs()[position]);
+      addValue(loop.getYieldedValues()[position]);
+    } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
+      addValue(branch.thenYield().getOperand(position));
+      addValue(branch.elseYield().getOperand(position));
+    } else if (auto loop = dyn_cast<scf::WhileOp>(op)) {
+      if (argument && argument.getOwner() == loop.getBeforeBody()) {
+        addValue(loop.getInits()[position]);
+        addValue(loop.getYieldOp().getOperand(position));
+      } else {
+        addValue(loop.getConditionOp().getArgs()[position]);
+      }
+    }
+  }
+
+  KernelOp kernel;
+  Effects effects;
+  DenseSet<Operation *> ops;
+  DenseSet<Value> values;
+};
+
+struct RolePlan {
+  /// The threads that run the loads, and the threads that are launched for them.
+  int64_t workers, producers;
+  /// Zero leaves the registers as they are at launch.
+  int64_t producerRegisters = 0, consumerRegisters = 0;
+  /// The blocks that share the registers of a multiprocessor.
+  int64_t resident = 1;
+};
+} // namespace
+
+static std::optional<RolePlan> planRoles(KernelOp kernel, bool onlyTma, int64_t resident,
+                                         const Chip &chip) {
+  // Addresses, loop state and temporaries: what is comfortable, and what is bearable.
+  constexpr int64_t kRoomy = 56, kTight = 24;
+  auto consumers = static_cast<int64_t>(kernel.getThreads());
+  int64_t fragments = peakFragmentRegisters(kernel);
+  int64_t workers = onlyTma ? chip.warpSize : chip.warpgroupSize;
+  int64_t atLaunch = chip.registersPerThread(resident * (consumers + workers));
+  auto starvesGemms = [&](int64_t registers) {
+    return llvm::any_of(collect<GemmOp>(kernel), [&](GemmOp gemm) {
+      return gemm.getMmaAttr() && registersAtLaunchFor(gemm, gemm.getMmaAttr()) > registers;
+    });
+  };
+  if (starvesGemms(atLaunch))
+    return std::nullopt;
+  if (fragments + kRoomy <= atLaunch || atLaunch == chip.registersPerThread(resident * consumers))
+    return RolePlan{workers, workers};
+
+  // Only a whole warpgroup can give registers away.
+  RolePlan plan{workers, chip.warpgroupSize, 0, 0, resident};
+  atLaunch = chip.registersPerThread(resident * (consumers + plan.producers));
+  int64_t pool = atLaunch * (consumers + plan.producers);
+  for (int64_t kept : onlyTma ? std::vector<int64_t>{40, 24} : std::vector<int64_t>{88, 56, 40}) {
+    plan.producerRegisters = std::min(kept, atLaunch);
+    plan.consumerRegisters = (pool - plan.producerRegisters * plan.producers) / consumers / 8 * 8;
+    if (fragments + kRoomy <= plan.consumerRegisters)
+      break;
+  }
+  if (starvesGemms(atLaunch) || plan.consumerRegisters <= atLaunch ||
+      fragments + kTight > plan.consumerRegisters)
+    return std::nullopt;
+  return plan;
+}
+
+/// Erases what the producer does not need from its copy of the kernel.
+static void prune(Block &block, const DenseSet<Operation *> &needed) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+    if (needed.contains(&op)) {
+      for (Region &region : op.getRegions())
+        for (Block &nested : region)
+          prune(nested, needed);
+    } else if (!op.hasTrait<OpTrait::IsTerminator>()) {
+      // What remains of its uses are loop-carried values that nothing reads.
+      for (Value result : op.getResults())
+        if (!result.use_empty())
+          result.replaceAllUsesWith(ScalarBuilder(&op).zero(result.getType()));
+      op.erase();
+    }
+  }
+}
+
+static void split(KernelOp kernel, ArrayRef<ProduceOp> loads, const ProducerSlice &slice,
+                  const RolePlan &plan) {
+  auto consumers = static_cast<int64_t>(kernel.getThreads());
+  kernel.setThreads(consumers + plan.producers);
+  if (plan.resident > 1)
+    kernel.setResident(plan.resident);
+  SmallVector<Operation *> statements;
+  for (Operation &op : *kernel.getBody())
+    if (!isa<ChannelOp, BarriersOp>(op) && !(isa<AllocOp>(op) && cast<AllocOp>(op).getChannel()))
+      statements.push_back(&op);
+
+  auto b = ScalarBuilder(kernel.getLoc(), kernel.getContext());
+  b.setInsertionPointToEnd(kernel.getBody());
+  std::pair<int64_t, int64_t> ranges[] = {{consumers, consumers + plan.producers}, {0, consumers}};
+  auto roles = RolesOp::create(b, ranges, {plan.producerRegisters, plan.consumerRegisters});
+  Block *producer = roles.getBody(0), *consumer = roles.getBody(1);
+  b.setInsertionPointToStart(producer);
+  if (plan.workers < plan.producers) {
+    producer = RolesOp::create(b, std::pair(consumers, consumers + plan.workers)).getBody(0);
+    b.setInsertionPointToStart(producer);
+  }
+
+  IRMapping mapping;
+  for (Operation *op : statements) {
+    b.clone(*op, mapping);
+    op->moveBefore(consumer, consumer->end());
+  }
+  DenseSet<Operation *> needed;
+  for (auto [original, copy] : mapping.getOperationMap())
+    if (slice.contains(original))
+      needed.insert(copy);
+  prune(*producer, needed);
+  llvm::for_each(loads, [](ProduceOp load) { load.erase(); });
+}
+
+/// Whether a load may follow an atomic access by which the kernel waits for its input.
+static bool followsAcquire(KernelOp kernel, ArrayRef<ProduceOp> loads) {
+  Block *body = kernel.getBody();
+  auto end = std::next(body->findAncestorOpInBlock(*loads.back())->getIterator());
+  return std::any_of(body->begin(), end, [](Operation &op) { return containsOp(&op, acquires); });
+}
+
+static LogicalResult specialize(KernelOp kernel, const Chip &chip) {
+  SmallVector<ProduceOp> loads = collect<ProduceOp>(kernel);
+  llvm::erase_if(loads,
+                 [](ProduceOp load) { return !isMultiBuffered(channelOf(load.getChannel())); });
+  if (loads.empty() || !chip.hasTma())
+    return success();
+  auto decline = [&](const Twine &reason) {
+    explain(kernel, "kernel: no producer warps, as " + reason);
+    return success();
+  };
+
+  auto usesTma = [](ProduceOp load) { return engineOf(load) == Engine::Tma; };
+  auto threads = static_cast<int64_t>(kernel.getThreads());
+  if (!collect<RolesOp>(kernel).empty())
+    return decline("its threads already have roles");
+  if (containsOp(kernel, llvm::IsaPred<ClusterArriveOp, ClusterWaitOp>))
+    return decline("they would be missed at the cluster's barrier");
+  if (hasOption(kernel, "disable_warp_specialization"))
+    return decline("they are switched off");
+  if (llvm::none_of(loads, usesTma) && collect<GemmOp>(kernel).empty())
+    return decline("it has neither a TMA load nor a gemm");
+  if (threads % chip.warpgroupSize != 0 || threads + chip.warpgroupSize > chip.maxThreads)
+    return decline("its threads are not whole groups of 128 with room for one more");
+  if (followsAcquire(kernel, loads))
+    return decline("they would load before the atomic access that waits for the data");
+  ProducerSlice slice(kernel, loads);
+  if (!slice.refusal.empty())
+    return decline(slice.refusal);
+  // A lone warpgroup leaves the tensor cores idle between its gemms, so producers should not push a
+  // second block off the multiprocessor.
+  Liveness liveness(kernel, /*loadsRunAhead=*/true);
+  int64_t barrierBytes = 16 * static_cast<int64_t>(loads.size()) + 8;
+  bool onlyTma = llvm::all_of(loads, usesTma);
+  std::optional<RolePlan> plan;
+  if (onlyTma && threads == chip.warpgroupSize &&
+      SharedPlan::of(kernel, liveness).bytes + barrierBytes <= chip.sharedBytesAmong(2))
+    plan = planRoles(kernel, onlyTma, 2, chip);
+  if (!plan)
+    plan = planRoles(kernel, onlyTma, 1, chip);
+  if (!plan)
+    return decline("they would leave too few registers");
+  if (SharedPlan::of(kernel, liveness, 1).bytes + barrierBytes > chip.sharedBytes)
+    return decline("its multi-buffers could no longer share memory with other buffers");
+
+  split(kernel, loads, slice, *plan);
+  std::string registers = plan->consumerRegisters == 0
+                              ? ""
+                              : llvm::formatv(", with {0} and {1} registers each",
+                                              plan->producerRegisters, plan->consumerRegisters)
+                                    .str();
+  explain(kernel, llvm::formatv("kernel: {0} producer threads feed {1} consumers{2}",
+                                plan->producers, threads, registers));
+  return success();
+}
+
+namespace {
+struct WarpSpecialize : impl::TileWarpSpecializeBase<WarpSpecialize> {
+  void runOnOperation() override {
+    if (failed(forEachKernel(getOperation(), specialize)))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace mlir::tile
