@@ -1,4 +1,4 @@
-"""Writes the manual's pages on the dialect and the passes from their TableGen definitions."""
+"""Writes the manual's pages on the dialect, the passes and the remarks from their sources."""
 
 import argparse
 import os
@@ -6,15 +6,26 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-_NOTE = "<!-- Written by tools/write_reference.py. Edit include/tile/{} and run that again. -->\n\n"
+_NOTE = "<!-- Written by tools/write_reference.py. Edit {} and run that again. -->\n\n"
 _PASSES_TITLE = """\
 # The passes
 
 These are `tile-opt`'s flags, in alphabetical order. [Architecture](architecture.md#the-pipeline)
 gives the order in which they run, and [Your own passes](passes.md) shows how to add one in Python.
 """
+_REMARKS_TITLE = """\
+# The remarks
+
+These are all the [remarks](remarks.md), in alphabetical order. A message shows where its fields go,
+and loses a part in square brackets if a field in that part has no value.
+
+| Name | Kind | Fields | Message |
+|---|---|---|---|
+"""
+_REMARK_CALL = re.compile(r'(?<!void )\bremark(Passed|Missed|Analysis)\(((?:[^;"]|"[^"]*")*)\);')
 
 
 def find_tblgen() -> Path | None:
@@ -52,13 +63,44 @@ def _tidy(text: str) -> str:
     return re.sub(r"\n{3,}", "\n\n", re.sub(r"(?m) +$", "", text)).strip() + "\n"
 
 
+class RemarkDefinition(NamedTuple):
+    kind: str
+    fields: list[str]
+    sentence: str
+
+
+def remark_definitions() -> dict[str, RemarkDefinition]:
+    """Reads the calls that include/tile/Analysis/Remarks.h describes."""
+    found = {}
+    for source in sorted((ROOT / "lib").rglob("*.cpp")):
+        for kind, arguments in _REMARK_CALL.findall(source.read_text(encoding="utf-8")):
+            call = re.match(r'[^"]*"([a-z\d-]+)",((?:\s*"[^"]*")+)(.*)', arguments, re.DOTALL)
+            if call is None or call[1] in found:
+                raise ValueError(f"{source}: a remark needs a literal name of its own: {arguments}")
+            sentence = "".join(re.findall(r'"([^"]*)"', call[2]))
+            fields = re.findall(r'\{"(\w+)",', call[3])
+            if missing := set(re.findall(r"\{(\w+)\}", sentence)) - set(fields):
+                raise ValueError(f"{source}: the remark {call[1]} has no field {min(missing)}")
+            found[call[1]] = RemarkDefinition(kind.lower(), fields, sentence)
+    return dict(sorted(found.items()))
+
+
+def _remarks_page() -> str:
+    return _REMARKS_TITLE + "".join(
+        f"| `{name}` | {kind} | {', '.join(f'`{x}`' for x in fields)} | `{sentence}` |\n"
+        for name, (kind, fields, sentence) in remark_definitions().items()
+    )
+
+
 def pages(tblgen: Path) -> dict[str, str]:
     dialect = _generate(tblgen, "Dialect/Ops.td", "-gen-dialect-doc", "-dialect=tile")
     layers = ("Pipeline", "Transforms", "Conversion")
     passes = "\n".join(_generate(tblgen, f"{name}/Passes.td", "-gen-pass-doc") for name in layers)
     return {
-        "reference-dialect.md": _NOTE.format("Dialect/*.td") + _tidy(dialect),
-        "reference-passes.md": _NOTE.format("*/Passes.td") + _tidy(_PASSES_TITLE + passes),
+        "reference-dialect.md": _NOTE.format("include/tile/Dialect/*.td") + _tidy(dialect),
+        "reference-passes.md": _NOTE.format("include/tile/*/Passes.td")
+        + _tidy(_PASSES_TITLE + passes),
+        "reference-remarks.md": _NOTE.format("the calls in lib") + _remarks_page(),
     }
 
 

@@ -1,5 +1,6 @@
 // The `_core` module: what Python needs from the compiler beyond MLIR's own bindings.
 
+#include "tile/Analysis/Remarks.h"
 #include "tile/Codegen/Codegen.h"
 #include "tile/Codegen/Recovery.h"
 #include "tile/Pipeline/Compile.h"
@@ -97,6 +98,7 @@ NB_MODULE(_core, m) {
          size_t stop) {
         Operation *module = unwrap(operation);
         Diagnostics diagnostics(module->getContext());
+        RemarkRecorder recorder(module->getContext());
         bool succeeded = false;
         if (const Chip *chip = Chip::of(module)) {
           nb::gil_scoped_release unlocked;
@@ -112,7 +114,10 @@ NB_MODULE(_core, m) {
               }))
             emitError(module->getLoc(), llvm::toString(std::move(error)));
         }
-        return nb::make_tuple(succeeded, diagnostics.toPython());
+        nb::list remarks;
+        for (const RecordedRemark &each : recorder.remarks())
+          remarks.append(nb::make_tuple(wrap(each.location), each.json));
+        return nb::make_tuple(succeeded, diagnostics.toPython(), remarks);
       },
       nb::arg("operation"), nb::arg("verify_each"), nb::arg("dump_directory"), nb::arg("first") = 0,
       nb::arg("stop") = std::numeric_limits<size_t>::max());

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tegula import language, math, testing
 from tegula._compiler.cache import disable_cache, enable_cache
 from tegula._compiler.options import PassConfigKey
+from tegula._compiler.remarks import Remark
 from tegula._compiler.simulating import simulating
 from tegula._errors import CompileError, SimulationError
 from tegula._profiling.supply import TensorSupplyType
@@ -29,6 +30,7 @@ __all__ = [
     "CompileError",
     "JITKernel",
     "PassConfigKey",
+    "Remark",
     "SimulationError",
     "TensorSupplyType",
     "__version__",

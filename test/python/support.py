@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import re
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -42,6 +44,28 @@ def _to_gpu(tensor, storage=None):
     )
 
 
+@functools.cache
+def _remark_definitions():
+    tool = Path(__file__).parents[2] / "tools" / "write_reference.py"
+    return runpy.run_path(str(tool))["remark_definitions"]()
+
+
+def remarks(kernel, name, **fields):
+    """Those with this name and these fields. `...` stands for any value, and None for none."""
+    # A misspelt name or field would make every test for an absence pass.
+    assert set(fields) <= set(_remark_definitions()[name].fields)
+
+    def matches(remark, key, value):
+        return key in remark.fields if value is ... else remark.fields.get(key) == value
+
+    named = (remark for remark in kernel.remarks if remark.name == name)
+    return [x for x in named if all(matches(x, *field) for field in fields.items())]
+
+
+def has_remark(kernel, name, **fields):
+    return bool(remarks(kernel, name, **fields))
+
+
 @dataclasses.dataclass(frozen=True)
 class Target:
     name: str
@@ -73,10 +97,10 @@ class Target:
 
     def assert_pipelined(self, kernel, stages, tile):
         """On AMD's chips, plain loads run ahead in registers and not in a multi-buffer."""
-        report = kernel.explain()
-        is_staged = self.is_amd and f"the next tile of '{tile}' waits in registers" in report
+        is_staged = self.is_amd and has_remark(kernel, "prefetched-in-registers", buffer=tile)
+        pipelined = remarks(kernel, "pipelined", stages=stages)
         assert (
-            self.name == "cpu" or is_staged or re.search(f"{stages} stages of .*'{tile}'", report)
+            self.name == "cpu" or is_staged or any(tile in x.fields["buffers"] for x in pipelined)
         )
 
     def compile(self, func, out_idx=None, **options):

@@ -3,6 +3,7 @@
 #include "tile/Conversion/NVVM/NvvmEmitter.h"
 
 #include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/Remarks.h"
 
 namespace mlir::tile {
 
@@ -155,8 +156,9 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Instances instanc
                     [](const ElementAccess &a) { return spaceOf(a.buffer) == Space::Fragment; }))
     return false;
 
-  explain(access.op, nameOf(access.buffer) + ": these accesses merge into " +
-                         (access.isWrite ? "stmatrix" : "ldmatrix"));
+  remarkPassed(
+      access.op, "matrix-access", "{buffer}: these accesses merge into {instruction}",
+      {{"buffer", access.buffer}, {"instruction", access.isWrite ? "stmatrix" : "ldmatrix"}});
   // Each lane gives the address of one row of one of the tile's four 8 by 8 matrices.
   SmallVector<Digit> digits{{0, 16, 1}, {1, 2, 8}};
   llvm::append_range(digits, splitDigits(layout.threads(), 32).second);

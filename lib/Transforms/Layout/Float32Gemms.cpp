@@ -108,9 +108,7 @@ static void multiplySlice(ScalarBuilder &b, GemmOp gemm, MmaAttr mma, int64_t st
 }
 
 static void expandForWarpgroups(GemmOp gemm, MmaAttr mma) {
-  explain(gemm, llvm::formatv(
-                    "gemm {0}x{1}x{2}: wgmma as three TF32 products on {3}x{4} warpgroups",
-                    gemm.getM(), gemm.getN(), gemm.getK(), mma.getWarpsM() / 4, mma.getWarpsN()));
+  reportInstruction(gemm, mma);
   ScalarBuilder b(gemm);
   Window c = Window::of(gemm.getC());
   Type f32 = b.getF32Type();

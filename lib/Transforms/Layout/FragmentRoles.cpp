@@ -3,6 +3,7 @@
 //  1. a role that starts by overwriting it, and leaves nothing to others, gets its own;
 //  2. statements of the whole block join the one role that uses it;
 //  3. it moves to shared memory.
+#include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Layout/Layouts.h"
@@ -64,7 +65,9 @@ static bool joinNarrowestRole(Value fragment) {
 }
 
 static void moveToShared(AllocOp fragment) {
-  explain(fragment, nameOf(fragment) + " is kept in shared memory, as different threads use it");
+  remarkMissed(fragment, "fragment-in-shared-memory",
+               "{buffer} is kept in shared memory, as different threads use it",
+               {{"buffer", fragment.getResult()}});
   ScalarBuilder b(fragment);
   Type element = getElementTypeOrSelf(fragment);
   Value shared = allocShared(b, shapedTypeOf(fragment).getShape(), element, fragment.getName());

@@ -1,3 +1,4 @@
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/TensorMemory.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Layout/Layouts.h"
@@ -50,21 +51,41 @@ static void anchorAccumulator(GemmOp gemm) {
   buildCopyLoop(b, accumulator, original);
 }
 
-static std::string describe(GemmOp gemm, const MmaChoice &choice) {
-  MmaAttr mma = choice.mma;
-  std::string shape = llvm::formatv("gemm {0}x{1}x{2}: ", gemm.getM(), gemm.getN(), gemm.getK());
-  std::string precision = precisionOf(gemm) == Precision::Tf32     ? " in TF32"
-                          : precisionOf(gemm) == Precision::Tf32x3 ? " as three TF32 products"
-                                                                   : "";
-  if (mma.getKind() == MmaKind::Wave)
-    return llvm::formatv("{0}MFMA on {1}x{2} waves", shape, mma.getWarpsM(), mma.getWarpsN());
-  if (mma.getKind() == MmaKind::TensorMemory)
-    return shape + "tcgen05" + precision + (gemm.getPair() ? " on a pair of blocks" : "");
-  if (mma.getKind() == MmaKind::Warpgroup)
-    return llvm::formatv("{0}wgmma{1} on {2}x{3} warpgroups", shape, precision, mma.getWarpsM() / 4,
-                         mma.getWarpsN());
-  return llvm::formatv("{0}mma.sync{1} on {2}x{3} warps; not wgmma, as {4}", shape, precision,
-                       mma.getWarpsM(), mma.getWarpsN(), choice.reason);
+void reportInstruction(GemmOp gemm, MmaAttr mma, StringRef notWgmma) {
+  StringRef instruction = "mma.sync", groups = "warps";
+  int64_t groupsM = mma.getWarpsM();
+  if (mma.getKind() == MmaKind::Wave) {
+    instruction = "MFMA";
+    groups = "waves";
+  } else if (mma.getKind() == MmaKind::TensorMemory) {
+    instruction = "tcgen05";
+    groups = "";
+  } else if (mma.getKind() == MmaKind::Warpgroup) {
+    instruction = "wgmma";
+    groups = "warpgroups";
+    groupsM /= 4;
+  }
+  auto onlyIf = [](bool holds, int64_t value) {
+    return holds ? std::optional(value) : std::nullopt;
+  };
+  bool isTf32 = mma.getKind() != MmaKind::Wave && precisionOf(gemm) == Precision::Tf32;
+  bool isSplit = mma.getKind() != MmaKind::Wave && precisionOf(gemm) == Precision::Tf32x3;
+  remarkAnalysis(gemm, "gemm",
+                 "gemm {m}x{n}x{k}: {instruction}[ in {precision}]"
+                 "[ on {groups_m}x{groups_n} {groups}][ on {blocks} blocks]"
+                 "[; not wgmma, as {not_wgmma}]",
+                 {{"m", gemm.getM()},
+                  {"n", gemm.getN()},
+                  {"k", gemm.getK()},
+                  {"instruction", instruction},
+                  {"precision", isTf32    ? "TF32"
+                                : isSplit ? "3xTF32"
+                                          : ""},
+                  {"groups_m", onlyIf(!groups.empty(), groupsM)},
+                  {"groups_n", onlyIf(!groups.empty(), mma.getWarpsN())},
+                  {"groups", groups},
+                  {"blocks", onlyIf(gemm.getPair(), 2)},
+                  {"not_wgmma", instruction == "mma.sync" ? notWgmma : ""}});
 }
 
 /// A gemm that its author issues, or puts in tensor memory, has no other instruction to fall back
@@ -102,7 +123,7 @@ LogicalResult anchorGemms(KernelOp kernel, const Chip &chip) {
       if (failed(choice))
         return failure();
       gemm.setMmaAttr(choice->mma);
-      explain(gemm, describe(gemm, *choice));
+      reportInstruction(gemm, choice->mma, choice->reason);
     }
     if (gemm.isOnTensorMemory())
       continue;

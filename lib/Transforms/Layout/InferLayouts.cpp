@@ -1,4 +1,5 @@
 #include "tile/Analysis/Ownership.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Storage.h"
 #include "tile/Analysis/TensorMemory.h"
 #include "tile/Analysis/Transfer.h"
@@ -55,7 +56,8 @@ static void expandFragmentOps(KernelOp kernel, const Chip &chip) {
       std::string reason = mmaRefusal(gemm, chip);
       if (reason.empty() || gemm.getIsAsync() || gemm.isOnTensorMemory())
         continue;
-      explain(gemm, "gemm: one multiply-add at a time, as " + reason);
+      remarkMissed(gemm, "scalar-gemm", "gemm: one multiply-add at a time, as {reason}",
+                   {{"reason", reason}});
       expandGemm(gemm);
     }
   }

@@ -7,6 +7,7 @@
 #include "tile/Analysis/Collisions.h"
 #include "tile/Analysis/Divergence.h"
 #include "tile/Analysis/Ownership.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Layout/Layouts.h"
 #include "tile/Transforms/Normalize/Reductions.h"
@@ -72,8 +73,10 @@ static bool detourPart(Operation *statement, Value fragment) {
 }
 
 static void detour(Operation *statement, Value fragment, Detours &detours) {
-  explain(statement, nameOf(fragment) + " passes through shared memory, as the threads that use "
-                                        "its elements here do not hold them");
+  remarkMissed(statement, "through-shared-memory",
+               "{buffer} passes through shared memory, as the threads that use its elements here "
+               "do not hold them",
+               {{"buffer", fragment}});
   ScalarBuilder b(statement);
   ShapedType type = shapedTypeOf(fragment);
   Value scratch = currentCopy(detours, statement, fragment);
@@ -143,7 +146,9 @@ static void splitReduction(ReduceOp reduce, const Chip &chip) {
     return;
   SmallVector<int64_t> shape(shapedTypeOf(dest).getShape());
   shape[dim] = layout.paddedExtent(dim);
-  explain(reduce, "reduction: " + Twine(shape[dim]) + " partial results meet in shared memory");
+  remarkAnalysis(reduce, "reduction-across-warps",
+                 "reduction: {partials} partial results meet in shared memory",
+                 {{"partials", shape[dim]}});
 
   ScalarBuilder b(reduce);
   Type element = getElementTypeOrSelf(dest);

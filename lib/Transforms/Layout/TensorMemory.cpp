@@ -3,6 +3,7 @@
 //   for k: gemm a, b, acc    =>    copy acc to sums;  for k: gemm a, b, sums;  copy sums to acc
 
 #include "tile/Analysis/TensorMemory.h"
+#include "tile/Analysis/Remarks.h"
 
 #include "tile/Analysis/Storage.h"
 #include "tile/Transforms/Expand.h"
@@ -101,12 +102,16 @@ static void moveGemms(KernelOp kernel, const Chip &chip) {
   });
   if (!chip.hasTensorMemory() || isTaken)
     return;
+  auto decline = [](GemmOp gemm, StringRef reason) {
+    remarkMissed(gemm, "not-in-tensor-memory", "gemm: not in tensor memory, as {reason}",
+                 {{"reason", reason}});
+  };
   SmallVector<GemmOp> gemms;
   for (GemmOp gemm : collect<GemmOp>(kernel)) {
     if (gemm.getMmaAttr() || gemm.getIsAsync())
       continue;
     if (std::string reason = plainGemmRefusal(gemm, chip); !reason.empty())
-      explain(gemm, "gemm: not in tensor memory, as " + reason);
+      decline(gemm, reason);
     else
       gemms.push_back(gemm);
   }
@@ -118,7 +123,7 @@ static void moveGemms(KernelOp kernel, const Chip &chip) {
     if (gemm.isOnTensorMemory())
       continue;
     if (!pool.hasRoomFor(gemm)) {
-      explain(gemm, "gemm: not in tensor memory, as that is full");
+      decline(gemm, "that is full");
       continue;
     }
     Value a = gemm.getA();

@@ -1,3 +1,4 @@
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Storage.h"
 #include "tile/Analysis/TensorMemory.h"
 #include "tile/Transforms/Passes.h"
@@ -51,17 +52,19 @@ static LogicalResult allocate(KernelOp kernel, const Chip &chip) {
     bool isLowered = static_cast<int64_t>(channel.getDepth()) > depth;
     if (isLowered)
       channel.setDepth(depth);
-    auto names = llvm::map_to_vector(effectsOf(channel).writes, nameOf);
-    explain(channel,
-            llvm::formatv("loop: {0} stages of {1}{2}", channel.getDepth(), llvm::join(names, ", "),
-                          isLowered ? ", as no more fit in shared memory" : ""));
+    remarkPassed(channel, "pipelined",
+                 "loop: {stages} stages of {buffers}[, as no more fit in {limit}]",
+                 {{"stages", channel.getDepth()},
+                  {"buffers", effectsOf(channel).writes.getArrayRef()},
+                  {"limit", isLowered ? "shared memory" : ""}});
   }
   Builder builder(kernel.getContext());
   for (auto [op, offset] : plan.offsets)
     op->setAttr("offset", builder.getI64IntegerAttr(offset));
   kernel.setSharedBytes(plan.bytes);
   kernel.setScratch(plan.scratch);
-  explain(kernel, "kernel: " + Twine(plan.bytes) + " bytes of shared memory");
+  remarkAnalysis(kernel, "shared-memory", "kernel: {bytes} bytes of shared memory",
+                 {{"bytes", plan.bytes}});
   return allocateTensorMemory(kernel);
 }
 

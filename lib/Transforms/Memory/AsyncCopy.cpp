@@ -8,6 +8,7 @@
 
 #include "tile/Analysis/Aliases.h"
 #include "tile/Analysis/Explicit.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Im2col.h"
@@ -36,7 +37,7 @@ static FailureOr<Engine> chooseEngine(const Transfer &transfer, IntegerFacts &fa
                                       const Chip &chip) {
   bool isLoad = transfer.goes(Space::Global, Space::Shared);
   Engine engine = Engine::Threads;
-  std::string reasons;
+  std::string notTma, notAsync;
   if (transfer.requested) {
     engine = *transfer.requested;
     if (std::string reason = transfer.refusal(engine, facts, chip); !reason.empty())
@@ -44,7 +45,6 @@ static FailureOr<Engine> chooseEngine(const Transfer &transfer, IntegerFacts &fa
              << titleOf(transfer) << titleOf(engine, chip) << " was asked for, but " << reason
              << (isLeftInFlight(transfer.op) ? "; use T.copy" : "; drop prefer_instruction")
              << " to let the compiler choose";
-    reasons = "; as asked";
   } else if (isLoad || transfer.goes(Space::Shared, Space::Global)) {
     static constexpr Engine kFastestFirst[] = {Engine::Tma, Engine::AsyncCopy};
     for (Engine faster : ArrayRef(kFastestFirst).take_front(isLoad ? 2 : 1)) {
@@ -55,16 +55,28 @@ static FailureOr<Engine> chooseEngine(const Transfer &transfer, IntegerFacts &fa
         engine = faster;
         break;
       }
-      reasons += ("; not " + titleOf(faster, chip) + ", as " + reason).str();
+      (faster == Engine::Tma ? notTma : notAsync) = reason;
     }
   }
   Value inMemory = spaceOf(transfer.source) == Space::Fragment ? transfer.dest : transfer.source;
-  std::string width = llvm::formatv(" of {0} bytes", transfer.vector * elementBytes(inMemory));
-  if (engine == Engine::Tma)
-    width.clear();
-  else if (spaceOf(inMemory) == Space::Fragment)
-    width = " of registers";
-  explain(transfer.op, titleOf(transfer) + titleOf(engine, chip) + width + reasons);
+  bool isInRegisters = spaceOf(inMemory) == Space::Fragment;
+  std::optional<int64_t> bytes;
+  if (engine != Engine::Tma && !isInRegisters)
+    bytes = transfer.vector * elementBytes(inMemory);
+  remarkAnalysis(
+      transfer.op, "transfer",
+      "{operation} {source} to {dest}: {engine}[ of {bytes} bytes][ of {between}][; as {choice}]"
+      "[; not TMA, as {not_tma}][; not {async_engine}, as {not_async}]",
+      {{"operation", onlyAdds(transfer.op) ? "add" : "copy"},
+       {"source", transfer.source},
+       {"dest", transfer.dest},
+       {"engine", titleOf(engine, chip)},
+       {"bytes", bytes},
+       {"between", isInRegisters ? "registers" : ""},
+       {"choice", transfer.requested ? "asked" : ""},
+       {"not_tma", notTma},
+       {"async_engine", notAsync.empty() ? "" : titleOf(Engine::AsyncCopy, chip)},
+       {"not_async", notAsync}});
   return engine;
 }
 

@@ -111,7 +111,7 @@ static LogicalResult resolve(ParallelOp loop, const Divergence &divergence) {
   llvm::SmallBitVector parallel(loop.getExtents().size(), true);
   SmallVector<Update> reductions;
   SmallVector<ElementAccess> racing;
-  SmallVector<std::string> ordered;
+  SmallVector<Value> ordered;
   for (auto &[buffer, accesses] : byBuffer) {
     Collisions collisions = Collisions::of(loop, accesses, divergence);
     if (!collisions.areSuspected)
@@ -130,7 +130,7 @@ static LogicalResult resolve(ParallelOp loop, const Divergence &divergence) {
     } else if (collisions.needOrder || !updates.empty() ||
                (collisions.shareWrite && !llvm::all_of(accesses, canBeAtomicStore))) {
       parallel &= separatingDims(loop, accesses, divergence);
-      ordered.push_back(nameOf(buffer));
+      ordered.push_back(buffer);
     } else if (collisions.shareWrite && spaceOf(buffer) != Space::Fragment) {
       llvm::append_range(racing, accesses);
     }
@@ -138,7 +138,7 @@ static LogicalResult resolve(ParallelOp loop, const Divergence &divergence) {
   llvm::for_each(reductions, accumulate);
   makeStoresAtomic(racing);
   if (!ordered.empty())
-    serialize(loop, parallel, llvm::join(ordered, " and "));
+    serialize(loop, parallel, ordered);
   return success();
 }
 

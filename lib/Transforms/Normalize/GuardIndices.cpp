@@ -7,6 +7,7 @@
 //     one is asserted to be in range, and clamped for the threads that run on.
 
 #include "tile/Analysis/Ranges.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Im2col.h"
@@ -237,8 +238,9 @@ static LogicalResult assertAndClamp(Operation *op, ArrayRef<Check> checks) {
 }
 
 static void report(Operation *op, ArrayRef<Check> checks) {
-  explain(op, "an index of " + checks.front().what +
-                  " is tested at run time, as it is not proved to be in range");
+  remarkMissed(op, "index-guarded",
+               "an index of {indexed} is tested at run time, as it is not proved to be in range",
+               {{"indexed", checks.front().what}});
 }
 
 static LogicalResult guard(KernelOp kernel, const Chip &) {

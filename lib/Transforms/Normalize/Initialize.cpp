@@ -3,6 +3,7 @@
 
 #include "tile/Analysis/Explicit.h"
 #include "tile/Analysis/Initialization.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/TensorMemory.h"
 #include "tile/Transforms/Passes.h"
 
@@ -132,7 +133,9 @@ static void clearUnwritten(KernelOp kernel) {
     Operation *read = analysis.firstUnwrittenRead(buffer);
     if (!read)
       continue;
-    explain(read, nameOf(buffer) + " is cleared first, as this may read what nothing has written");
+    remarkMissed(read, "cleared-first",
+                 "{buffer} is cleared first, as this may read what nothing has written",
+                 {{"buffer", buffer.getResult()}});
     unwritten.push_back(buffer);
   }
   for (AllocOp buffer : unwritten) {

@@ -12,6 +12,7 @@
 // A fragment has no atomics, so they go to a partial in shared memory.
 
 #include "tile/Analysis/Collisions.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Normalize/Reductions.h"
 
@@ -259,7 +260,8 @@ void Lowering::sumInRegisters(const Group &group) {
   Type type = partialTypeOf(model);
   ScalarBuilder b(group.first);
   b.setLoc(model.getLoc());
-  explain(model, "reduction: updates of " + nameOf(model.getBuffer()) + " meet in registers");
+  remarkPassed(model, "reduction-in-registers", "reduction: updates of {buffer} meet in registers",
+               {{"buffer", model.getBuffer()}});
   auto shape = llvm::map_to_vector(use.digits, [](const Digit &digit) { return digit.radix; });
   auto allocate = [&]() -> Value {
     return AllocOp::create(b, FragmentType::get(b.getContext(), shape, type, {}),
@@ -367,8 +369,11 @@ void Lowering::lowerTheRest(ParallelOp loop) {
     ScalarBuilder b(op);
     Type element = getElementTypeOrSelf(op.getBuffer());
     if (atomic.contains(op.getBuffer())) {
-      explain(op, "reduction: updates of " + nameOf(op.getBuffer()) +
-                      " are atomics, as iterations may meet in ways that registers cannot serve");
+      remarkMissed(
+          op, "reduction-by-atomics",
+          "reduction: updates of {buffer} are atomics, as iterations may meet in ways that "
+          "registers cannot serve",
+          {{"buffer", op.getBuffer()}});
       Value value = b.convert(op.getValue(), op.getValue().getType(), element);
       AtomicOp::create(b, value.getType(), *kindOf(op), op.getBuffer(), op.getIndices(), value);
     } else {
@@ -378,7 +383,7 @@ void Lowering::lowerTheRest(ParallelOp loop) {
     op.erase();
   }
   if (!ordered.empty())
-    serialize(loop, parallel, llvm::join(llvm::map_range(ordered, nameOf), " and "));
+    serialize(loop, parallel, ordered.getArrayRef());
 }
 
 namespace {

@@ -10,6 +10,7 @@
 
 #include "tile/Analysis/Aliases.h"
 #include "tile/Analysis/Divergence.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Passes.h"
 
@@ -127,8 +128,10 @@ static void hoistLoads(ParallelOp loop) {
   ScalarBuilder b(loop);
   SmallVector<Value> values, saved;
   for (LoadOp load : loads) {
-    explain(load, nameOf(load.getBuffer()) + " is read before the statement writes anything, as "
-                                             "it may overlap what is written");
+    remarkMissed(load, "read-before-writes",
+                 "{buffer} is read before the statement writes anything, as it may overlap what is "
+                 "written",
+                 {{"buffer", load.getBuffer()}});
     auto type = FragmentType::get(b.getContext(), loop.getExtents(),
                                   getElementTypeOrSelf(load.getBuffer()), {});
     values.push_back(load);

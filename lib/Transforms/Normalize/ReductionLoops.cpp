@@ -1,5 +1,6 @@
 // Reshapes parallel loops whose iterations meet.
 
+#include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Normalize/Reductions.h"
 
 namespace mlir::tile {
@@ -19,8 +20,10 @@ static void moveBody(ScalarBuilder &b, ParallelOp loop, ValueRange indices) {
                                   indices);
 }
 
-void serialize(ParallelOp loop, const llvm::SmallBitVector &parallel, const Twine &buffers) {
-  explain(loop, "loop: its iterations meet in " + buffers + ", so some of them run in order");
+void serialize(ParallelOp loop, const llvm::SmallBitVector &parallel, ArrayRef<Value> buffers) {
+  remarkMissed(loop, "serialized",
+               "loop: its iterations meet in {buffers}, so some of them run in order",
+               {{"buffers", buffers}});
   ScalarBuilder b(loop);
   SmallVector<OpFoldResult> extents = extentsOf(loop);
   SmallVector<int64_t> shape(loop.getExtents());

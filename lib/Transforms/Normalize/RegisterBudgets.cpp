@@ -1,5 +1,6 @@
 // A warpgroup that asks for more registers than others have given up waits for ever.
 
+#include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Normalize/Threads.h"
 #include "tile/Transforms/Passes.h"
 
@@ -34,7 +35,9 @@ LogicalResult assignRegisters(KernelOp kernel, const Chip &chip) {
   SmallVector<int64_t> budgets(llvm::divideCeilSigned(threads, chip.warpgroupSize), 0);
   for (RegistersOp request : requests) {
     if (!areNeeded) {
-      explain(request, llvm::formatv("registers: each thread keeps the {0} that it has", atLaunch));
+      remarkAnalysis(request, "registers-kept",
+                     "registers: each thread keeps the {registers} that it has",
+                     {{"registers", atLaunch}});
       continue;
     }
     ThreadRange range = threadsOf(request);

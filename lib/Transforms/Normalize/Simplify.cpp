@@ -3,6 +3,7 @@
 #include "tile/Analysis/Aliases.h"
 #include "tile/Analysis/Divergence.h"
 #include "tile/Analysis/Rectangles.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Im2col.h"
@@ -196,7 +197,7 @@ static LogicalResult chooseForms(KernelOp kernel, const Chip &chip) {
     IntegerFacts facts;
     if (std::string reason = im2colRefusal(op, facts, chip); !reason.empty()) {
       if (chip.hasTma())
-        explain(op, "im2col: not TMA, as " + reason);
+        remarkMissed(op, "im2col-not-tma", "im2col: not TMA, as {reason}", {{"reason", reason}});
       expandIm2col(op);
     }
   }

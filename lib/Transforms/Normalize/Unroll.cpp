@@ -1,6 +1,7 @@
 // Registers can be named only by constants, so a loop whose index selects in a fragment or a local
 // buffer is worth unrolling before layouts are inferred.
 #include "tile/Analysis/Contiguity.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
@@ -35,7 +36,7 @@ static void unroll(scf::ForOp loop) {
     return;
   auto count = static_cast<int64_t>(trips->getZExtValue());
   if (count * static_cast<int64_t>(collect<Operation *>(loop).size()) > kMostOps)
-    return explain(loop, "loop: not unrolled, as the code would be too long");
+    return remarkMissed(loop, "not-unrolled", "loop: not unrolled, as the code would be too long");
   ScalarBuilder b(loop);
   SmallVector<Value> carried = loop.getInitArgs();
   for (int64_t iteration = 0; iteration < count; ++iteration) {

@@ -5,6 +5,7 @@
 //                               =>  gemm_wait 0; if it ran: release
 
 #include "tile/Analysis/Integers.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Storage.h"
 #include "tile/Transforms/Passes.h"
 
@@ -114,7 +115,8 @@ static void waitAtFirstUse(Block &block) {
     }
     if (isa<ParallelOp, scf::IfOp>(op) && !inFlight.empty() && reported != inFlight.back()) {
       reported = inFlight.back();
-      explain(reported, "gemm: it stays in flight while the threads go on computing");
+      remarkPassed(reported, "gemm-overlaps-compute",
+                   "gemm: it stays in flight while the threads go on computing");
     }
     if (GemmOp gemm = asWarpgroupGemm(&op); gemm && !gemm.getIsAsync()) {
       gemm.setIsAsync(true);
@@ -162,7 +164,8 @@ static void foldClear(scf::ForOp loop, GemmOp gemm) {
   if (!last || gemm.getClear() || !onlyClears(last, gemm.getC()) ||
       facts.rangeOf(loop.getLowerBound()).hi >= facts.rangeOf(loop.getUpperBound()).lo)
     return;
-  explain(last, nameOf(gemm.getC()) + " is cleared by the loop's first gemm");
+  remarkPassed(last, "clear-folded", "{buffer} is cleared by the loop's first gemm",
+               {{"buffer", gemm.getC()}});
   ScalarBuilder b(gemm);
   gemm.getClearMutable().assign(b.equal(loop.getInductionVar(), loop.getLowerBound()));
   last->erase();
@@ -181,7 +184,8 @@ static void overlapIterations(scf::ForOp loop) {
     if (llvm::any_of(gemms, [&](GemmOp gemm) { return releasesOperands(release, gemm); }))
       releases.push_back(release);
 
-  explain(loop, "loop: each gemm stays in flight until the next iteration has issued its own");
+  remarkPassed(loop, "gemm-overlaps-next",
+               "loop: each gemm stays in flight until the next iteration has issued its own");
   DenseSet<Value> started;
   for (GemmOp gemm : gemms)
     if (started.insert(gemm.getC()).second)

@@ -3,6 +3,7 @@
 //   for: write S; tma_store S      =>      for: group_wait; write S; tma_store S async; commit
 
 #include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Storage.h"
 #include "tile/Transforms/Passes.h"
 
@@ -98,13 +99,16 @@ static LogicalResult overlapStores(KernelOp kernel, const Chip &chip) {
       llvm::for_each(outbox->stores, [&](TmaStoreOp store) { store.setIsAsync(isAsync); });
     };
     setAsync(true);
-    std::string title = "the store of " + nameOf(buffer);
     if (!budget.admits(kernel)) {
       setAsync(false);
-      explain(outbox->stores.front(), title + " is waited for, as other buffers need its memory");
+      remarkMissed(outbox->stores.front(), "store-waited-for",
+                   "the store of {buffer} is waited for, as other buffers need its memory",
+                   {{"buffer", buffer}});
       continue;
     }
-    explain(outbox->stores.front(), title + " stays in flight until the buffer is written again");
+    remarkPassed(outbox->stores.front(), "store-in-flight",
+                 "the store of {buffer} stays in flight until the buffer is written again",
+                 {{"buffer", buffer}});
     for (Operation *sender : outbox->senders) {
       ScalarBuilder b(sender);
       b.setInsertionPointAfter(sender);

@@ -6,6 +6,7 @@
 //                                                             S'[i, j] = f(i, 64 s + j)
 //                                                           tma_store S' to C[r :, c + 64 s :]
 
+#include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Layout/Layouts.h"
 #include "tile/Transforms/Passes.h"
@@ -148,8 +149,12 @@ void StagedResult::cutIntoSubtiles() {
   if (subtiles == 1)
     return;
   int64_t rows = writer.getExtents()[0], width = writer.getExtents()[1] / subtiles;
-  explain(sender, llvm::formatv("{0} leaves in {1} subtiles of {2} columns, {3} at a time",
-                                nameOf(buffer), subtiles, width, buffers));
+  remarkPassed(sender, "epilogue-subtiles",
+               "{buffer} leaves in {subtiles} subtiles of {columns} columns, {in_flight} at a time",
+               {{"buffer", Value(buffer)},
+                {"subtiles", subtiles},
+                {"columns", width},
+                {"in_flight", buffers}});
   ScalarBuilder b(buffer);
   auto parts = llvm::map_to_vector(llvm::seq(buffers), [&](int64_t) {
     return allocShared(b, {rows, width}, getElementTypeOrSelf(buffer.getType()), buffer.getName(),

@@ -10,6 +10,7 @@
 #include "tile/Transforms/Schedule/Persist.h"
 
 #include "tile/Analysis/Integers.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Storage.h"
 #include "tile/Transforms/Passes.h"
 
@@ -122,8 +123,10 @@ static void pairBlocks(KernelOp kernel, ArrayRef<TmaLoadOp> loads, scf::ForOp pr
     b.setInsertionPoint(body->findAncestorOpInBlock(*load));
     load.getSharedMutable().assign(b.both(hasPartner, buildIsSameLoad(b, load, body, mapping)));
     channels.insert(channelOf(cast<ProduceOp>(load->getParentOp()).getChannel()));
-    explain(load, "the load of " + nameOf(load.getDest()) +
-                      " is multicast to a pair of blocks, where both need the same tile");
+    remarkPassed(load, "multicast",
+                 "the load of {buffer} is multicast to a pair of blocks, where both need the same "
+                 "tile",
+                 {{"buffer", load.getDest()}});
   }
   Value partner = b.rem(partnerOf(consumer), 2);
   b.setInsertionPointAfter(producer);
@@ -149,19 +152,22 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
       }))
     return success();
 
-  auto decline = [&](const Twine &reason) {
-    explain(kernel, "kernel: one tile for each block, as " + reason);
+  auto decline = [&](StringRef cause, StringRef reason) {
+    remarkMissed(kernel, "not-persistent", "kernel: one tile for each block, as {reason}",
+                 {{"cause", cause}, {"reason", reason}});
     return success();
   };
   BlockDependence dependence(kernel);
   if (hasOption(kernel, "disable_persistence"))
-    return decline("persistence is switched off");
+    return decline("disabled", "persistence is switched off");
   if (kernel.getClusterSize() > 1 || containsOp(kernel, needsItsOwnBlock))
-    return decline("it may wait for other threads or blocks, or orders its own copies");
+    return decline("synchronizes",
+                   "it may wait for other threads or blocks, or orders its own copies");
   if (!llvm::all_of(loads, [&](ProduceOp load) { return runsAlikeInAllBlocks(load, dependence); }))
-    return decline("some blocks may load more than others");
+    return decline("uneven-loads", "some blocks may load more than others");
   if (startsWithOwnLoad(consumer))
     return decline(
+        "unpipelined-load",
         "each tile starts with a load outside the pipeline, which no multi-buffer would hide");
   // Past this depth, a stage is worth less than persistence.
   constexpr int64_t kDeepEnough = 4;
@@ -173,16 +179,18 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
     results = planResults(kernel, budget);
   }
   if (!results)
-    return decline("its other buffers need the memory of its multi-buffers");
+    return decline("shared-memory", "its other buffers need the memory of its multi-buffers");
   for (ChannelOp channel : collect<ChannelOp>(kernel)) {
     if (budget.depth == fitting || static_cast<int64_t>(channel.getDepth()) <= budget.depth)
       continue;
     channel.setDepth(budget.depth);
-    explain(channel,
-            "loop: num_stages is lowered, to leave the result room beside the multi-buffers");
+    remarkAnalysis(
+        channel, "stages-limited-by-epilogue",
+        "loop: num_stages is lowered, to leave the result room beside the multi-buffers");
   }
 
-  explain(kernel, "kernel: persistent; each block loads for its next tile while it finishes one");
+  remarkPassed(kernel, "persistent",
+               "kernel: persistent; each block loads for its next tile while it finishes one");
   llvm::for_each(*results, std::mem_fn(&StagedResult::cutIntoSubtiles));
   SmallVector<TmaLoadOp> shared = orderForSharing(kernel, loads);
   ScalarBuilder b(kernel);

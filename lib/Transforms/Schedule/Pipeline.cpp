@@ -10,6 +10,7 @@
 #include "tile/Analysis/Channels.h"
 #include "tile/Analysis/Explicit.h"
 #include "tile/Analysis/Integers.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Passes.h"
 
@@ -55,23 +56,27 @@ static std::string dependenceOnLoop(scf::ForOp loop, const Effects &loopEffects,
   return "";
 }
 
-static std::string multiBufferRefusal(scf::ForOp loop, ProduceOp produce, Value buffer) {
+static std::optional<Obstacle> multiBufferRefusal(scf::ForOp loop, ProduceOp produce,
+                                                  Value buffer) {
   if (!buffer.getDefiningOp<AllocOp>() || !overwrites(produce, buffer))
-    return "it fills only part of the buffer";
+    return Obstacle{"partial-write", "it fills only part of the buffer"};
   for (Operation *use : accessorsOf(buffer)) {
     if (produce->isAncestor(use))
       continue;
     if (isLeftInFlight(use) || (isa<GemmOp>(use) && cast<GemmOp>(use).getIsAsync()))
-      return "only the author knows when the use of the buffer is over";
+      return Obstacle{"explicit-use", "only the author knows when the use of the buffer is over"};
     if (loop->isAncestor(use) && !follows(use, produce))
-      return "the loop also uses what an earlier iteration left there";
+      return Obstacle{"carried-buffer", "the loop also uses what an earlier iteration left there"};
   }
   if (containsOp(loop, isHandshake))
-    return "the loop waits for other threads or blocks";
+    return Obstacle{"handshake", "the loop waits for other threads or blocks"};
   if (isReadOutside(loop, buffer))
-    return "the buffer is read outside the loop";
+    return Obstacle{"read-outside", "the buffer is read outside the loop"};
   DenseSet<Operation *> seen;
-  return dependenceOnLoop(loop, Effects::of(loop), produce, seen);
+  if (std::string reason = dependenceOnLoop(loop, Effects::of(loop), produce, seen);
+      !reason.empty())
+    return Obstacle{"dependence", reason};
+  return std::nullopt;
 }
 
 /// Makes the loop use a multi-buffer in place of `buffer`.
@@ -131,7 +136,8 @@ static int64_t depthFor(scf::ForOp loop) {
   // Under an outer loop, spare slots already take the loads of the next round.
   if (loop->getParentOfType<LoopLikeOpInterface>() || begin.lo < 0 || end.hi - begin.lo >= stages)
     return stages;
-  explain(loop, "loop: num_stages is lowered to the number of iterations");
+  remarkAnalysis(loop, "stages-limited-by-iterations",
+                 "loop: num_stages is lowered to the number of iterations");
   return std::max<int64_t>(1, end.hi - begin.lo);
 }
 
@@ -148,8 +154,10 @@ static void pipeline(scf::ForOp loop) {
     if (parent != loop || !isFresh)
       continue;
     Value buffer = effects.writes.front();
-    if (std::string reason = multiBufferRefusal(loop, produce, buffer); !reason.empty()) {
-      explain(produce, "the load of " + nameOf(buffer) + " is not pipelined, as " + reason);
+    if (std::optional<Obstacle> obstacle = multiBufferRefusal(loop, produce, buffer)) {
+      remarkMissed(produce, "load-not-pipelined",
+                   "the load of {buffer} is not pipelined, as {reason}",
+                   {{"buffer", buffer}, {"cause", obstacle->cause}, {"reason", obstacle->reason}});
       continue;
     }
     if (!loads.empty() && canMerge(loads.back(), produce))
@@ -157,7 +165,7 @@ static void pipeline(scf::ForOp loop) {
     loads.push_back(produce);
   }
   if (loads.empty())
-    return explain(loop, "loop: it has no load that can run ahead");
+    return remarkMissed(loop, "not-pipelined", "loop: it has no load that can run ahead");
 
   int64_t depth = depthFor(loop);
   for (ProduceOp produce : loads) {

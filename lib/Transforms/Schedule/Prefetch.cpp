@@ -11,6 +11,7 @@
 //   produce(0);  for k: fetch(k + 1) to registers; wait; use(k); produce(k + 1) from those
 
 #include "tile/Analysis/Channels.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Iterations.h"
@@ -164,8 +165,9 @@ static void stageInRegisters(scf::ForOp loop, ProduceOp produce, const Chip &chi
     ParallelOp fetch = splitFetch(loop, op, chip);
     if (!fetch)
       continue;
-    explain(fetch, "the next tile of " + nameOf(Effects::of(fetch).writes.front()) +
-                       " waits in registers while the loop uses this one");
+    remarkPassed(fetch, "prefetched-in-registers",
+                 "the next tile of {buffer} waits in registers while the loop uses this one",
+                 {{"buffer", Effects::of(fetch).writes.front()}});
     b.setInsertionPointToStart(loop.getBody());
     replayNext(fetch);
   }

@@ -7,6 +7,7 @@
 // later stage consumes needs no versions: it joins that stage, and a multi-buffer runs it ahead.
 
 #include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Passes.h"
@@ -38,7 +39,8 @@ public:
       return error()
              << "a loop with a manual schedule cannot carry a Python variable; keep it in a buffer";
     if (writesThroughAlias()) {
-      explain(loop, "loop: the manual schedule is left out, as tensors in the loop may overlap");
+      remarkMissed(loop, "manual-schedule-dropped",
+                   "loop: the manual schedule is left out, as tensors in the loop may overlap");
       loop->removeAttr(kStageListAttr);
       loop->removeAttr(kOrderListAttr);
       return success();

@@ -2,6 +2,7 @@
 // order of the tiles; whether two tiles really make the same load is tested as the kernel runs.
 
 #include "tile/Analysis/Channels.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Passes.h"
 #include "tile/Transforms/Schedule/Persist.h"
 
@@ -80,8 +81,9 @@ SmallVector<TmaLoadOp> orderForSharing(KernelOp kernel, ArrayRef<ProduceOp> load
       (!along[0].empty() || !isOneInteger(kernel.getGrid()[0]))) {
     kernel.setRasterGroup(kRasterGroup);
     kernel.setRasterColumns(bytesLoadedBy(along[0]) > bytesLoadedBy(along[1]));
-    explain(kernel, llvm::formatv("kernel: tiles are visited in raster groups of {0} {1}",
-                                  kRasterGroup, kernel.getRasterColumns() ? "columns" : "rows"));
+    remarkPassed(
+        kernel, "rasterized", "kernel: tiles are visited in raster groups of {size} {along}",
+        {{"size", kRasterGroup}, {"along", kernel.getRasterColumns() ? "columns" : "rows"}});
   }
   unsigned fastest = kernel.getRasterGroup() && !kernel.getRasterColumns() ? 1 : 0;
   SmallVector<TmaLoadOp> &shared =

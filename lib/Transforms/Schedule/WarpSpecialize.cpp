@@ -4,6 +4,7 @@
 
 #include "tile/Analysis/Aliases.h"
 #include "tile/Analysis/Mma.h"
+#include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Storage.h"
 #include "tile/Transforms/Passes.h"
 
@@ -203,28 +204,30 @@ static LogicalResult specialize(KernelOp kernel, const Chip &chip) {
                  [](ProduceOp load) { return !isMultiBuffered(channelOf(load.getChannel())); });
   if (loads.empty() || !chip.hasTma())
     return success();
-  auto decline = [&](const Twine &reason) {
-    explain(kernel, "kernel: no producer warps, as " + reason);
+  auto decline = [&](StringRef cause, StringRef reason) {
+    remarkMissed(kernel, "not-warp-specialized", "kernel: no producer warps, as {reason}",
+                 {{"cause", cause}, {"reason", reason}});
     return success();
   };
 
   auto usesTma = [](ProduceOp load) { return engineOf(load) == Engine::Tma; };
   auto threads = static_cast<int64_t>(kernel.getThreads());
   if (!collect<RolesOp>(kernel).empty())
-    return decline("its threads already have roles");
+    return decline("has-roles", "its threads already have roles");
   if (containsOp(kernel, llvm::IsaPred<ClusterArriveOp, ClusterWaitOp>))
-    return decline("they would be missed at the cluster's barrier");
+    return decline("cluster-barrier", "they would be missed at the cluster's barrier");
   if (hasOption(kernel, "disable_warp_specialization"))
-    return decline("they are switched off");
+    return decline("disabled", "they are switched off");
   if (llvm::none_of(loads, usesTma) && collect<GemmOp>(kernel).empty())
-    return decline("it has neither a TMA load nor a gemm");
+    return decline("no-gain", "it has neither a TMA load nor a gemm");
   if (threads % chip.warpgroupSize != 0 || threads + chip.warpgroupSize > chip.maxThreads)
-    return decline("its threads are not whole groups of 128 with room for one more");
+    return decline("thread-count",
+                   "its threads are not whole groups of 128 with room for one more");
   if (followsAcquire(kernel, loads))
-    return decline("they would load before the atomic access that waits for the data");
+    return decline("acquire", "they would load before the atomic access that waits for the data");
   ProducerSlice slice(kernel, loads);
   if (!slice.refusal.empty())
-    return decline(slice.refusal);
+    return decline("dependence", slice.refusal);
   // A lone warpgroup leaves the tensor cores idle between its gemms, so producers should not push a
   // second block off the multiprocessor.
   Liveness liveness(kernel, /*loadsRunAhead=*/true);
@@ -237,18 +240,22 @@ static LogicalResult specialize(KernelOp kernel, const Chip &chip) {
   if (!plan)
     plan = planRoles(kernel, onlyTma, 1, chip);
   if (!plan)
-    return decline("they would leave too few registers");
+    return decline("registers", "they would leave too few registers");
   if (SharedPlan::of(kernel, liveness, 1).bytes + barrierBytes > chip.sharedBytes)
-    return decline("its multi-buffers could no longer share memory with other buffers");
+    return decline("shared-memory",
+                   "its multi-buffers could no longer share memory with other buffers");
 
   split(kernel, loads, slice, *plan);
-  std::string registers = plan->consumerRegisters == 0
-                              ? ""
-                              : llvm::formatv(", with {0} and {1} registers each",
-                                              plan->producerRegisters, plan->consumerRegisters)
-                                    .str();
-  explain(kernel, llvm::formatv("kernel: {0} producer threads feed {1} consumers{2}",
-                                plan->producers, threads, registers));
+  auto budget = [&](int64_t registers) {
+    return plan->consumerRegisters == 0 ? std::nullopt : std::optional(registers);
+  };
+  remarkPassed(kernel, "warp-specialized",
+               "kernel: {producers} producer threads feed {consumers} consumers"
+               "[, with {producer_registers} and {consumer_registers} registers each]",
+               {{"producers", plan->producers},
+                {"consumers", threads},
+                {"producer_registers", budget(plan->producerRegisters)},
+                {"consumer_registers", budget(plan->consumerRegisters)}});
   return success();
 }
 

@@ -62,8 +62,8 @@ def _launches(chip: str, compiled: Compiled) -> list[tuple[Any, ...]]:
 
 def explain(title: str, chip: str, compiled: Compiled) -> Explanation:
     by_line: dict[SourceLine, dict[str, None]] = {}
-    for file, number, message in compiled.remarks:
-        by_line.setdefault(SourceLine(file, number), {})[message] = None
+    for remark in compiled.remarks:
+        by_line.setdefault(SourceLine(remark.file, remark.line), {})[remark.message] = None
     decisions = sorted(by_line.items())
     launches, warnings = _launches(chip, compiled), toolkit.warnings_in(compiled.assembler_log)
     text = [title]

@@ -14,14 +14,13 @@ from tegula._compiler import cache, python_passes, targets
 from tegula._compiler.backends.cuda import line_table, toolkit
 from tegula._compiler.backends.hip import linker
 from tegula._compiler.python_passes import Pass
+from tegula._compiler.remarks import Remark, remarks_from
 from tegula._errors import CompileError
 from tegula._ir.core import (
     LIBRARY,
-    Diagnostics,
     describe_errors,
     native,
     new_context,
-    source_line,
 )
 from tegula._mlir import ir
 from tegula._version import __version__
@@ -64,8 +63,7 @@ class Request:
 @dataclasses.dataclass(frozen=True)
 class Compiled:
     launches: list[dict[str, Any]]
-    #: The file, line and text of each decision that the passes explained.
-    remarks: list[tuple[str, int, str]]
+    remarks: list[Remark]
     llvm: str
     ptx: str
     assembler_log: str
@@ -89,38 +87,39 @@ def _mark_arguments(function: Any, name: str, positions: tuple[int, ...]) -> Non
 
 def _run_passes(
     module: ir.Module, dump_directory: str, span: tuple[int, int], done: Sequence[Pass]
-) -> Diagnostics:
+) -> list[tuple[ir.Location, str]]:
     verify_each = bool(os.environ.get("TEGULA_VERIFY"))
-    succeeded, diagnostics = native.run_pipeline(
+    succeeded, diagnostics, recorded = native.run_pipeline(
         module.operation, verify_each, dump_directory, *span
     )
     if not succeeded:
         names = ", ".join(f"'{python_passes.name_of(step)}'" for step in done)
         note = f"\nthese passes in Python had run: {names}" if done else ""
         raise CompileError(describe_errors(diagnostics) + note)
-    return diagnostics
+    return recorded
 
 
 def lower(
     request: Request, dump_directory: str = "", *, keeps_tiles: bool = False
-) -> tuple[ir.Module, Diagnostics]:
+) -> tuple[ir.Module, list[Remark]]:
     """The module as it goes to LLVM, or to the emitter, and the remarks made on the way."""
-    module = dataclasses.replace(request, switches=(*request.switches, "explain")).module()
+    module = request.module()
     stop = len(native.pipeline_passes(request.chip)) - keeps_tiles
     places = {step: python_passes.position_of(step, request.chip) for step in request.passes}
     # Between two of the pipeline's passes, those after the first precede those before the second.
     steps = sorted(places, key=lambda step: (places[step], step.before is not None))
     steps = [step for step in steps if places[step] <= stop]
-    diagnostics: Diagnostics = []
+    recorded = []
     first = 0
     for count, step in enumerate(steps):
-        diagnostics += _run_passes(module, dump_directory, (first, places[step]), steps[:count])
+        recorded += _run_passes(module, dump_directory, (first, places[step]), steps[:count])
         first = places[step]
         python_passes.run(step, module)
         if dump_directory:
             name = re.sub(r"\W", "", python_passes.name_of(step))
             Path(dump_directory, f"{first:02}_{count}-{name}.mlir").write_text(_text_of(module))
-    return module, diagnostics + _run_passes(module, dump_directory, (first, stop), steps)
+    recorded += _run_passes(module, dump_directory, (first, stop), steps)
+    return module, remarks_from(recorded)
 
 
 def _text_of(module: ir.Module) -> str:
@@ -139,19 +138,10 @@ def launches_of(module: ir.Module) -> list[dict[str, Any]]:
     return json.loads(module.operation.attributes["tile.launch_plan"].value)
 
 
-def _remarks_in(diagnostics: Diagnostics) -> list[tuple[str, int, str]]:
-    return [
-        (line.file, line.line, message.decode(errors="replace"))
-        for _, location, message in diagnostics
-        if (line := source_line(location))
-    ]
-
-
 def _build(
-    request: Request, dump_directory: str, lowered: tuple[ir.Module, Diagnostics] | None = None
+    request: Request, dump_directory: str, lowered: tuple[ir.Module, list[Remark]] | None = None
 ) -> Compiled:
-    module, diagnostics = lowered or lower(request, dump_directory)
-    remarks = _remarks_in(diagnostics)
+    module, remarks = lowered or lower(request, dump_directory)
     if request.is_simulated:
         return Compiled(launches_of(module), remarks, "", "", "", b"")
     llvm, code = generate(module, as_object=not targets.is_nvidia(request.chip))
@@ -190,14 +180,17 @@ def _key(request: Request) -> str:
 
 
 def _load_or_build(
-    request: Request, lowered: tuple[ir.Module, Diagnostics] | None = None
+    request: Request, lowered: tuple[ir.Module, list[Remark]] | None = None
 ) -> Compiled:
     key = _key(request)
     if entry := cache.load(key):
-        del entry[0]["title"]
-        return Compiled(**entry[0], binary=entry[1])
+        header, binary = entry
+        del header["title"]
+        header["remarks"] = [Remark(**each) for each in header["remarks"]]
+        return Compiled(**header, binary=binary)
     compiled = _build(request, "", lowered)
     header = {name: value for name, value in vars(compiled).items() if name != "binary"}
+    header["remarks"] = list(map(vars, compiled.remarks))
     cache.store(key, {"title": f"{request.name} for {request.chip}", **header}, compiled.binary)
     return compiled
 
@@ -209,9 +202,9 @@ def _compile_cached(request: Request, _directory: Path) -> Compiled:
 
 def _compile_with_python_passes(request: Request) -> Compiled:
     """Only running a function shows what it does, so the key is the IR that comes out."""
-    module, diagnostics = lowered = lower(request)
+    module, remarks = lowered = lower(request)
     outcome = dataclasses.replace(request, traced=_text_of(module), passes=())
-    return dataclasses.replace(_load_or_build(outcome, lowered), remarks=_remarks_in(diagnostics))
+    return dataclasses.replace(_load_or_build(outcome, lowered), remarks=remarks)
 
 
 def compile_request(request: Request) -> Compiled:

@@ -93,6 +93,6 @@ def run(step: Pass, module: ir.Module) -> None:
         raise CompileError(f"{errors}\n{title} refused the kernel")
     if _interface(module) != interface:
         raise CompileError(f"{title} changed the target or the parameters, which calls rely on")
-    is_valid, found = native.run_pipeline(module.operation, False, "", 0, 0)
+    is_valid, found, _ = native.run_pipeline(module.operation, False, "", 0, 0)
     if not is_valid:
         raise CompileError(f"{describe_errors(found)}\n{title} left invalid IR")

@@ -21,6 +21,7 @@ from typing import Any, NoReturn
 
 from tegula._compiler import targets
 from tegula._compiler.pipeline import Compiled, Request
+from tegula._compiler.remarks import Remark
 from tegula._drivers import cuda_driver, hip_driver
 from tegula._errors import CompileError
 from tegula._ir.core import native
@@ -80,7 +81,8 @@ def _pack_variant(compiled: Compiled, stem: str, members: dict[bytes, str]) -> d
     """Gives the manifest's entry, and names the code in `members` unless it is there already."""
     entry: dict[str, Any] = {
         "launches": compiled.launches,
-        "remarks": compiled.remarks,
+        "remarks": [(each.file, each.line, each.message) for each in compiled.remarks],
+        "remark_data": [(each.name, each.kind, each.fields) for each in compiled.remarks],
         "assembler_log": re.sub(r".*Compile time.*\n", "", compiled.assembler_log),
     }
     code = {"binary": compiled.binary, "assembly": compiled.ptx.encode()}
@@ -202,9 +204,12 @@ def _choose(stored: Sequence[str], target: targets.Target) -> str:
 
 
 def _unpack_variant(archive: _Reader, entry: Mapping[str, Any]) -> Compiled:
+    texts = entry["remarks"]
+    # The files of Tegula 0.1 have only the texts.
+    data = entry.get("remark_data", [()] * len(texts))
     return Compiled(
         launches=entry["launches"],
-        remarks=list(map(tuple, entry["remarks"])),
+        remarks=[Remark(*text, *rest) for text, rest in zip(texts, data, strict=True)],
         llvm="",
         ptx=archive.read(entry["assembly"]).decode() if "assembly" in entry else "",
         assembler_log=entry["assembler_log"],

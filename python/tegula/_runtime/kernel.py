@@ -15,6 +15,7 @@ from tegula._compiler import options, pipeline, python_passes, targets
 from tegula._compiler.backends.cuda import toolkit
 from tegula._compiler.pipeline import Compiled, Request
 from tegula._compiler.python_passes import Pass
+from tegula._compiler.remarks import Remark
 from tegula._compiler.simulating import simulated_chip
 from tegula._compiler.targets import Target
 from tegula._drivers import streams
@@ -386,6 +387,11 @@ class JITKernel:
         from tegula._compiler.explanation import explain
 
         return explain(self._title, self.target, self._compiled)
+
+    @property
+    def remarks(self) -> list[Remark]:
+        """The decisions that `explain` words, with names and fields for programs to read."""
+        return copy.deepcopy(self._compiled.remarks)
 
     def draw_layout(
         self, name: str, *args: Any, blocks: Iterable[int | Sequence[int]] | None = (0,)

@@ -127,4 +127,5 @@ def check_variant(compiled: Compiled, parameters: Sequence[Parameter], chip: str
             raise ValueError(f"its code for {chip} lacks the kernel {launch['name']!r}")
     _require(isinstance(compiled.assembler_log, str), "the assembler's log", compiled.assembler_log)
     for remark in compiled.remarks:
-        _require(list(map(type, remark)) == [str, int, str], "a remark", remark)
+        types = list(map(type, vars(remark).values()))
+        _require(types == [str, int, str, str, str, dict], "a remark", remark)

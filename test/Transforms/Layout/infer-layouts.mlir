@@ -20,7 +20,7 @@ func.func @a_gemm_lays_out_the_loops_around_it(%C: !tensor, %v: f32, %n: i32) {
     %s = tile.alloc "s" : !shared
     %c = tile.alloc "c" : !acc
     tile.fill %c, %v : !acc
-    // expected-remark @+1 {{gemm 64x64x64: wgmma on 1x1 warpgroups}}
+    // expected-remark @+1 {{[gemm m=64 n=64 k=64 instruction=wgmma groups_m=1 groups_n=1 groups=warpgroups]}}
     tile.gemm %s, %s, %c : !shared, !shared, !acc
     tile.copy %c to %C : !acc to !tensor
   }
@@ -71,7 +71,7 @@ func.func @a_transpose_passes_through_shared_memory(%n: i32) {
     %c = tile.alloc "c" : !acc
     %d = tile.alloc "d" : !acc
     tile.gemm %s, %s, %c : !shared, !shared, !acc
-    // expected-remark @+1 {{'c' passes through shared memory}}
+    // expected-remark @+1 {{[through-shared-memory buffer=c]}}
     tile.parallel (%i, %j) in (64, 64) {
       %v = tile.load %c[%j, %i] : !acc
       tile.store %v, %d[%i, %j] : !acc
@@ -94,7 +94,7 @@ func.func @only_a_reduction_across_warps_needs_shared_memory(%n: i32) {
     %sums = tile.alloc "sums" : !tile.fragment<1x64xf32>
     tile.gemm %s, %s, %c : !shared, !shared, !acc
     tile.reduce <max> %c into %peak dim 1 : !acc, !tile.fragment<64x1xf32>
-    // expected-remark @+1 {{4 partial results meet in shared memory}}
+    // expected-remark @+1 {{[reduction-across-warps partials=4]}}
     tile.reduce <add> %c into %sums dim 0 : !acc, !tile.fragment<1x64xf32>
   }
   return
@@ -120,7 +120,7 @@ func.func @half_a_warpgroup_uses_the_warp_instruction(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 64 {
     %s = tile.alloc "s" : !shared
     %c = tile.alloc "c" : !acc
-    // expected-remark @+1 {{not wgmma, as the threads are not whole groups of 128}}
+    // expected-remark @+1 {{not_wgmma=the threads are not whole groups}}
     tile.gemm %s, %s, %c : !shared, !shared, !acc
   }
   return
@@ -133,7 +133,7 @@ func.func @full_precision_uses_no_matrix_instruction(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : memref<64x64xf32, #tile.shared>
     %c = tile.alloc "c" : !acc
-    // expected-remark @+1 {{one multiply-add at a time, as full float32 precision was asked for}}
+    // expected-remark @+1 {{[scalar-gemm reason=full float32}}
     tile.gemm %s, %s, %c {precision = #tile.precision<ieee>}
         : memref<64x64xf32, #tile.shared>, memref<64x64xf32, #tile.shared>, !acc
   }
@@ -183,7 +183,7 @@ func.func @the_policy_splits_the_tile_among_warps(%n: i32) {
     %square = tile.alloc "square" : !acc
     %rows = tile.alloc "rows" : !acc
     %columns = tile.alloc "columns" : !acc
-    // expected-remark @+1 {{mma.sync on 2x2 warps; not wgmma, as sm_80 has none}}
+    // expected-remark @+1 {{instruction=mma.sync groups_m=2 groups_n=2 groups=warps not_wgmma=sm_80}}
     tile.gemm %s, %s, %square : !shared, !shared, !acc
     tile.gemm %s, %s, %rows {policy = #tile.policy<full_row>} : !shared, !shared, !acc
     tile.gemm %s, %s, %columns {policy = #tile.policy<full_col>} : !shared, !shared, !acc

@@ -12,7 +12,7 @@ module attributes {tile.target = "sm_90a", tile.options = {explain}} {
 // CHECK-DAG: {offset = 0 : i64}
 // CHECK-DAG: {offset = 1024 : i64}
 func.func @buffers_alive_together_lie_apart(%n: i32) {
-  // expected-remark @+1 {{2048 bytes of shared memory}}
+  // expected-remark @+1 {{[shared-memory bytes=2048]}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %a = tile.alloc "a" : !kib
     %b = tile.alloc "b" : !kib
@@ -111,7 +111,7 @@ func.func @a_swizzled_buffer_starts_on_its_pattern(%n: i32) {
 // CHECK: tile.channel <tma> depth 3 {offset = 196608 : i64}
 func.func @a_multi_buffer_shrinks_until_it_fits(%A: memref<16384xf32>, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    // expected-remark @+1 {{3 stages of 's', as no more fit in shared memory}}
+    // expected-remark @+1 {{[pipelined stages=3 buffers=s limit=shared memory]}}
     %loads = tile.channel <tma> depth 5
     %s = tile.alloc "s" for %loads : !large
     tile.produce %loads { tile.tma_load %A to %s : memref<16384xf32> to !large }

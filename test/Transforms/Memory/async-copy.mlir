@@ -18,7 +18,7 @@ func.func @a_load_is_awaited_at_its_first_use(%A: !tensor {tile.aligned, tile.na
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !shared
     %other = tile.alloc "other" : !shared
-    // expected-remark @+1 {{copy 'A' to 's': TMA}}
+    // expected-remark @+1 {{[transfer operation=copy source=A dest=s engine=TMA]}}
     tile.copy %A to %s : !tensor to !shared
     tile.fill %other, %v : !shared
     tile.copy %s to %other : !shared to !shared
@@ -76,7 +76,7 @@ func.func @a_store_drains_if_the_block_reads_it_back(%A: !tensor {tile.aligned, 
 func.func @a_gather_uses_cp_async(%A: !tensor {tile.aligned, tile.name = "A"}, %rows: memref<64xi32>, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !shared
-    // expected-remark @+1 {{cp.async of 16 bytes; not TMA, as a loop of element copies is not a rectangle}}
+    // expected-remark @+1 {{engine=cp.async bytes=16 not_tma=a loop of element copies}}
     tile.parallel (%i, %j) in (64, 64) {
       %row = tile.load %rows[%i] : memref<64xi32>
       %v = tile.load %A[%row, %j] : !tensor
@@ -93,7 +93,7 @@ func.func @a_gather_uses_cp_async(%A: !tensor {tile.aligned, tile.name = "A"}, %
 func.func @a_request_is_honoured(%A: !tensor {tile.aligned, tile.name = "A"}, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !shared
-    // expected-remark @+1 {{cp.async of 16 bytes; as asked}}
+    // expected-remark @+1 {{engine=cp.async bytes=16 choice=asked]}}
     tile.copy %A to %s {engine = #tile.engine<cp_async>} : !tensor to !shared
   }
   return
@@ -105,9 +105,9 @@ func.func @unaligned_and_converting_copies_stay(
     %A: !tensor {tile.name = "A"}, %B: memref<64x64xf32> {tile.aligned, tile.name = "B"}, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !shared
-    // expected-remark @+1 {{not TMA, as the rows of 'A' are not known to be 16-byte aligned; not cp.async, as no run of 4 bytes}}
+    // expected-remark @+1 {{16-byte aligned async_engine=cp.async not_async=no run of 4 bytes}}
     tile.copy %A to %s : !tensor to !shared
-    // expected-remark @+1 {{not TMA, as the copy converts its elements}}
+    // expected-remark @+1 {{not_tma=the copy converts}}
     tile.copy %B to %s : memref<64x64xf32> to !shared
   }
   return
@@ -146,7 +146,7 @@ module attributes {tile.target = "sm_80", tile.options = {explain}} {
 func.func @ampere_loads_by_cp_async_and_stores_plainly(%A: memref<64x64xf16> {tile.aligned, tile.name = "A"}, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !shared
-    // expected-remark @+1 {{cp.async of 16 bytes; not TMA, as sm_80 has none}}
+    // expected-remark @+1 {{engine=cp.async bytes=16 not_tma=sm_80}}
     linalg.copy ins(%A : memref<64x64xf16>) outs(%s : !shared)
     linalg.copy ins(%s : !shared) outs(%A : memref<64x64xf16>)
   }
@@ -210,7 +210,7 @@ func.func @a_tensor_map_can_end_only_where_the_host_knows(%A: !tensor {tile.alig
     %known = tile.slice %A[%x, %c0] dims [0, 1] limits(%left, %c64) : !tensor -> !region
     tile.copy %known to %s : !region to !shared
     %unknown = tile.slice %A[%x, %c0] dims [0, 1] limits(%y, %c64) : !tensor -> !region
-    // expected-remark @+1 {{not TMA, as the end of the slice of 'A' is known only on the device}}
+    // expected-remark @+1 {{not_tma=the end of the slice of 'A'}}
     tile.copy %unknown to %s : !region to !shared
   }
   return

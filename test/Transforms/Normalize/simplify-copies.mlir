@@ -72,7 +72,7 @@ func.func @an_im2col_is_expanded_unless_tma_can_do_it(
     %s = tile.alloc "s" : !shared
     tile.im2col %A[%x, %c0] to %s window <size = 3, stride = 1, dilation = 1, pad = 1>
         : memref<?x8x8x64xf16> to !shared
-    // expected-remark @+1 {{not TMA, as the channels of 'B' are no multiple of the tile's swizzle atoms}}
+    // expected-remark @+1 {{[im2col-not-tma reason=the channels of 'B'}}
     tile.im2col %B[%x, %c0] to %s window <size = 3, stride = 1, dilation = 1, pad = 1>
         : memref<?x8x8x24xf16> to !shared
   }

@@ -103,7 +103,7 @@ func.func @a_short_loop_gets_a_short_multi_buffer(%r: !region, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %loads = tile.channel <tma> depth 1
     %s = tile.alloc "s" : !shared
-    // expected-remark @+1 {{num_stages is lowered to the number of iterations}}
+    // expected-remark @+1 {{[stages-limited-by-iterations]}}
     scf.for %k = %c0 to %c2 step %c1 : i32 {
       tile.produce %loads { tile.tma_load %r to %s : !region to !shared }
       tile.wait %loads
@@ -138,9 +138,9 @@ func.func @a_partial_load(%r: !region, %n: i32) {
     %loads = tile.channel <tma> depth 1
     %s = tile.alloc "s" : memref<128xf32, #tile.shared>
     %half = tile.slice %s[%c0] dims [0] : memref<128xf32, #tile.shared> -> !region
-    // expected-remark @+1 {{it has no load that can run ahead}}
+    // expected-remark @+1 {{[not-pipelined]}}
     scf.for %k = %c0 to %n step %c1 : i32 {
-      // expected-remark @+1 {{the load of 's' is not pipelined, as it fills only part of the buffer}}
+      // expected-remark @+1 {{[load-not-pipelined buffer=s cause=partial-write}}
       tile.produce %loads { tile.tma_load %r to %half : !region to !region }
       tile.wait %loads
     } {tile.num_stages = 2}
@@ -155,10 +155,10 @@ func.func @a_load_that_some_iterations_skip(%r: !region, %f: !sum, %p: i1, %n: i
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %loads = tile.channel <tma> depth 1
     %s = tile.alloc "s" : !shared
-    // expected-remark @+1 {{it has no load that can run ahead}}
+    // expected-remark @+1 {{[not-pipelined]}}
     scf.for %k = %c0 to %n step %c1 : i32 {
       scf.if %p {
-        // expected-remark @+1 {{the loop also uses what an earlier iteration left there}}
+        // expected-remark @+1 {{cause=carried-buffer}}
         tile.produce %loads { tile.tma_load %r to %s : !region to !shared }
         tile.wait %loads
       }
@@ -175,9 +175,9 @@ func.func @a_read_after_the_loop(%r: !region, %f: !sum, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %loads = tile.channel <tma> depth 1
     %s = tile.alloc "s" : !shared
-    // expected-remark @+1 {{it has no load that can run ahead}}
+    // expected-remark @+1 {{[not-pipelined]}}
     scf.for %k = %c0 to %n step %c1 : i32 {
-      // expected-remark @+1 {{the buffer is read outside the loop}}
+      // expected-remark @+1 {{cause=read-outside}}
       tile.produce %loads { tile.tma_load %r to %s : !region to !shared }
       tile.wait %loads
     } {tile.num_stages = 2}
@@ -193,10 +193,10 @@ func.func @a_source_that_the_loop_writes(%A: !tensor {tile.aligned, tile.name = 
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %loads = tile.channel <tma> depth 1
     %s = tile.alloc "s" : !shared
-    // expected-remark @+1 {{it has no load that can run ahead}}
+    // expected-remark @+1 {{[not-pipelined]}}
     scf.for %k = %c0 to %n step %c1 : i32 {
       %r = tile.slice %A[%k] dims [0] : !tensor -> !region
-      // expected-remark @+1 {{it depends on 'A', which the loop may change}}
+      // expected-remark @+1 {{cause=dependence reason=it depends on 'A'}}
       tile.produce %loads { tile.tma_load %r to %s : !region to !shared }
       tile.wait %loads
       tile.store %v, %A[%k] : !tensor
@@ -212,10 +212,10 @@ func.func @an_address_that_the_loop_carries(%A: !tensor, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %loads = tile.channel <tma> depth 1
     %s = tile.alloc "s" : !shared
-    // expected-remark @+1 {{it has no load that can run ahead}}
+    // expected-remark @+1 {{[not-pipelined]}}
     scf.for %k = %c0 to %n step %c1 iter_args(%at = %c0) -> i32 : i32 {
       %r = tile.slice %A[%at] dims [0] : !tensor -> !region
-      // expected-remark @+1 {{it depends on a value that the loop carries}}
+      // expected-remark @+1 {{cause=dependence reason=it depends on a value}}
       tile.produce %loads { tile.tma_load %r to %s : !region to !shared }
       tile.wait %loads
       %link = tile.load %s[%c0] : !shared

@@ -27,7 +27,7 @@ func.func @the_producer_takes_the_loads_and_what_they_need(
     %A: !tensor, %rows: memref<?xi32>, %v: f32, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  // expected-remark @+1 {{32 producer threads feed 128 consumers}}
+  // expected-remark @+1 {{[warp-specialized producers=32 consumers=128]}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %loads = tile.channel <tma> depth 2
     %s = tile.alloc "s" for %loads : !shared
@@ -66,7 +66,7 @@ func.func @a_load_without_a_multi_buffer_needs_no_producer(%A: !tensor {tile.ali
 func.func @half_a_warpgroup(%A: !tensor {tile.aligned, tile.name = "A"}, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  // expected-remark @+1 {{no producer warps, as its threads are not whole groups of 128}}
+  // expected-remark @+1 {{[not-warp-specialized cause=thread-count}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 64 {
     %loads = tile.channel <tma> depth 2
     %s = tile.alloc "s" for %loads : !shared
@@ -84,7 +84,7 @@ func.func @half_a_warpgroup(%A: !tensor {tile.aligned, tile.name = "A"}, %n: i32
 func.func @a_full_block(%A: !tensor {tile.aligned, tile.name = "A"}, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  // expected-remark @+1 {{with room for one more}}
+  // expected-remark @+1 {{[not-warp-specialized cause=thread-count}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 1024 {
     %loads = tile.channel <tma> depth 2
     %s = tile.alloc "s" for %loads : !shared
@@ -102,7 +102,7 @@ func.func @a_full_block(%A: !tensor {tile.aligned, tile.name = "A"}, %n: i32) {
 func.func @a_source_that_the_kernel_writes(%A: !tensor {tile.aligned, tile.name = "A"}, %v: f32, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  // expected-remark @+1 {{its loads depend on 'A', which the kernel writes}}
+  // expected-remark @+1 {{cause=dependence reason=its loads depend on 'A'}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %loads = tile.channel <tma> depth 2
     %s = tile.alloc "s" for %loads : !shared
@@ -121,7 +121,7 @@ func.func @a_source_that_the_kernel_writes(%A: !tensor {tile.aligned, tile.name 
 func.func @a_bound_from_shared_memory(%A: !tensor {tile.aligned, tile.name = "A"}, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  // expected-remark @+1 {{its loads depend on 'count'}}
+  // expected-remark @+1 {{cause=dependence reason=its loads depend on 'count'}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %loads = tile.channel <tma> depth 2
     %s = tile.alloc "s" for %loads : !shared
@@ -142,7 +142,7 @@ func.func @a_bound_from_shared_memory(%A: !tensor {tile.aligned, tile.name = "A"
 func.func @plain_loads_and_no_gemm(%A: !tensor {tile.aligned, tile.name = "A"}, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  // expected-remark @+1 {{it has neither a TMA load nor a gemm}}
+  // expected-remark @+1 {{[not-warp-specialized cause=no-gain}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %loads = tile.channel <threads> depth 2
     %s = tile.alloc "s" for %loads : !shared
@@ -175,7 +175,7 @@ module attributes {tile.target = "sm_90a", tile.options = {explain}} {
 func.func @a_large_accumulator_takes_the_registers_of_a_producer_warpgroup(%A: !tensor {tile.aligned, tile.name = "A"}, %v: f32, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  // expected-remark @+1 {{128 producer threads feed 256 consumers, with}}
+  // expected-remark @+1 {{[warp-specialized producers=128 consumers=256 producer_registers=}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 256 {
     %loads = tile.channel <tma> depth 2
     %s = tile.alloc "s" for %loads : !shared
@@ -206,7 +206,7 @@ module attributes {tile.target = "sm_90a", tile.options = {explain}} {
 func.func @an_accumulator_that_leaves_none_to_spare(%A: !tensor {tile.aligned, tile.name = "A"}, %v: f32, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  // expected-remark @+1 {{they would leave too few registers}}
+  // expected-remark @+1 {{[not-warp-specialized cause=registers}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 256 {
     %loads = tile.channel <tma> depth 2
     %s = tile.alloc "s" for %loads : !shared
@@ -236,7 +236,7 @@ module attributes {tile.target = "sm_90a", tile.options = {disable_warp_speciali
 func.func @switched_off(%A: !tensor {tile.aligned, tile.name = "A"}, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  // expected-remark @+1 {{they are switched off}}
+  // expected-remark @+1 {{[not-warp-specialized cause=disabled}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %loads = tile.channel <tma> depth 2
     %s = tile.alloc "s" for %loads : !shared

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import tegula
+from support import has_remark
 from tegula.ops import _attention_backward, _attention_forward
 
 PROGRAMS = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "benchmarks" / "programs.py"))
@@ -53,7 +54,7 @@ def assert_assembles_cleanly(kernel):
     assert " 0 bytes spilled" in report
     # ptxas's notes on serialized wgmma and ignored setmaxnreg.
     assert not re.search(r"C75\d\d", report)
-    assert "passes through shared memory" not in report
+    assert not has_remark(kernel, "through-shared-memory")
 
 
 PRODUCTS = {
@@ -70,7 +71,7 @@ PRODUCTS = {
 def test_a_product_only_waits_multiplies_and_releases(product):
     kernel = tegula.compile(PROGRAMS[product[0]](*product[1:]), target="sm_90a")
     assert_assembles_cleanly(kernel)
-    assert "kernel: persistent" in kernel.explain()
+    assert has_remark(kernel, "persistent")
     loop = main_loop(kernel)
     assert count(loop, "bar", "fence", "cvt.rn", "ld.", "st.", "shfl", "div", "rem") == 0
     assert count(loop, "mbarrier.try_wait") == count(loop, "wgmma.wait_group") > 0

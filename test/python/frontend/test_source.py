@@ -15,7 +15,7 @@ import torch
 import tegula
 import tegula.language as T
 from frontend.harness import blames
-from support import assert_equal, can_launch, integers
+from support import assert_equal, can_launch, has_remark, integers
 
 SOURCE = '''
 import tegula
@@ -163,7 +163,7 @@ def test_the_way_a_file_is_saved_does_not_change_the_code(target, tmp_path, fold
     assert instructions(unusual.kernel) == instructions(plain.kernel)
     if target.name != "cpu":
         assert f"{path}:7: T.copy(строки[blöck, :], ταμπλό)\n" in unusual.kernel.explain()
-        assert "'строки' to 'ταμπλό'" in unusual.kernel.explain()
+        assert has_remark(unusual.kernel, "transfer", source="строки", dest="ταμπλό")
     with pytest.raises(ValueError, match="'строки'"):
         unusual(rows[:3])
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import tegula.language as T
+from support import has_remark
 
 
 def causal_attention(width, bm, bn, threads):
@@ -67,5 +68,6 @@ def test_causal_attention(target, width, bm, bn, threads, warps_own_rows):
     # Each weight is rounded once to float16, and the rest is float32's error.
     assert ((run(q, k, v) - exact(v)).abs() <= exact(v.abs()) * (2**-11 + 2**-15)).all()
     if warps_own_rows:
-        assert "shared memory, as" not in run.kernel.explain()
-        assert "partial results" not in run.kernel.explain()
+        assert not has_remark(run.kernel, "through-shared-memory")
+        assert not has_remark(run.kernel, "fragment-in-shared-memory")
+        assert not has_remark(run.kernel, "reduction-across-warps")

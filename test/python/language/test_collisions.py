@@ -5,7 +5,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from support import Target, assert_equal, integers
+from support import Target, assert_equal, has_remark, integers
 
 ALLOCATE = {"fragment": T.alloc_fragment, "shared": T.alloc_shared}
 
@@ -43,7 +43,7 @@ def check(target, x, y, place, combine, reference=None, **options):
     expected = serially(x, y, place, reference or combine)
     run(x, y)
     assert_equal(y, expected)
-    return str(run.kernel.explain())
+    return run.kernel
 
 
 def add(old, x):
@@ -65,8 +65,8 @@ PLACES = {
 @pytest.mark.parametrize("name", PLACES)
 def test_each_iteration_counts_once(target, name):
     place, size, is_in_registers = PLACES[name]
-    report = check(target, integers(12, 96, bound=999), integers(size), place, add)
-    assert ("are atomics" not in report) == is_in_registers
+    kernel = check(target, integers(12, 96, bound=999), integers(size), place, add)
+    assert has_remark(kernel, "reduction-by-atomics") != is_in_registers
 
 
 @pytest.mark.parametrize("space", ["shared", "global"])
@@ -130,7 +130,7 @@ def test_sums_stay_in_registers_across_a_serial_loop(target):
     sums, peak = run(x)
     assert_equal(sums, torch.where(x > 0, x, -2 * x).sum(1))
     assert_equal(peak, x.abs().view(2, -1).amax(1))
-    assert "are atomics" not in str(run.kernel.explain())
+    assert not has_remark(run.kernel, "reduction-by-atomics")
 
 
 @pytest.mark.parametrize("width", [T.dynamic("n"), 5000])
@@ -145,7 +145,7 @@ def test_a_long_or_run_time_extent(target, width):
     expected = y + x.sum(1)
     run(x, y)
     assert_equal(y, expected)
-    assert "are atomics" not in str(run.kernel.explain())
+    assert not has_remark(run.kernel, "reduction-by-atomics")
 
 
 def test_an_index_from_data(target):
@@ -202,7 +202,7 @@ def test_partial_sums_of_a_gemm_at_a_computed_index(target):
 
     a, run = integers(64, 64).half(), target.compile(main, 1)
     assert_equal(run(a), serially(a.float() @ a.float(), torch.zeros(128), place, add))
-    assert "'c' passes through" not in str(run.kernel.explain())
+    assert not has_remark(run.kernel, "through-shared-memory", buffer="c")
 
 
 def test_a_running_best_and_its_position(target):
@@ -292,8 +292,9 @@ def test_iterations_that_keep_apart_are_left_alone():
                 if j == 7:
                     Y[i] += X[i, j]
 
-    report = str(Target("sm_90a").compile(main).kernel.explain())
-    assert "reduction" not in report and "iterations meet" not in report
+    kernel = Target("sm_90a").compile(main).kernel
+    for name in "reduction-in-registers", "reduction-by-atomics", "serialized":
+        assert not has_remark(kernel, name)
 
 
 @pytest.mark.parametrize(

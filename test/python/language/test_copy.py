@@ -5,7 +5,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from support import assert_equal, integers
+from support import assert_equal, has_remark, integers
 from tegula.language.copy import (
     buffer_load_to_tile_region,
     buffer_region_to_tile_region,
@@ -136,10 +136,9 @@ def test_every_spelling_of_a_bounded_load_is_pipelined(target, form, bound_is_lo
         expected[rows:] = 0
         assert_equal(run(a, torch.tensor([rows], dtype=torch.int32), rows), expected)
     if target.is_nvidia:
-        engine = (
-            "TMA" if target.name == "sm_90a" and not bound_is_loaded else "cp.async of 16 bytes"
-        )
-        assert f"copy 'A' to 'tile': {engine}" in run.kernel.explain()
+        is_tma = target.name == "sm_90a" and not bound_is_loaded
+        engine = {"engine": "TMA"} if is_tma else {"engine": "cp.async", "bytes": 16}
+        assert has_remark(run.kernel, "transfer", source="A", dest="tile", **engine)
     target.assert_pipelined(run.kernel, 2, "tile")
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tegula.language as T
-from support import Target, assert_equal, can_launch, integers
+from support import Target, assert_equal, can_launch, has_remark, integers, remarks
 
 
 @pytest.mark.parametrize("threads", [100, 128])
@@ -79,7 +79,7 @@ def test_a_store_by_tma_is_not_dead_code(target):
     run = target.compile(main, -1)
     assert_equal(run(), torch.arange(4096).view(128, 32))
     if target.name == "sm_90a":
-        assert "copy 'tile' to 'Out': TMA" in run.kernel.explain()
+        assert has_remark(run.kernel, "transfer", source="tile", dest="Out", engine="TMA")
 
 
 def test_a_strided_copy_is_inline_code(target):
@@ -286,7 +286,7 @@ def test_many_reads_of_a_fragment_share_a_copy_until_it_is_written(target):
     a, run = integers(64, 128, bound=100), target.compile(main, -1)
     assert_equal(run(a, 9), a[9:15].flip(1) + torch.arange(2).view(2, 1, 1))
     if target.name != "cpu":
-        assert run.kernel.explain().count("copy 'a' to 'a (in transit)'") in (1, 2)
+        assert len(remarks(run.kernel, "transfer", source="a", dest="a (in transit)")) in (1, 2)
 
 
 @pytest.mark.parametrize("is_range", [True, False], ids=["range", "even threads"])

@@ -7,7 +7,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from support import Target, assert_equal, integers
+from support import Target, assert_equal, has_remark, integers
 
 #: TF32 is a thousand times worse.
 FLOAT32_ERROR = 4e-7
@@ -43,7 +43,7 @@ def multiply(target, a, b, tile, transposes=(False, False), pass_configs=None, *
     func = product((len(a), b.shape[1], len(b)), tile, transposes, **options)
     run = target.compile(func, 2, pass_configs=pass_configs)
     stored = [x.T.contiguous() if turn else x for x, turn in zip((a, b), transposes, strict=True)]
-    return run(*stored), str(run.kernel.explain())
+    return run(*stored), run.kernel
 
 
 @pytest.mark.parametrize(
@@ -60,9 +60,10 @@ def test_the_default_is_as_precise_as_float32(target, tile, transposes, threads,
     if target.is_amd:
         tile = tuple(min(extent, 64) for extent in tile)
     a, b = torch.randn(tile[0] - 4, 120), torch.randn(120, tile[1] - 4)
-    c, report = multiply(target, a, b, tile, transposes, threads=threads)
+    c, kernel = multiply(target, a, b, tile, transposes, threads=threads)
     assert error_of(c, a, b) < FLOAT32_ERROR
-    assert ("wgmma as three" in report) == (is_wgmma and target.name == "sm_90a")
+    is_split = has_remark(kernel, "gemm", instruction="wgmma", precision="3xTF32")
+    assert is_split == (is_wgmma and target.name == "sm_90a")
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"], indirect=True)
@@ -100,8 +101,8 @@ FAST = {tegula.PassConfigKey.TL_ENABLE_FAST_MATH: True}
 )
 def test_tf32_is_for_those_who_ask(options, is_tf32):
     a, b = torch.randn(2, 64, 64)
-    c, report = multiply(Target("sm_90a"), a, b, (64, 64, 32), (False, True), **options)
-    assert ("wgmma in TF32" in report) == is_tf32
+    c, kernel = multiply(Target("sm_90a"), a, b, (64, 64, 32), (False, True), **options)
+    assert has_remark(kernel, "gemm", instruction="wgmma", precision="TF32") == is_tf32
     assert 1e-5 < error_of(c, a, b) < 2e-3 if is_tf32 else error_of(c, a, b) < FLOAT32_ERROR
 
 

@@ -6,7 +6,7 @@ import torch
 import tegula
 import tegula.language as T
 from kernels import matmul
-from support import assert_equal, integers
+from support import assert_equal, has_remark, integers
 
 
 def operands(M, N, K, dtype, transpose_a=False, transpose_b=False):
@@ -127,13 +127,13 @@ def test_ieee_precision_keeps_every_bit_of_float32(target):
 )
 def test_switching_a_hopper_feature_off_changes_only_the_code(target, key):
     kernel = check(target, 128, 128, 288, tile=(128, 128, 32), configs={key: True})
-    marks = {
-        "tl.disable_warp_specialized": "producer threads feed",
-        "tl.disable_tma_lower": ": TMA",
-        "tl.disable_wgmma": ": wgmma",
+    is_used = {
+        "tl.disable_warp_specialized": has_remark(kernel, "warp-specialized"),
+        "tl.disable_tma_lower": has_remark(kernel, "transfer", engine="TMA"),
+        "tl.disable_wgmma": has_remark(kernel, "gemm", instruction="wgmma"),
     }
     if target.name == "sm_90a":
-        assert {name for name, mark in marks.items() if mark not in kernel.explain()} == {key}
+        assert {name for name in is_used if not is_used[name]} == {key}
 
 
 @pytest.mark.parametrize("accum", ["float32", "float16"])
@@ -203,7 +203,7 @@ def test_a_result_feeds_the_next_gemm(target, threads, stays_in_registers):
     run = target.compile(main, -1)
     assert_equal(run(q, k, v), q.double() @ k.double().T @ v.double())
     if stays_in_registers:
-        assert "passes through shared memory" not in run.kernel.explain()
+        assert not has_remark(run.kernel, "through-shared-memory")
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from support import assert_equal, integers
+from support import assert_equal, has_remark, integers
 
 
 def unfolded(image, kernel, stride, dilation, pad):
@@ -63,7 +63,7 @@ def test_the_matrix_equals_an_unfold(target, shape, window, engine, uses_tma):
     if target.is_nvidia:
         has_tma = uses_tma and target.name == "sm_90a"
         wanted = "cp.async" if engine == "TMA" and not has_tma else engine
-        assert f"copy 'image' to 'patch': {wanted}" in run.kernel.explain()
+        assert has_remark(run.kernel, "transfer", source="image", dest="patch", engine=wanted)
 
 
 @pytest.mark.parametrize(("channels", "depth"), [(64, 128), (64, 32), (40, 32)])
@@ -106,7 +106,7 @@ def test_a_convolution_of_images_of_any_size(target, channels, depth, stride):
         )
         assert_equal(run(image, weights), expected.permute(0, 2, 3, 1))
     target.assert_pipelined(run.kernel, 3, "patch")
-    assert "is not pipelined" not in run.kernel.explain()
+    assert not has_remark(run.kernel, "load-not-pipelined")
 
 
 def test_a_malformed_window_is_refused():

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import tegula.language as T
-from support import assert_equal, integers
+from support import assert_equal, has_remark, integers
 
 
 def stays_in_registers(run):
-    return "passes through shared memory" not in run.kernel.explain()
+    return not has_remark(run.kernel, "through-shared-memory")
 
 
 def test_unpacking_into_a_gemm_operand(target):
@@ -159,7 +159,8 @@ def test_an_accumulator_leaves_for_a_slice_with_run_time_ends(target, start, end
     run = target.compile(main)
     run(a, c, start, end)
     assert_equal(c, expected)
-    assert ("(staged)' to 'C': TMA" in run.kernel.explain()) == (target.name == "sm_90a")
+    is_staged = has_remark(run.kernel, "transfer", source="C (staged)", engine="TMA")
+    assert is_staged == (target.name == "sm_90a")
 
 
 @pytest.mark.parametrize("period", [2, 4])

@@ -5,10 +5,9 @@ import torch
 
 import tegula
 import tegula.language as T
-from support import assert_equal, integers, run_explicit
+from support import assert_equal, has_remark, integers, remarks, run_explicit
 
 ALLOCATORS = {"shared": T.alloc_shared, "fragment": T.alloc_fragment, "local": T.alloc_local}
-CLEARED = "is cleared first"
 
 
 @pytest.mark.parametrize("clears_first", [False, True])
@@ -150,7 +149,7 @@ def test_a_tile_is_cleared_only_if_its_writes_leave_a_gap(write, missing):
             T.copy(tile, Out)
 
     kernel, a = tegula.compile(main, -1, target="cpu"), integers(8, 16) + 9
-    assert (CLEARED in kernel.explain()) == missing
+    assert has_remark(kernel, "cleared-first") == missing
     assert_equal(kernel(a, 0), a * (torch.arange(8) < 8 - missing)[:, None])
 
 
@@ -169,6 +168,6 @@ def test_a_write_serves_reads_at_the_same_index_and_under_the_same_test(lag):
                 T.copy(row, Out[4, :])
 
     kernel, a = tegula.compile(main, -1, target="cpu"), integers(4, 16) + 9
-    assert kernel.explain().count(CLEARED) == 2 * lag
+    assert len(remarks(kernel, "cleared-first")) == 2 * lag
     zero = torch.zeros(1, 16)
     assert_equal(kernel(a, 4), torch.cat([zero, a[:3], zero] if lag else [a, a[:1]]))

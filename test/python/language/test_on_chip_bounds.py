@@ -5,10 +5,9 @@ import torch
 
 import tegula
 import tegula.language as T
-from support import Target, assert_equal, integers
+from support import Target, assert_equal, has_remark, integers
 
 ALLOCATORS = {"shared": T.alloc_shared, "fragment": T.alloc_fragment, "local": T.alloc_local}
-GUARDED = "is tested at run time"
 FAR = [-(2**31), -(10**8), -1, 10**8, 2**31 - 1]
 
 
@@ -271,10 +270,11 @@ UNPROVED += [round_a_ring_that_skips_its_end, by_a_counter_that_runs_on]
 
 @pytest.mark.parametrize("body", PROVED + UNPROVED, ids=lambda body: body.__name__)
 def test_only_an_index_that_may_stray_is_tested(body):
-    assert (GUARDED in Target("cpu").compile(lookups(body)).kernel.explain()) == (body in UNPROVED)
+    kernel = Target("cpu").compile(lookups(body)).kernel
+    assert has_remark(kernel, "index-guarded") == (body in UNPROVED)
 
 
 def test_the_guards_go_with_those_of_tensors():
     off = {tegula.PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS: True}
     kernel = tegula.compile(lookups(under_half_a_test), target="cpu", pass_configs=off)
-    assert GUARDED not in kernel.explain()
+    assert not has_remark(kernel, "index-guarded")

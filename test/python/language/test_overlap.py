@@ -5,7 +5,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from support import Target, assert_equal, integers
+from support import Target, assert_equal, has_remark, integers
 
 HOPPER = Target("sm_90a")
 M, N = T.dynamic("M, N")
@@ -167,8 +167,8 @@ def test_a_store_stays_before_the_flag_that_publishes_it():
 
         return tegula.compile(main, target="sm_90a")
 
-    assert "C (staged)" in program("relaxed").explain()
-    assert "C (staged)" not in program("release").explain()
+    assert has_remark(program("relaxed"), "transfer", source="C (staged)")
+    assert not has_remark(program("release"), "transfer", source="C (staged)")
 
 
 @pytest.mark.parametrize("side", ["read by the writer", "written by the writer", "two loops"])
@@ -252,9 +252,9 @@ def test_loads_stay_behind_a_wait_for_another_kernel():
         return HOPPER.compile(main, -1)
 
     unordered, ordered = program("relaxed"), program("acquire")
-    assert "producer threads feed" in unordered.kernel.explain()
+    assert has_remark(unordered.kernel, "warp-specialized")
     assert "ld.global.nc" in unordered.kernel.asm["ptx"]
-    assert "no producer warps" in ordered.kernel.explain()
+    assert has_remark(ordered.kernel, "not-warp-specialized")
     assert "ld.global.nc" not in ordered.kernel.asm["ptx"]
     a, bias = integers(5, 64), integers(64)
     assert_equal(ordered(torch.ones(1, dtype=torch.int32), a, bias), a.sum(0) + bias)

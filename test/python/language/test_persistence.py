@@ -5,12 +5,10 @@ import torch
 
 import tegula
 import tegula.language as T
-from support import ORDERS, Target, assert_equal, can_launch, integers, needs_gpu
+from support import ORDERS, Target, assert_equal, can_launch, has_remark, integers, needs_gpu
 from tegula._launch import plan
 
 HOPPER = Target("sm_90a")
-PERSISTENT, PAIRED = "kernel: persistent", "is multicast to a pair of blocks"
-IN_FLIGHT = "stays in flight until the buffer is written again"
 M, N, K = T.dynamic("M, N, K")
 
 
@@ -68,34 +66,35 @@ def operands(rows, columns, depth):
 )
 def test_pairs_share_loads_over_any_grid(sizes):
     kernel = compiled(linear())
-    assert all(line in kernel.explain() for line in (PERSISTENT, PAIRED, IN_FLIGHT))
+    assert all(has_remark(kernel, name) for name in ("persistent", "multicast", "store-in-flight"))
     check(kernel, *operands(*sizes))
 
 
 @pytest.mark.parametrize("swizzle", [(2, "row"), (3, "row"), (2, "column")], ids=str)
 def test_the_authors_order_is_kept(swizzle):
     kernel = compiled(linear(bn=64, swizzle=swizzle))
-    assert PAIRED in kernel.explain() and "visited in raster groups" not in kernel.explain()
+    assert has_remark(kernel, "multicast") and not has_remark(kernel, "rasterized")
     check(kernel, *operands(256, 192, 72))
 
 
 @pytest.mark.parametrize(
     ("bm", "bn", "threads", "subtiles"),
     [
-        (128, 256, 256, "4 subtiles of 64 columns, 2 at a time"),
-        (256, 128, 512, "2 subtiles of 64 columns, 1 at a time"),
-        (192, 176, 384, "11 subtiles of 16 columns"),
+        (128, 256, 256, {"subtiles": 4, "columns": 64, "in_flight": 2}),
+        (256, 128, 512, {"subtiles": 2, "columns": 64, "in_flight": 1}),
+        (192, 176, 384, {"subtiles": 11, "columns": 16}),
     ],
 )
 def test_a_result_leaves_through_the_memory_that_the_multi_buffers_spare(bm, bn, threads, subtiles):
     kernel = compiled(linear(bm, bn, 4, threads))
-    assert subtiles in kernel.explain() and "4 stages of" in kernel.explain()
+    assert has_remark(kernel, "epilogue-subtiles", **subtiles)
+    assert has_remark(kernel, "pipelined", stages=4)
     check(kernel, *operands(2 * bm - 5, 2 * bn - 8, 64))
 
 
 def test_a_deep_multi_buffer_gives_up_a_stage_for_persistence():
     kernel = compiled(linear(256, 64, 5, 256))
-    assert PERSISTENT in kernel.explain() and "4 stages of" in kernel.explain()
+    assert has_remark(kernel, "persistent") and has_remark(kernel, "pipelined", stages=4)
     check(kernel, *operands(512, 128, 64))
 
 
@@ -108,7 +107,7 @@ def test_subtiles_see_their_own_columns():
             Y[row + i, column + j] = acc[i, j] - peaks[i] + j
 
     kernel = compiled(linear(finish=finish))
-    assert "2 subtiles" in kernel.explain()
+    assert has_remark(kernel, "epilogue-subtiles", subtiles=2)
     inputs, start, product = operands(192, 128, 64)
     check(kernel, inputs, start, product - product.amax(1, keepdim=True) + torch.arange(128))
 
@@ -119,7 +118,7 @@ def test_subtiles_of_a_tile_that_threads_must_store():
         T.copy(acc, Y[row - 8, column])
 
     kernel = compiled(linear(finish=finish))
-    assert "2 subtiles" in kernel.explain()
+    assert has_remark(kernel, "epilogue-subtiles", subtiles=2)
     inputs, start, product = operands(128, 256, 64)
     check(kernel, inputs, start, torch.cat([product[8:], start[-8:].float()]))
 
@@ -131,15 +130,15 @@ def test_a_result_that_is_added_to_its_tensor():
             Y[row + i, column + j] += acc[i, j]
 
     kernel = compiled(linear(finish=finish))
-    assert PERSISTENT in kernel.explain()
+    assert has_remark(kernel, "persistent")
     inputs, start, product = operands(128, 384, 64)
     check(kernel, inputs, start, product + start)
 
 
 def test_a_static_depth_needs_no_clear_and_one_round_no_pairs():
     kernel = compiled(linear(sizes=(192, 256, 128)))
-    assert PERSISTENT in kernel.explain() and PAIRED not in kernel.explain()
-    assert "'acc' is cleared by the loop's first gemm" in kernel.explain()
+    assert has_remark(kernel, "persistent") and not has_remark(kernel, "multicast")
+    assert has_remark(kernel, "clear-folded", buffer="acc")
     check(kernel, *operands(192, 256, 128))
 
 
@@ -168,7 +167,8 @@ def test_a_grid_of_three_dimensions_with_a_load_outside_the_loop(loads_first):
             T.copy(acc, Out[bz, by, bx * 64, 0])
 
     kernel = compiled(main)
-    assert ("no multi-buffer would hide" if loads_first else PAIRED) in kernel.explain()
+    assert has_remark(kernel, "not-persistent", cause="unpipelined-load") == loads_first
+    assert has_remark(kernel, "multicast") != loads_first
     q, keys = integers(3, 3, 64, 64), integers(3, 2, 2, 64, 64)
     if loads_first:
         expected = q[:, None] @ keys.sum(2, keepdim=True).mT
@@ -181,16 +181,16 @@ def test_a_grid_of_three_dimensions_with_a_load_outside_the_loop(loads_first):
 @pytest.mark.parametrize(
     ("switch", "gone"),
     [
-        ("persistence", PERSISTENT),
-        ("multicast", PAIRED),
-        ("async_stores", IN_FLIGHT),
-        ("async_gemms", "each gemm stays in flight"),
+        ("persistence", "persistent"),
+        ("multicast", "multicast"),
+        ("async_stores", "store-in-flight"),
+        ("async_gemms", "gemm-overlaps-next"),
     ],
 )
 def test_each_schedule_can_be_switched_off(switch, gone):
     kernel = compiled(linear(), **{switch: True})
-    assert gone in compiled(linear()).explain() and gone not in kernel.explain()
-    assert (PERSISTENT in kernel.explain()) == (switch != "persistence")
+    assert has_remark(compiled(linear()), gone) and not has_remark(kernel, gone)
+    assert has_remark(kernel, "persistent") == (switch != "persistence")
     check(kernel, *operands(128, 384, 128))
 
 
@@ -206,7 +206,7 @@ def test_blocks_of_unequal_work_are_left_to_the_hardware():
             T.copy(acc, Y[block * 64, 0])
 
     kernel = compiled(main)
-    assert "some blocks may load more than others" in kernel.explain()
+    assert has_remark(kernel, "not-persistent", cause="uneven-loads")
     x = integers(3, 64, 64)
     check(kernel, (x.view(192, 64).half(),), torch.zeros(192, 64), (x @ x).cumsum(0).view(192, 64))
 
@@ -263,8 +263,9 @@ def outer_products(dtype, adds):
 @pytest.mark.parametrize("end", [1000, 150])
 def test_results_in_a_loop_leave_by_tma(dtype, adds, end):
     kernel = compiled(outer_products(dtype, adds))
-    assert IN_FLIGHT in kernel.explain()
-    assert f"{'add' if adds else 'copy'} 'Y (staged)' to 'Y': TMA" in kernel.explain()
+    assert has_remark(kernel, "store-in-flight")
+    operation = "add" if adds else "copy"
+    assert has_remark(kernel, "transfer", operation=operation, source="Y (staged)", engine="TMA")
     x, start = integers(5, 64, 64, bound=1), integers(200, 64, dtype=getattr(torch, dtype))
     padded = torch.nn.functional.pad(start.float(), (0, 0, 8, 64))
     for k, product in enumerate(x @ x):
@@ -284,6 +285,6 @@ def test_additions_that_the_kernel_reads_back_stay_with_the_threads():
             T.copy(Y[0:64, :], Y[64:128, :])
 
     kernel = compiled(main)
-    assert "add 'Y (staged)'" not in kernel.explain()
+    assert not has_remark(kernel, "transfer", operation="add", source="Y (staged)")
     x, start = integers(64, 64), integers(128, 64)
     check(kernel, (x.half(),), start, (start[:64] + x @ x).repeat(2, 1))

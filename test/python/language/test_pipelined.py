@@ -6,7 +6,7 @@ import torch
 import tegula
 import tegula.language as T
 from kernels import matmul
-from support import assert_equal, integers
+from support import assert_equal, has_remark, integers, remarks
 
 stage_counts = pytest.mark.parametrize("stages", [1, 3])
 
@@ -158,7 +158,7 @@ def test_a_persistent_block_keeps_its_multi_buffers_in_step(target, form, thread
     expected = torch.stack([a[t, :, :k].double() @ b[:k].double() for t, k in enumerate(depths)])
     run = target.compile(main, -1)
     assert_equal(run(a, b), expected)
-    assert ("producer threads feed" in run.kernel.explain()) == (target.name == "sm_90a")
+    assert has_remark(run.kernel, "warp-specialized") == (target.name == "sm_90a")
 
 
 @stage_counts
@@ -185,4 +185,8 @@ def test_two_loops_share_a_tile_and_update_it_in_place(target, stages):
 @pytest.mark.parametrize(("chip", "fitting"), [("sm_89", 3), ("sm_80", 5), ("sm_90a", 7)])
 def test_num_stages_is_a_ceiling(chip, fitting):
     kernel = tegula.compile(matmul(1024, 1024, 1024, (128, 128, 64), stages=12), -1, target=chip)
-    assert f"{fitting} stages of 'A_tile', 'B_tile', as no more fit" in kernel.explain()
+    (pipelined,) = remarks(kernel, "pipelined", limit="shared memory")
+    assert (pipelined.fields["stages"], pipelined.fields["buffers"]) == (
+        fitting,
+        ["A_tile", "B_tile"],
+    )

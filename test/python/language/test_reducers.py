@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import tegula.language as T
-from support import assert_equal, integers
+from support import assert_equal, has_remark, integers
 
 REFERENCES = {"sum": torch.sum, "max": torch.amax, "min": torch.amin}
 
@@ -110,7 +110,7 @@ def test_a_gemm_accumulator_is_reduced_where_it_lies(target):
     a = integers(64, 16).half()
     run = target.compile(main, 1)
     assert_equal(run(a), (a.double() @ a.double().T).sum(1))
-    assert "passes through shared memory" not in str(run.kernel.explain())
+    assert not has_remark(run.kernel, "through-shared-memory")
 
 
 @pytest.mark.parametrize(("op", "name"), [("sum", "sum"), ("max", "amax")])

@@ -5,7 +5,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from support import assert_equal, integers
+from support import assert_equal, has_remark, integers
 
 
 @pytest.mark.parametrize(("threads", "split"), [(96, 32), (128, 1), (100, 48)])
@@ -67,7 +67,7 @@ def test_warpgroups_each_multiply_with_one_fragment_declared_outside(target):
     a, b = integers(128, 64, dtype=torch.float16), integers(64, 64, dtype=torch.float16)
     run = target.compile(main, -1)
     assert_equal(run(a, b), -a.float() @ b.float())
-    assert "is kept in shared memory" not in run.kernel.explain()
+    assert not has_remark(run.kernel, "fragment-in-shared-memory")
 
 
 @pytest.mark.parametrize("last_group", [1, 0])
@@ -91,7 +91,7 @@ def test_a_fragment_passes_between_the_block_and_its_roles(target, last_group):
     c, sums = run(a)
     assert_equal(c, a.float() @ a.float().T + 1)
     assert_equal(sums, c.sum(1))
-    assert ("is kept in shared memory" in run.kernel.explain()) == (last_group == 0)
+    assert has_remark(run.kernel, "fragment-in-shared-memory") == (last_group == 0)
 
 
 def test_roles_meet_at_named_barriers(target):

@@ -7,7 +7,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from support import assert_equal, integers
+from support import assert_equal, has_remark, integers
 
 steps = T.dynamic("steps")
 
@@ -51,9 +51,9 @@ def test_a_schedule_keeps_the_result(target, stage, order):
         weights = torch.arange(1, count + 1).view(-1, 1, 1)
         assert_equal(run(a, b), (a.float() @ b.float().mT * weights + a[:, :, :1]).sum(0))
     if target.name == "gfx942":
-        assert "waits in registers" in run.kernel.explain()
+        assert has_remark(run.kernel, "prefetched-in-registers")
     elif target.name != "cpu":
-        assert f"loop: {max(stage) + 1} stages of" in run.kernel.explain()
+        assert has_remark(run.kernel, "pipelined", stages=max(stage) + 1)
 
 
 def test_every_small_schedule_is_right_or_refused():

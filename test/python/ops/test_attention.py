@@ -7,7 +7,7 @@ import torch
 
 from ops.harness import assert_within, kernels_of, run
 from ops.softmax_reference import Attention
-from support import Target, can_launch
+from support import Target, can_launch, has_remark
 from tegula import ops
 
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
@@ -186,11 +186,15 @@ def test_new_sizes_need_no_new_kernels():
 
 def test_hopper_keeps_the_scores_in_registers():
     forward, _, backward, _ = launched("sm_90a", *operands(1, 2, 1, 64, 64, 128, dtype=BRAIN))
-    for text in (forward.explain(), backward.explain()):
-        assert "producer threads feed" in text and "2 stages of" in text
-        for slow in ("passes through shared", "partial results", "not wgmma", "serializ"):
-            assert slow not in text
-    assert "not TMA" not in forward.explain() and " 0 bytes spilled" in forward.explain()
+    for kernel in forward, backward:
+        assert has_remark(kernel, "warp-specialized") and has_remark(kernel, "pipelined", stages=2)
+        assert not has_remark(kernel, "through-shared-memory")
+        assert not has_remark(kernel, "reduction-across-warps")
+        assert not has_remark(kernel, "gemm", not_wgmma=...)
+        # This is a note of ptxas.
+        assert "serializ" not in kernel.explain()
+    assert not has_remark(forward, "transfer", not_tma=...)
+    assert " 0 bytes spilled" in forward.explain()
 
 
 @pytest.mark.parametrize(("width", "dtype"), [(128, HALF), (256, HALF), (256, SINGLE)], ids=str)

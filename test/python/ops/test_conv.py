@@ -4,6 +4,7 @@ from torch.nn import functional
 
 from ops.harness import assert_within, kernels_of, run
 from ops.products import pretend_one_processor, random, sum_error
+from support import has_remark
 from tegula import ops
 from tegula.ops import _conv
 
@@ -53,7 +54,7 @@ def test_new_images_do_not_compile():
         for shape in ((1, 64, 5, 5), (3, 64, 9, 12))
     )
     assert first is second
-    assert "'Images' to 'patches': TMA" in first.explain()
+    assert has_remark(first, "transfer", source="Images", dest="patches", engine="TMA")
 
 
 @pytest.mark.parametrize(

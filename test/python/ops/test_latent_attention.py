@@ -3,6 +3,7 @@ import torch
 
 from ops.harness import assert_within, kernels_of, run
 from ops.softmax_reference import Attention
+from support import has_remark
 from tegula import ops
 
 
@@ -76,7 +77,7 @@ def test_empty(target, sizes):
 def test_new_sizes_need_no_new_kernels(chip):
     (first,) = kernels_of(chip, ops.mla_decode, *paged([1], 128, 64)[0])
     assert kernels_of(chip, ops.mla_decode, *paged([900, 5, 7], 128, 64)[0])[0] is first
-    assert "2 stages of" in first.explain()
+    assert has_remark(first, "pipelined", stages=2)
 
 
 def test_bad_arguments():

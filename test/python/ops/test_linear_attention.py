@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from ops.harness import assert_within, kernels_of, run
-from support import Target
+from support import Target, has_remark
 from tegula import ops
 
 
@@ -75,7 +75,8 @@ def test_empty(target, sizes):
 def test_new_sizes_need_no_new_kernel(chip):
     first = kernels_of(chip, ops.linear_attention, *operands(1, 2, 1, 64, 128, 64))
     assert kernels_of(chip, ops.linear_attention, *operands(3, 6, 2, 77, 128, 64)) == first
-    assert "2 stages of" in first[1].explain() and "passes through shared" not in first[1].explain()
+    assert has_remark(first[1], "pipelined", stages=2)
+    assert not has_remark(first[1], "through-shared-memory")
 
 
 def test_bad_arguments():

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from ops.harness import assert_within, kernels_of, launches_of, run
 from ops.products import EPS, pretend_one_processor, random, sum_error
-from support import Target, assert_equal
+from support import Target, assert_equal, has_remark
 from tegula import ops
 from tegula.ops import _matmul
 
@@ -159,8 +159,8 @@ def test_new_sizes_do_not_compile():
 def test_hopper_uses_its_engines():
     a = torch.empty(4096, 4096, dtype=torch.bfloat16)
     (kernel,) = kernels_of("sm_90a", ops.matmul, a, a.T)
-    report = kernel.explain()
-    assert "gemm 128x256x64: wgmma" in report and "not TMA" not in report
+    assert has_remark(kernel, "gemm", m=128, n=256, k=64, instruction="wgmma")
+    assert not has_remark(kernel, "transfer", not_tma=...)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tegula._mlir import ir
 
 import tegula
 import tegula.language as T
-from support import assert_equal, integers
+from support import assert_equal, has_remark, integers
 from tegula._compiler import pipeline
 from tegula._ir.core import new_context
 from tegula._simulator.launch import Executable, Options
@@ -157,8 +157,8 @@ class Case:
     without: str = ""
     #: Makes a program other than `gemm_of`'s.
     program: Callable[[], object] | None = None
-    #: What `explain()` must say, so that the case tests the schedule that it is meant to.
-    schedule: str = ""
+    #: The name and fields of a remark, so that the case tests the schedule that it is meant to.
+    schedule: dict[str, str] | None = None
     #: The mutants that are still correct programs, and why.
     harmless: dict[str, str] = dataclasses.field(default_factory=dict)
 
@@ -196,19 +196,21 @@ CASES = {
     "sm_90a-one-role": Case("sm_90a", without="tl.disable_warp_specialized"),
     "sm_90a-cp.async": Case("sm_90a", without="tl.disable_tma_lower", harmless=LAST_RELEASE),
     "sm_90a-mma.sync": Case("sm_90a", without="tl.disable_wgmma"),
-    "sm_90a-overlap": Case("sm_90a", program=overlapped_gemms, schedule="while the threads go on"),
+    "sm_90a-overlap": Case(
+        "sm_90a", program=overlapped_gemms, schedule={"name": "gemm-overlaps-compute"}
+    ),
     "sm_90a-pairs": Case(
         "sm_90a",
         tiles=5,
         program=lambda: grid_of_gemms(adds=False),
-        schedule="multicast",
+        schedule={"name": "multicast"},
         harmless=at_exit(3, 5) | PAIR_SET_UP,
     ),
     "sm_90a-persistent": Case(
         "sm_90a",
         tiles=3,
         program=lambda: grid_of_gemms(adds=True),
-        schedule="add 'C (staged)' to 'C': TMA",
+        schedule={"name": "transfer", "operation": "add", "dest": "C", "engine": "TMA"},
         without="tegula.disable_multicast",
         harmless=at_exit(3, 5),
     ),
@@ -220,7 +222,7 @@ def test_every_mutant_is_caught_or_harmless(case):
     configs = {case.without: True} if case.without else None
     program = case.program() if case.program else gemm_of(case.tiles, case.stages)
     kernel = tegula.compile(program, target=case.target, pass_configs=configs)
-    assert case.schedule in kernel.explain()
+    assert not case.schedule or has_remark(kernel, **case.schedule)
 
     def survives(text):
         """A wrong result does not count as caught: the checks have to see the fault."""

@@ -19,6 +19,9 @@ void confineFragmentsToRoles(KernelOp kernel);
 /// that cannot have that layout is copied to one that can.
 LogicalResult anchorGemms(KernelOp kernel, const Chip &chip);
 
+/// Makes the remark that names the matrix instruction of `gemm`.
+void reportInstruction(GemmOp gemm, MmaAttr mma, StringRef notWgmma = "");
+
 /// Gives a layout to every other fragment, and to every loop that touches a fragment.
 void solveFragmentLayouts(KernelOp kernel, const Chip &chip);
 

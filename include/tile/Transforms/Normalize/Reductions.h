@@ -9,8 +9,8 @@
 namespace mlir::tile {
 
 /// Keeps the given dimensions of `loop` parallel, and makes the others serial loops inside it.
-/// `buffers` names those in which iterations meet, for the remark.
-void serialize(ParallelOp loop, const llvm::SmallBitVector &parallel, const Twine &buffers);
+/// `buffers` are those in which iterations meet, for the remark.
+void serialize(ParallelOp loop, const llvm::SmallBitVector &parallel, ArrayRef<Value> buffers);
 
 /// Plain stores of two threads to one element of memory are a data race, whatever their values.
 bool canBeAtomicStore(const ElementAccess &access);
