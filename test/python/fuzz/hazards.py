@@ -306,7 +306,9 @@ class Hazards(Statements):
             divisor = self.pick(4, 3)
             start = f"(({start}) * {divisor} + 1) // {divisor}"
         elif form == "choice":
-            start = f"T.if_then_else({self.condition()}, {start}, {start} + 8)"
+            # Evaluated here, as it may read the tile that the access goes on to write.
+            self.emit(f"{name} = {self.condition()}")
+            start = f"T.if_then_else({name}, {start}, {start} + 8)"
         elif form == "size":
             start = f"{huge.length} - {huge.tensor.shape[0] - huge.anchor} + bx * {huge.zone}"
         elif form == "argument":
