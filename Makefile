@@ -37,6 +37,7 @@ lint: lint-toolchain build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/python tools/run_clang_tidy.py --clang-tidy $(CLANG_TIDY)
 

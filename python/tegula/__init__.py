@@ -11,7 +11,7 @@ from tegula._compiler.simulating import simulating
 from tegula._errors import CompileError, SimulationError
 from tegula._profiling.supply import TensorSupplyType
 from tegula._runtime.jit import compile, jit, par_compile
-from tegula._runtime.kernel import JITKernel
+from tegula._runtime.kernel import JITKernel, load
 from tegula._tilelang.host import carver, lower, utils
 from tegula._torch.custom_op import custom_op
 from tegula._version import __version__
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from tegula import ops as ops
     from tegula import passes as passes
     from tegula import profiler as profiler
-    from tegula._runtime.archive import load
     from tegula.autotuner import autotune
 
 __all__ = [
@@ -55,12 +54,11 @@ __all__ = [
 
 #: Imported at their first use, so that `import tegula` does not wait for torch.
 _LAZY_MODULES = ("autotuner", "layout", "ops", "passes", "profiler")
-_LAZY_FUNCTIONS = {"autotune": "autotuner", "load": "_runtime.archive"}
 
 
 def _import_lazily(name: str) -> Any:
-    if name in _LAZY_FUNCTIONS:
-        return getattr(importlib.import_module(f"{__name__}.{_LAZY_FUNCTIONS[name]}"), name)
+    if name == "autotune":
+        return _import_lazily("autotuner").autotune
     if name not in _LAZY_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")

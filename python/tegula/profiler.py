@@ -8,12 +8,12 @@ import torch
 
 from tegula._compiler import simulating
 from tegula._launch import devices
+from tegula._launch.launcher import Launcher
 from tegula._profiling import timing
 from tegula._profiling.comparison import magnitude_of
 from tegula._profiling.observation import Observer, as_list
 from tegula._profiling.snapshot import Snapshot
 from tegula._profiling.supply import TensorSupplyType, make_up
-from tegula._runtime.kernel import JITKernel
 
 __all__ = ["Profiler", "do_bench"]
 
@@ -85,19 +85,20 @@ class Profiler:
     """What `kernel.get_profiler()` gives."""
 
     def __init__(
-        self, kernel: JITKernel, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto
+        self, launcher: Launcher, kernel: Callable[..., Any], supply: TensorSupplyType
     ) -> None:
-        self._kernel, self._supply = kernel, TensorSupplyType(tensor_supply_type)
-        self._device: Literal["cpu", "cuda"] = "cpu" if kernel.target == "cpu" else "cuda"
-        self._inputs = [each for n, each in enumerate(kernel.params) if n not in kernel.out_idx]
+        """`kernel` makes the call that is timed, as a user would."""
+        self._launcher, self._kernel, self._supply = launcher, kernel, TensorSupplyType(supply)
+        self._target = launcher.program.target
+        self._device: Literal["cpu", "cuda"] = "cpu" if self._target == "cpu" else "cuda"
 
     def _arguments(self, given: Sequence[Any] | None) -> Sequence[Any]:
         device = "cpu" if simulating.simulated_chip() else self._device
         if device == "cuda":
-            devices.driver_for(self._kernel.target).api()
+            devices.driver_for(self._target).api()
         if given is not None:
             return given
-        return [make_up(each, self._supply, device) for each in self._inputs]
+        return [make_up(each, self._supply, device) for each in self._launcher.inputs]
 
     def assert_allclose(
         self,
@@ -114,7 +115,7 @@ class Profiler:
         what `ref` leaves in them. Each runs on copies.
         """
         arguments = self._arguments(input_tensors)
-        observer = Observer(self._kernel, Snapshot(arguments).restore, rtol, atol)
+        observer = Observer(self._launcher, Snapshot(arguments).restore, rtol, atol)
         copies = list(map(_copy, arguments))
         expected, seen = as_list(ref(*copies)), observer.of_kernel()
         if len(seen.outputs) != len(expected):

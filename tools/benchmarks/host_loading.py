@@ -49,7 +49,7 @@ def seconds_to_load(name: str, wait: Callable[[], object] = lambda: None) -> flo
     define, loaded = KERNELS[name](), []
 
     def load(kernel: tegula.JITKernel, *args: Any) -> None:
-        kernel._bind(args)
+        kernel._launcher.bind(args)
         loaded.append(kernel)
 
     # Torch's allocator then has memory at hand, for large results and for small ones.
@@ -60,7 +60,7 @@ def seconds_to_load(name: str, wait: Callable[[], object] = lambda: None) -> flo
     define(load)
     seconds = time.perf_counter() - start
     for kernel in loaded:
-        kernel._unload()
+        kernel._launcher.unload()
     return seconds
 
 

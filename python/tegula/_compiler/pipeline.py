@@ -10,9 +10,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tegula._compiler import cache, python_passes, targets
-from tegula._compiler.backends.cuda import line_table, toolkit
-from tegula._compiler.backends.hip import linker
+from tegula._compiler import backends, cache, python_passes
+from tegula._compiler.backends.interface import stamp
 from tegula._compiler.python_passes import Pass
 from tegula._compiler.remarks import Remark, remarks_from
 from tegula._errors import CompileError
@@ -128,7 +127,7 @@ def _text_of(module: ir.Module) -> str:
 
 def generate(module: ir.Module, *, as_object: bool) -> tuple[str, bytes]:
     """Optimised LLVM IR, and assembly or an object file."""
-    result, diagnostics = native.generate_code(module.operation, as_object, toolkit.find_library)
+    result, diagnostics = native.generate_code(module.operation, as_object, backends.find_library)
     if result is None:
         raise CompileError(describe_errors(diagnostics))
     return result
@@ -144,34 +143,23 @@ def _build(
     module, remarks = lowered or lower(request, dump_directory)
     if request.is_simulated:
         return Compiled(launches_of(module), remarks, "", "", "", b"")
-    llvm, code = generate(module, as_object=not targets.is_nvidia(request.chip))
-    if request.chip == "cpu":
-        return Compiled(launches_of(module), remarks, llvm, "", "", code)
+    backend = backends.backend_for(request.chip)
+    llvm, code = generate(module, as_object=backend.TAKES_OBJECT)
     if dump_directory:
         Path(dump_directory, "kernel.ll").write_text(llvm)
-    if targets.is_amd(request.chip):
-        return Compiled(launches_of(module), remarks, llvm, "", "", linker.link(code))
-    ptx = line_table.without_quotes(code.decode())
-    if dump_directory:
-        Path(dump_directory, "kernel.ptx").write_text(ptx)
-    cubin, log = toolkit.assemble(ptx, request.chip, request.register_usage_level)
-    return Compiled(launches_of(module), remarks, llvm, ptx, log, cubin)
+    made = backend.finish(code, request.chip, request.register_usage_level, dump_directory)
+    launches = launches_of(module)
+    return Compiled(launches, remarks, llvm, made.assembly, made.assembler_log, made.binary)
 
 
 #: Taken on import, since the files may be replaced while this process still runs their code.
-_BUILD = toolkit.stamp(LIBRARY, __file__, toolkit.__file__, line_table.__file__, linker.__file__)
+_BUILD = stamp(LIBRARY, __file__, *sorted(map(str, Path(backends.__file__).parent.rglob("*.py"))))
 
 
 @functools.cache
 def _toolchain(chip: str) -> str:
     """Changes whenever the compiler, the assembler or the processor does."""
-    if chip == "cpu":
-        return f"{__version__} {_BUILD} {native.describe_host()}"
-    if targets.is_amd(chip):
-        tools = toolkit.stamp(*map(toolkit.find_library, ("ocml", "ockl")))
-    else:
-        tools = toolkit.stamp(toolkit.find_ptxas(), toolkit.find_libdevice())
-    return f"{__version__} {_BUILD} {tools}"
+    return f"{__version__} {_BUILD} {backends.backend_for(chip).toolchain()!r}"
 
 
 def _key(request: Request) -> str:

@@ -1,4 +1,4 @@
-"""Evaluates the expressions in a parameter's shape, from the values of their symbols."""
+"""Works out the sizes and strides of tensors from the values that a call gives to their symbols."""
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,7 +6,11 @@ from typing import Any
 
 from tegula._ir.buffer import Size
 from tegula._ir.expr import Symbol
+from tegula._ir.parameters import Parameter
 from tegula._ir.scalar_ops import COMPARISONS
+
+#: A shape and its strides.
+Geometry = tuple[tuple[int, ...], tuple[int, ...]]
 
 _OPERATIONS: dict[str, Callable[..., int]] = {
     "add": operator.add,
@@ -67,3 +71,36 @@ def evaluate(size: Size, symbols: Mapping[str, Any], parameter: str) -> int:
             "with T.dynamic(name, 'int64')"
         )
     return result
+
+
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    strides = [1] * len(shape)
+    for dim in reversed(range(len(shape) - 1)):
+        strides[dim] = strides[dim + 1] * shape[dim + 1]
+    return tuple(strides)
+
+
+def span(parameter: Parameter, symbols: Mapping[str, Any]) -> int:
+    """The bytes from a tensor's lowest to its highest."""
+    steps = zip(*stored_geometry(parameter, symbols), strict=True)
+    return (1 + sum((size - 1) * abs(stride) for size, stride in steps)) * parameter.dtype.bytes
+
+
+def stored_geometry(parameter: Parameter, symbols: Mapping[str, Any]) -> Geometry:
+    """That of the array which holds a tensor parameter. Packed elements count as bytes."""
+    name = parameter.name
+
+    def packed(size: int) -> int:
+        if size % parameter._packing:
+            raise ValueError(
+                f"'{name}' has two elements in each byte, so its last size and its other strides "
+                f"must be even, unlike {size}"
+            )
+        return size // parameter._packing
+
+    sizes = [evaluate(size, symbols, name) for size in parameter.shape or ()]
+    shape = (*sizes[:-1], *map(packed, sizes[-1:]))
+    if parameter.strides is None:
+        return shape, row_major(shape)
+    strides = [evaluate(stride, symbols, name) for stride in parameter.strides]
+    return shape, (*map(packed, strides[:-1]), *strides[-1:])

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from tegula._ir.expr import Symbol
 from tegula._ir.parameters import Parameter, Pointee, Scratch, pointer
-from tegula._ir.sizes import evaluate
+from tegula._ir.sizes import evaluate, span, stored_geometry
 from tegula._launch import arrays, overlap, pointers
 from tegula._launch.accesses import Accesses
-from tegula._launch.arrays import HOST, Array
-from tegula._launch.sizes import span, stored_geometry, unpacked
+from tegula._launch.arrays import HOST, Array, unpacked
 
 _ALIGNMENT = 16
 _PACKED_STORAGE = ("uint8", "int8", "float4_e2m1fn_x2")

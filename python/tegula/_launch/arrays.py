@@ -1,10 +1,10 @@
 """One view of torch tensors and NumPy arrays. Neither library is imported before it is needed."""
 
 import sys
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tegula._ir.dtypes import dtype, uint8
+from tegula._ir.sizes import Geometry
 
 #: The device of memory that is not on a GPU.
 HOST = -1
@@ -116,11 +116,10 @@ def one_byte() -> Array:
     return Array(0, (), (), numpy_storage(uint8), HOST)
 
 
-def row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    strides = [1] * len(shape)
-    for dim in reversed(range(len(shape) - 1)):
-        strides[dim] = strides[dim + 1] * shape[dim + 1]
-    return tuple(strides)
+def unpacked(array: Array, packing: int) -> Geometry:
+    """In elements, of which each of the array's own holds `packing`."""
+    shape = (*array.shape[:-1], *(size * packing for size in array.shape[-1:]))
+    return shape, (*(stride * packing for stride in array.strides[:-1]), *array.strides[-1:])
 
 
 def reach(array: Array) -> tuple[int, int]:

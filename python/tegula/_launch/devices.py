@@ -9,7 +9,7 @@ from tegula._drivers.entry_points import EntryPoints
 
 
 class Driver(Protocol):
-    """What `driver` and `hip_driver` both offer."""
+    """What `cuda_driver` and `hip_driver` both offer."""
 
     def api(self) -> Any: ...
     def check(self, result: Any) -> Any: ...

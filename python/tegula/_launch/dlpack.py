@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tegula._launch import arrays
@@ -88,16 +88,15 @@ def call_with_borrowed(function: Callable[..., Any], named: Mapping[str, Any]) -
     return result
 
 
-def call_kernel(kernel: Any, args: Iterable[Any]) -> Any:
-    """`kernel(*args)`, where some of them are foreign."""
-    from tegula._launch.inputs import inputs_of, written_inputs
-
-    names, args = [each.name for each in inputs_of(kernel)], list(args)
+def call_kernel(
+    kernel: Callable[..., Any], names: Sequence[str], written: Iterable[str], args: Sequence[Any]
+) -> Any:
+    """`kernel(*args)`, where some are foreign. `names` are those of its parameters."""
     if len(names) != len(args):
         # The kernel says what it takes.
         return kernel(*[None] * len(args))
     named = dict(zip(names, args, strict=True))
-    for name in written_inputs(kernel):
+    for name in written:
         if _is_read_only(named[name]):
             raise ValueError(f"the kernel writes to '{name}', but that array is read-only")
     return call_with_borrowed(lambda **given: kernel(*given.values()), named)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tegula._ir.parameters import Parameter, Pointee
+from tegula._ir.sizes import stored_geometry
 from tegula._launch import arrays
 from tegula._launch.arrays import HOST, Array
-from tegula._launch.sizes import stored_geometry
 
 
 def address_of(parameter: Parameter, value: Any) -> int:

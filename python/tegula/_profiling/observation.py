@@ -9,9 +9,9 @@ import torch
 from tegula._ir.core import new_context, operations_in
 from tegula._ir.program import PrimFunc
 from tegula._launch import arrays
+from tegula._launch.launcher import Launcher
 from tegula._mlir import ir
 from tegula._profiling.comparison import as_numbers, as_tensor, assert_mostly_close
-from tegula._runtime.kernel import JITKernel
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 #: For each op that writes a tensor without reading it, the number of that operand.
@@ -105,19 +105,17 @@ def _bits(value: Any) -> torch.Tensor:
     return as_tensor(_view_of_bits(value))
 
 
-def _call(kernel: JITKernel, arguments: Sequence[Any], bits: int) -> list[Any]:
+def _call(launcher: Launcher, arguments: Sequence[Any], bits: int) -> list[Any]:
     """A new output may hold an earlier result, which would hide what the kernel leaves out."""
-    simulated = kernel._kernel_to_simulate(arguments)
-    if simulated is None and not kernel._request.is_simulated:
-        program, call = kernel._bind(arguments)
-        run = functools.partial(program.launch, call.arguments)
+    simulated = launcher.to_simulate(arguments)
+    run: Callable[[], object]
+    if simulated is None and not launcher.program.request.is_simulated:
+        loaded, call = launcher.bind(arguments)
+        run = functools.partial(loaded.launch, call.arguments)
     else:
         from tegula._simulator import launch
 
-        kernel = simulated or kernel
-        call, options = kernel._check_call(arguments, on_gpu=False), launch.Options(progress=False)
-        executable = launch.load(kernel._request_for(call))
-        run = functools.partial(executable.run, call, kernel._names, options)
+        run, call = launch.prepare(simulated or launcher, arguments, launch.Options(progress=False))
     for output in call.outputs:
         _view_of_bits(output)[...] = bits
     run()
@@ -132,14 +130,14 @@ class Observer:
     """`copy_inputs` gives new copies of the kernel's arguments each time."""
 
     def __init__(
-        self, kernel: JITKernel, copy_inputs: Callable[[], list[Any]], rtol: float, atol: float
+        self, launcher: Launcher, copy_inputs: Callable[[], list[Any]], rtol: float, atol: float
     ) -> None:
-        self._kernel, self._copy_inputs, self._bounds = kernel, copy_inputs, (rtol, atol)
-        self._inputs = [each for n, each in enumerate(kernel.params) if n not in kernel.out_idx]
-        self._uses = uses_in(kernel._func)
+        self._launcher, self._copy_inputs, self._bounds = launcher, copy_inputs, (rtol, atol)
+        self._inputs = launcher.inputs
+        self._uses = uses_in(launcher.program.func)
 
     def _written(self, arguments: Sequence[Any]) -> list[int]:
-        positions = [n for n in self._kernel._accesses.written_inputs if n < len(arguments)]
+        positions = [n for n in self._launcher.accesses.written_inputs if n < len(arguments)]
         return [n for n in positions if hasattr(arguments[n], "__dlpack__")]
 
     def _poison(self, arguments: Sequence[Any], positions: Iterable[int]) -> None:
@@ -177,9 +175,9 @@ class Observer:
             self._poison(arguments, positions)
         returned, in_place = self._in_place(lambda x: run(x, bits), arguments, positions)
         outputs = []
-        for position, value in zip(self._kernel.out_idx, returned, strict=False):
+        for parameter, value in zip(self._launcher.outputs, returned, strict=False):
             untouched = _bits(value) == bits
-            outputs.append(Effect(self._kernel.params[position].name, value, untouched, ~untouched))
+            outputs.append(Effect(parameter.name, value, untouched, ~untouched))
         return Observation(arguments, outputs, in_place)
 
     def _observe(self, run: Callable[[list[Any], int], list[Any]]) -> Observation:
@@ -197,7 +195,7 @@ class Observer:
         return Observation(first.arguments, outputs, in_place)
 
     def of_kernel(self) -> Observation:
-        return self._observe(functools.partial(_call, self._kernel))
+        return self._observe(functools.partial(_call, self._launcher))
 
     def compare(
         self, seen: Observation, expected: Sequence[Any], ratio: float, magnitude: float

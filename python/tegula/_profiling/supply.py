@@ -4,7 +4,7 @@ import enum
 from typing import Any
 
 from tegula._ir.parameters import Parameter, pointer
-from tegula._launch.sizes import stored_geometry
+from tegula._ir.sizes import stored_geometry
 
 
 class TensorSupplyType(enum.Enum):

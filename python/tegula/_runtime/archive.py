@@ -5,7 +5,6 @@ The file is a ZIP archive of `manifest.json` and the code. docs/deployment.md gi
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 import io
@@ -16,18 +15,18 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
-from tegula._compiler import targets
+from tegula._compiler import backends, targets
 from tegula._compiler.pipeline import Compiled, Request
+from tegula._compiler.program import CompiledProgram
 from tegula._compiler.remarks import Remark
 from tegula._drivers import cuda_driver, hip_driver
 from tegula._errors import CompileError
 from tegula._ir.core import native
-from tegula._launch.arguments import Call
+from tegula._launch.launcher import Launcher
 from tegula._runtime import signatures
-from tegula._runtime.kernel import JITKernel
 from tegula._runtime.manifest import Refusal, check_signature, check_variant
 from tegula._support import files
 from tegula._support.files import UserPath
@@ -65,16 +64,15 @@ def _host_features() -> set[str]:
     return {each[1:] for each in features if each.startswith("+")} - _SYSTEM_FEATURES
 
 
-def as_saved(kernel: JITKernel, chip: str) -> JITKernel:
+def as_saved(program: CompiledProgram, chip: str) -> CompiledProgram:
     """Compiled again with only the last part of each path, for its code and messages to cite."""
 
     def shorten(found: re.Match[str]) -> str:
         # With the dots, no file of the same name on the reader's machine is taken for the source.
         return f'".../{found[1].rpartition("/")[2]}"{found[2]}' if found[2] else found[0]
 
-    traced, twin = re.sub(r'"([^"]*)"(:\d+:\d+)?', shorten, kernel._func._ir), copy.copy(kernel)
-    twin._func = dataclasses.replace(kernel._func, _ir=traced)
-    return twin._for_target(chip)
+    traced = re.sub(r'"([^"]*)"(:\d+:\d+)?', shorten, program.func._ir)
+    return program.for_target(chip, dataclasses.replace(program.func, _ir=traced))
 
 
 def _pack_variant(compiled: Compiled, stem: str, members: dict[bytes, str]) -> dict[str, Any]:
@@ -92,18 +90,18 @@ def _pack_variant(compiled: Compiled, stem: str, members: dict[bytes, str]) -> d
     return entry
 
 
-def _pack_target(kernel: JITKernel, members: dict[bytes, str]) -> dict[str, Any]:
-    chip, request = kernel.target, kernel._request
+def _pack_target(program: CompiledProgram, members: dict[bytes, str]) -> dict[str, Any]:
+    chip, request = program.target, program.request
     if request.is_simulated:
         raise ValueError(
             f"'{request.name}' names threads, so the CPU only simulates it; save it for a GPU"
         )
     first = "general" if chip == "cpu" else "aligned"
-    entry: dict[str, Any] = {first: _pack_variant(kernel._compiled, f"{chip}/{first}", members)}
+    entry: dict[str, Any] = {first: _pack_variant(program.compiled, f"{chip}/{first}", members)}
 
     def add(name: str, wanted: Request) -> bool:
         try:
-            entry[name] = _pack_variant(kernel._variant(wanted), f"{chip}/{name}", members)
+            entry[name] = _pack_variant(program.variant(wanted), f"{chip}/{name}", members)
         except CompileError as error:
             # As when the kernel insists on TMA.
             entry[f"why_no_{name}"] = str(error)
@@ -114,16 +112,18 @@ def _pack_target(kernel: JITKernel, members: dict[bytes, str]) -> dict[str, Any]
     else:
         general = dataclasses.replace(request, aligned=())
         request = (general if add("general", general) else request).with_switch("split_grid")
-    tensors = [n for n, each in enumerate(kernel._func._parameters) if each.shape is not None]
+    tensors = [n for n, each in enumerate(program.func._parameters) if each.shape is not None]
     add("unrestricted", dataclasses.replace(request, aliased=tuple(tensors)))
     return entry
 
 
 def save(
-    kernel: JITKernel, path: UserPath, wanted: Iterable[targets.Target] | targets.Target
+    launcher: Launcher, path: UserPath, wanted: Iterable[targets.Target] | targets.Target
 ) -> None:
+    program = launcher.program
+    program.require_ir("save it again")
     if wanted is None or isinstance(wanted, str | Mapping):
-        wanted = [wanted or kernel.target]
+        wanted = [wanted or program.target]
     chips = dict.fromkeys(map(targets.resolve, wanted))
     if not chips:
         raise ValueError("targets is empty; name at least one chip, such as 'sm_90a'")
@@ -132,14 +132,14 @@ def save(
         "format": _FORMAT,
         "version": _VERSION,
         "made_by": __version__,
-        "signature": signatures.encode(kernel._func),
-        "out_idx": kernel._declared_out_idx,
-        "targets": {chip: _pack_target(as_saved(kernel, chip), members) for chip in chips},
+        "signature": signatures.encode(program.func),
+        "out_idx": launcher.declared_out_idx,
+        "targets": {chip: _pack_target(as_saved(program, chip), members) for chip in chips},
     }
     content = _zipped({json.dumps(manifest).encode(): _MANIFEST, **members})
     try:
         for chip in chips:
-            _LoadedKernel(content, chip)
+            _read(content, chip)
     except Refusal as refusal:
         raise ValueError(f"cannot save {path}, as it would not load: {refusal}") from None
     files.write(path, content)
@@ -217,8 +217,8 @@ def _unpack_variant(archive: _Reader, entry: Mapping[str, Any]) -> Compiled:
     )
 
 
-class _LoadedKernel(JITKernel):
-    """It has the code, but not the program that the code was compiled from."""
+class _SavedProgram(CompiledProgram):
+    """It has the code, but not the IR that the code was compiled from."""
 
     def __init__(self, content: bytes, target: targets.Target) -> None:
         archive = _Reader(content)
@@ -245,65 +245,60 @@ class _LoadedKernel(JITKernel):
         self._variants = {x: _unpack_variant(archive, entry[x]) for x in _VARIANTS if x in entry}
         for variant in self._variants.values():
             check_variant(variant, func._parameters, chip)
-        super().__init__(func, manifest["out_idx"], target=chip)
+        super().__init__(func, chip)
+        self.out_idx = manifest["out_idx"]
 
-    def _maker(self, chip: str) -> Callable[[], JITKernel]:
-        return functools.partial(_LoadedKernel, self._content, chip)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _SavedProgram, (self._content, self.target)
 
-    def _variant(self, request: Request) -> Compiled:
+    def _compile(self, request: Request) -> Compiled:
         if request.aliased or "split_grid" in request.switches:
             return self._variants.get("unrestricted") or self._refuse_call(request)
-        if self._on_gpu and request.aligned == self._request.aligned:
+        if self.target != "cpu" and request.aligned == self.request.aligned:
             return self._variants["aligned"]
         return self._variants["general"]
 
+    def _name_at(self, position: int) -> str:
+        return self.func._parameters[position].name
+
     def _refuse_call(self, request: Request) -> NoReturn:
-        names = " and ".join(f"'{self._names[position]}'" for position in request.aliased)
+        names = " and ".join(f"'{self._name_at(position)}'" for position in request.aliased)
         is_long = "split_grid" in request.switches
         problem = "the grid is too long for one launch" if is_long else f"{names} overlap"
         reason = self._entry.get("why_no_unrestricted", "save it again from its source")
-        raise ValueError(f"{problem}, and '{self._func.name}' was not saved for that: {reason}")
+        raise ValueError(f"{problem}, and '{self.name}' was not saved for that: {reason}")
 
-    def _request_for(self, call: Call) -> Request:
-        unaligned = [n for n in self._request.aligned if n not in call.aligned]
+    def request_for(self, aligned: tuple[int, ...], aliased: tuple[int, ...]) -> Request:
+        unaligned = [n for n in self.request.aligned if n not in aligned]
         if unaligned and self._why_no_general:
             too_large = ", 2 GiB or larger," * targets.is_amd(self.target)
             raise ValueError(
-                f"'{self._names[unaligned[0]]}' is empty{too_large} or not aligned to 16 bytes, "
+                f"'{self._name_at(unaligned[0])}' is empty{too_large} or not aligned to 16 bytes, "
                 f"and this kernel could not be saved for that: {self._why_no_general}"
             )
-        return super()._request_for(call)
+        return super().request_for(aligned, aliased)
 
-    def _refuse(self, purpose: str) -> NoReturn:
+    def require_ir(self, purpose: str) -> NoReturn:
         raise ValueError(
-            f"'{self._func.name}' was loaded from a file, which holds too little to {purpose}; "
+            f"'{self.name}' was loaded from a file, which holds too little to {purpose}; "
             "compile it from its source"
         )
 
-    def _simulate(self, args: Sequence[Any], **settings: Any) -> Any:
-        self._refuse("simulate it")
-
-    def _request_to_draw(self) -> Request:
-        self._refuse("draw it")
-
-    def _for_target(self, chip: str) -> JITKernel:
-        self._refuse("compile it for another chip")
-
-    def save(self, path: UserPath, targets: Any = None) -> None:
-        self._refuse("save it again")
-
     @functools.cached_property
     def asm(self) -> Mapping[str, Any]:
-        if targets.is_amd(self.target):
-            return {"hsaco": self._compiled.binary}
-        return {"ptx": self._compiled.ptx, "cubin": self._compiled.binary} if self._on_gpu else {}
-
-    def get_kernel_source(self) -> str:
-        return self._compiled.ptx or self._refuse("show its assembly")
+        backend, compiled = backends.backend_for(self.target), self.compiled
+        stages = {backend.ASSEMBLY_STAGE: compiled.ptx, backend.BINARY_STAGE: compiled.binary}
+        return {stage: code for stage, code in stages.items() if stage and code}
 
 
-def load(path: UserPath, target: targets.Target = "auto") -> JITKernel:
-    """The kernel that `kernel.save` wrote. The file holds machine code, so it must be trusted."""
+def _read(content: bytes, target: targets.Target) -> Launcher:
+    program = _SavedProgram(content, target)
+    # A file that lacks this variant fails here, and not at its first call.
+    _ = program.compiled
+    return Launcher(program, program.out_idx)
+
+
+def load(path: UserPath, target: targets.Target) -> Launcher:
     if target not in (None, *targets.CURRENT):
         target = targets.resolve(target)
     with open(os.path.expanduser(path), "rb") as file:
@@ -311,7 +306,7 @@ def load(path: UserPath, target: targets.Target = "auto") -> JITKernel:
         pieces = iter(functools.partial(file.read, 1 << 20), b"")
         content = b"".join(itertools.islice(pieces, (_MOST_BYTES >> 20) + 1))
     try:
-        return _LoadedKernel(content, target)
+        return _read(content, target)
     except Refusal as refusal:
         raise ValueError(f"cannot load {path}: {refusal}") from None
     except _DAMAGE as error:

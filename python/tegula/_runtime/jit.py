@@ -31,7 +31,7 @@ from tegula._frontend.specialization import MOST_ENTRIES, Entry, GuardedCache, k
 from tegula._ir.program import PrimFunc
 from tegula._ir.signature import TensorType
 from tegula._launch import arrays, dlpack, shortcuts
-from tegula._launch.sizes import unpacked
+from tegula._launch.arrays import unpacked
 from tegula._runtime import pickling
 from tegula._runtime.kernel import JITKernel
 
@@ -103,7 +103,7 @@ def _is_read_by_dynamo() -> bool:
 
 
 def _uncompiled(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    from tegula._runtime import torch_calls
+    from tegula._launch import torch_calls
 
     return torch_calls.uncompiled(functools.partial(function, *args, **kwargs))
 

@@ -14,6 +14,7 @@ import numpy as np
 from tegula._compiler import pipeline
 from tegula._launch import arrays, limits, plan
 from tegula._launch.arguments import Call
+from tegula._launch.launcher import Launcher
 from tegula._mlir import ir
 from tegula._simulator import memory
 from tegula._simulator.clocks import Index
@@ -109,6 +110,36 @@ def _grid_of(launch: dict[str, Any], arguments: Sequence[Any]) -> Index:
 @functools.lru_cache(maxsize=16)
 def load(request: pipeline.Request) -> Executable:
     return Executable(pipeline.lower(request)[0])
+
+
+def prepare(
+    launcher: Launcher, args: Sequence[Any], options: Options
+) -> tuple[Callable[[], None], Call]:
+    """All of a simulated call but the run, and a function that makes that."""
+    program, call = launcher.program, launcher.check_call(args, on_gpu=False)
+    program.require_ir("simulate it")
+    request = program.request_for(call.aligned, call.aliased)
+    if options.blocks is not None:
+        # The indices are those of the program as it was written.
+        request = request.with_switch("disable_persistence")
+    executable = load(request)
+    if not executable.takes_grids_of(call):
+        executable = load(request.with_switch("split_grid"))
+    names = [parameter.name for parameter in program.func._parameters]
+    return functools.partial(executable.run, call, names, options), call
+
+
+def simulate(launcher: Launcher, args: Sequence[Any], options: Options) -> Any:
+    """The results of a call with CPU tensors."""
+    launcher.program.require_ir("simulate it")
+    if launcher.program.request.chip == "cpu":
+        raise ValueError("only a GPU kernel can be simulated; compile with target='sm_90a'")
+    result = launcher.intercepted(args, lambda *given: simulate(launcher, given, options))
+    if result is not NotImplemented:
+        return result
+    run, call = prepare(launcher, args, options)
+    run()
+    return launcher.results(call)
 
 
 def _map_arguments(

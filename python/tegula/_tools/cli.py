@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tegula._compiler import cache, targets
+from tegula._compiler.backends import hip
 from tegula._compiler.backends.cuda import toolkit
 from tegula._drivers import cuda_driver, hip_driver
 from tegula._errors import CompileError
@@ -94,8 +95,8 @@ def _assembler() -> Iterator[_Finding]:
 
 
 def _amd_libraries() -> Iterator[_Finding]:
-    for name in ("ocml", "ockl"):
-        if path := toolkit.find_library(name):
+    for name in hip.MATH_LIBRARIES:
+        if path := hip.find_library(name):
             yield _Finding(name, path)
         else:
             advice = "kernels for AMD may need it: build Tegula with rocm-device-libs installed"

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from tegula._compiler.backends.cuda.toolkit import find_library
+from tegula._compiler.backends import find_library
 from tegula._ir.core import native
 
 

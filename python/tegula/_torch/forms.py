@@ -13,9 +13,8 @@ from tegula._compiler import targets
 from tegula._frontend import source
 from tegula._ir.dtypes import dtype
 from tegula._ir.parameters import Parameter, pointer
-from tegula._launch.arrays import HOST, Array
-from tegula._launch.inputs import inputs_of
-from tegula._launch.sizes import Geometry, unpacked
+from tegula._ir.sizes import Geometry
+from tegula._launch.arrays import HOST, Array, unpacked
 from tegula._runtime.jit import EagerFunction
 from tegula._runtime.kernel import JITKernel
 from tegula.autotuner._function import TunedFunction
@@ -66,8 +65,8 @@ def _scalar_type(kind: dtype) -> str:
 
 class CompiledForm(Form):
     def __init__(self, kernel: JITKernel) -> None:
-        self._kernel, self._inputs = kernel, inputs_of(kernel)
-        self._outputs = [kernel.params[position] for position in kernel.out_idx]
+        self._kernel, self._inputs = kernel, kernel._launcher.inputs
+        self._outputs = kernel._launcher.outputs
         self.slots = [
             Slot(each.name, _scalar_type(each.dtype) if each.shape is None else "Tensor")
             for each in self._inputs

@@ -9,10 +9,8 @@ import torch
 from torch._library.autograd import make_autograd_impl
 
 from tegula._ir.expr import Symbol
-from tegula._launch import arrays, history
-from tegula._launch.inputs import inputs_of, written_inputs
-from tegula._launch.sizes import stored_geometry
-from tegula._runtime import torch_calls
+from tegula._ir.sizes import stored_geometry
+from tegula._launch import arrays, history, torch_calls
 from tegula._torch.forms import Form, geometry_of
 
 
@@ -83,12 +81,12 @@ class Operator:
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         named = self._named(args, kwargs)
         kernel = self._form.kernel(named, self._first_tensor(named).get_device())
-        kernel = kernel._kernel_to_simulate(named.values()) or kernel
-        for name in written_inputs(kernel):
+        launcher = kernel._launcher.to_simulate(named.values()) or kernel._launcher
+        for name in launcher.written_inputs:
             if name not in self._mutated:
                 raise ValueError(f"{self._name} writes to '{name}'; add that to mutates_args")
         values = []
-        for each in inputs_of(kernel):
+        for each in launcher.inputs:
             needs_rows = each.shape is not None and each.strides is None
             may_copy = needs_rows and each.name not in self._mutated
             values.append(named[each.name].contiguous() if may_copy else named[each.name])

@@ -10,11 +10,11 @@ import torch
 from tegula._ir.parameters import Parameter, pointer
 from tegula._ir.program import PrimFunc
 from tegula._launch import arrays
+from tegula._launch.launcher import output_positions
 from tegula._profiling.comparison import magnitude_of
 from tegula._profiling.observation import as_list
 from tegula._profiling.snapshot import Snapshot
 from tegula._profiling.supply import make_up
-from tegula._runtime.kernel import _output_positions
 from tegula.autotuner._settings import Settings
 
 
@@ -60,7 +60,7 @@ class Cases:
         self._is_made_up = given is None and not settings.supply_prog
 
     def _parameters(self, func: PrimFunc) -> list[Parameter]:
-        outputs = _output_positions(func, self._out_idx)
+        outputs = output_positions(func, self._out_idx)
         return [func._parameters[n] for n in func._declared if n not in outputs]
 
     def _make_up(self, parameter: Parameter) -> Any:

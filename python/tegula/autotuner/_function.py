@@ -60,7 +60,7 @@ class AutotuneResult:
     device: str
 
     def __str__(self) -> str:
-        title = f"{self.kernel._func.name} on {self.device}"
+        title = f"{self.kernel._program.name} on {self.device}"
         return table(title, self.trials, self.ref_latency)
 
 

@@ -105,7 +105,8 @@ def _parts_of(value: Any) -> tuple[Any, list[Any]]:
         case PrimFunc():
             return str(ir.Module.parse(value._ir, new_context())), []
         case JITKernel():
-            return value._compiled.binary if not value._func._ir else "", [value._func]
+            program = value._program
+            return program.compiled.binary if not program.func._ir else "", [program.func]
         case list() | tuple():
             return len(value), list(value)
         case set() | frozenset():

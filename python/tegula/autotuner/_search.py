@@ -84,7 +84,7 @@ class Search:
             if error := build.exception():
                 self._finish(position, _trial.failure(error))
                 continue
-            case = self._cases.of(build.result()._func)
+            case = self._cases.of(build.result()._program.func)
             try:
                 outcome = _trial.measure(build.result(), case, settings, device, self._best())
             except RuntimeError as fault:

@@ -134,11 +134,11 @@ def _check_and_time(
     evidence = None
     if not settings.skip_check:
         copy_inputs = functools.partial(case.inputs.restore, device)
-        observer = Observer(kernel, copy_inputs, settings.rtol, settings.atol)
+        observer = Observer(kernel._launcher, copy_inputs, settings.rtol, settings.atol)
         seen = observer.of_kernel()
         if case.expected is not None:
             _compare(observer, seen, case, settings, device)
-        evidence = _consensus.evidence_of(kernel._func, seen, case)
+        evidence = _consensus.evidence_of(kernel._program.func, seen, case)
     latency = time_calls(lambda: kernel(*arguments), device, settings, best)
     return Outcome(latency, evidence=evidence)
 
@@ -153,7 +153,7 @@ def measure(
     except Exception as error:
         outcome = failure(error)
     _finish_work(device)
-    kernel._unload()
+    kernel._launcher.unload()
     return outcome
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
-import tegula
+from tegula._compiler.options import PassConfigKey
 from tegula._compiler.simulating import simulated_chip
 from tegula._compiler.targets import chip_for_capability, supported_amd_chip
 from tegula._drivers import hip_driver
+from tegula._runtime import jit
+from tegula._runtime.kernel import JITKernel
 
 _interceptor = contextvars.ContextVar[Callable[..., Any] | None]("interceptor", default=None)
 
@@ -59,7 +61,7 @@ def processors(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).multi_processor_count
 
 
-def launcher(kernel: tegula.JITKernel) -> Callable[..., Any]:
+def launcher(kernel: JITKernel) -> Callable[..., Any]:
     run = _interceptor.get()
     return functools.partial(run, kernel) if run else kernel
 
@@ -72,13 +74,13 @@ class Kernels:
 
     def __init__(self, program: Callable[..., Any], fast_math: bool = False) -> None:
         self.program = program
-        self.pass_configs: dict[str, Any] = {tegula.PassConfigKey.TL_ENABLE_FAST_MATH: fast_math}
-        self._compiled: dict[tuple[Hashable, ...], tegula.JITKernel] = {}
+        self.pass_configs: dict[str, Any] = {PassConfigKey.TL_ENABLE_FAST_MATH: fast_math}
+        self._compiled: dict[tuple[Hashable, ...], JITKernel] = {}
 
     def __call__(self, chip: str, *statics: Hashable) -> Callable[..., Any]:
         kernel = self._compiled.get((chip, statics))
         if kernel is None:
-            kernel = self._compiled[chip, statics] = tegula.compile(
+            kernel = self._compiled[chip, statics] = jit.compile(
                 self.program(*statics), target=chip, pass_configs=self.pass_configs
             )
         return launcher(kernel)

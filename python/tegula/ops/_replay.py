@@ -149,13 +149,13 @@ class _Recorder(TorchDispatchMode):
     def launch(self, kernel: JITKernel, *args: Any) -> None:
         tensors = list(filter(torch.is_tensor, args))
         numbers = [number for number in map(self._buffer_of, tensors) if number is not None]
-        arrays = sum(each.shape is not None for each in kernel._binder.parameters)
+        arrays = sum(each.shape is not None for each in kernel._program.func._parameters)
         # A kernel with more arrays than it is given makes scratch of its own.
-        if kernel._request.is_simulated or len(numbers) != arrays:
+        if kernel._program.request.is_simulated or len(numbers) != arrays:
             self._is_complete = False
             kernel(*args)
             return
-        program, call = kernel._bind(args)
+        program, call = kernel._launcher.bind(args)
         program.launch(call.arguments)
         given = [(n, each) for n, each in enumerate(call.arguments) if isinstance(each, Array)]
         places = [

@@ -38,7 +38,7 @@ def timed(monkeypatch):
     def by_blocks(kernel, *rest):
         outcome = measure(kernel, *rest)
         kernels.append(kernel)
-        blocks = kernel._compiled.launches[0]["grid"][0]
+        blocks = kernel._program.compiled.launches[0]["grid"][0]
         return outcome if outcome.error else outcome._replace(latency=float(blocks))
 
     monkeypatch.setattr(_trial, "measure", by_blocks)
@@ -127,7 +127,7 @@ def test_the_check_can_be_skipped_or_replaced():
 def test_passing_a_tuned_parameter_skips_tuning(timed):
     for function in (tuned(blocks(8, 32)), tuned(lambda n: blocks(8, n))):
         for kernel in (function(64, 16), function(64, block=16)):
-            assert (kernel._compiled.launches[0]["grid"][0], kernel.config) == (4, None)
+            assert (kernel._program.compiled.launches[0]["grid"][0], kernel.config) == (4, None)
     assert not timed
 
 

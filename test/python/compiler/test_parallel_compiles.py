@@ -59,7 +59,7 @@ Path(blocked).read_text()
 """,
     "llvm": """
 library = pipe("library")
-once(toolkit, "find_library", lambda *_: library)
+once(toolkit, "find_libdevice", lambda *_: library)
 held = pool.submit(compile_wave, 32)
 with open(library, "wb") as file:
     overtake(held)

@@ -173,7 +173,7 @@ def test_a_cubin_that_a_full_disk_cut_short_is_made_again(tmp_path, monkeypatch)
 
 
 def test_the_key_follows_the_compiler_the_assembler_and_the_math_library(tmp_path, monkeypatch):
-    request = tegula.compile(rotation(), target="sm_80")._request
+    request = tegula.compile(rotation(), target="sm_80")._program.request
     monkeypatch.setattr(pipeline, "_toolchain", pipeline._toolchain.__wrapped__)
     keys = {pipeline._key(request)}
     for finder in ("find_ptxas", "find_libdevice"):

@@ -119,5 +119,5 @@ def test_the_hand_written_gemm(M, N, K, blocks):
     assert_equal(run_explicit("sm_90a", program, x, w), x.float() @ w.float().T)
     kernel = tegula.compile(program, -1, target="sm_90a")
     assert ".multicast::cluster" in kernel.asm["ptx"]
-    assert " 0 bytes spill stores" in kernel._compiled.assembler_log
-    assert "serialized" not in kernel._compiled.assembler_log
+    assert " 0 bytes spill stores" in kernel._program.compiled.assembler_log
+    assert "serialized" not in kernel._program.compiled.assembler_log

@@ -17,6 +17,7 @@ from kernels import matmul, rotation
 from tegula._drivers import cuda_driver, streams
 from tegula._launch import arrays, cuda, limits
 from tegula._launch import gpu as programs
+from tegula._launch.launcher import Launcher
 from tegula._launch.plan import TensorMap
 from tegula._runtime.archive import as_saved
 
@@ -157,7 +158,7 @@ def test_a_launch_leaves_the_callers_context_current(gpu):
 
 def test_equal_floats_with_other_bits_are_other_launches(gpu):
     kernel, a = tegula.compile(scale()), torch.empty(5)
-    position = [x["type"] for x in kernel._compiled.launches[0]["parameters"]].index("f32")
+    position = [x["type"] for x in kernel._program.compiled.launches[0]["parameters"]].index("f32")
     for factor, bits in [(0.0, 0), (-0.0, 1 << 31)]:
         kernel(a, factor)
         address = ctypes.c_uint64.from_address(gpu.latest.parameters + 8 * position).value
@@ -170,13 +171,13 @@ def test_a_grid_beyond_the_limits_never_reaches_the_driver(gpu):
     assert (gpu.launches, gpu.latest.grid, len(gpu.modules)) == (1, (2, 65535, 1), 1)
     kernel(torch.empty(65537), 2.0)
     assert (gpu.launches, gpu.latest.grid, len(gpu.modules)) == (3, (2, 2, 1), 2)
-    kernel._unload()
+    kernel._launcher.unload()
     assert not gpu.modules
 
 
 def test_blocks_that_must_run_at_once_are_counted_in_whole_clusters(gpu, monkeypatch):
     kernel = tegula.compile(scale())
-    launch = kernel._compiled.launches[0]
+    launch = kernel._program.compiled.launches[0]
     for entry, value in {"cluster": [2, 1, 1], "shared_bytes": 16, "cooperative": True}.items():
         monkeypatch.setitem(launch, entry, value)
     with pytest.raises(ValueError, match=r"all 8 blocks .* holds 6 on its 4 processors"):
@@ -207,7 +208,7 @@ def test_tensor_memory_limits_the_blocks_that_run_at_once(gpu):
 
 def test_clusters_must_divide_the_grid_and_large_ones_are_asked_for(gpu, monkeypatch):
     kernel = tegula.compile(scale())
-    monkeypatch.setitem(kernel._compiled.launches[0], "cluster", [2, 8, 1])
+    monkeypatch.setitem(kernel._program.compiled.launches[0], "cluster", [2, 8, 1])
     kernel(torch.empty(16), 2.0)
     assert gpu.settings["NON_PORTABLE_CLUSTER_SIZE_ALLOWED"] == 1
     with pytest.raises(ValueError, match=r"\(2, 12, 1\) .* whole clusters"):
@@ -226,7 +227,7 @@ def test_code_for_a_chip_with_more_shared_memory_is_refused(gpu):
 def test_a_gpu_without_cooperative_launches_is_refused(gpu):
     gpu.attributes["COOPERATIVE_LAUNCH"] = 0
     with pytest.raises(RuntimeError, match="needs a cooperative launch"):
-        cuda.CudaProgram(tegula.compile(rotation())._compiled, "sm_90a", 0)
+        cuda.CudaProgram(tegula.compile(rotation())._program.compiled, "sm_90a", 0)
 
 
 def test_the_stride_of_a_single_row_may_be_anything(gpu):
@@ -309,7 +310,7 @@ def test_equal_kernels_share_a_module_until_all_unload(gpu):
     assert len(gpu.modules) == 1
     for kernel in kernels:
         kernels[-1](torch.empty(4), 2.0)
-        kernel._unload()
+        kernel._launcher.unload()
     assert not gpu.modules
 
 
@@ -335,13 +336,16 @@ def test_a_saved_kernel_picks_the_chip_and_the_variant(gpu, tmp_path, capability
     gpu.attributes |= {"COMPUTE_CAPABILITY_MAJOR": major, "COMPUTE_CAPABILITY_MINOR": minor}
     original, a, b, c = product(chip, tile=(64, 32, 16), stages=1)
     original.save(tmp_path / "gemm", ["sm_80", "sm_90a", "sm_89"])
-    loaded, original = tegula.load(tmp_path / "gemm"), as_saved(original, chip)
+    loaded, original = tegula.load(tmp_path / "gemm"), as_saved(original._program, chip)
     assert loaded.target == chip
     loaded(a[:-1].view(128, 512), b, c)
     aligned = gpu.latest.image
     assert aligned == (original.asm["ptx"].encode() + b"\0" if is_ptx else original.asm["cubin"])
 
-    original(a[1:].view(128, 512), a[1:].view(512, 128), torch.empty(c.numel() + 1)[1:].view_as(c))
+    shifted = torch.empty(c.numel() + 1)[1:].view_as(c)
+    unaligned = a[1:].view(128, 512), a[1:].view(512, 128), shifted
+    program, call = Launcher(original, None).bind(unaligned)
+    program.launch(call.arguments)
     general = gpu.latest.image
     loaded(a[1:].view(128, 512), b, c)
     assert gpu.latest.image == general != aligned
@@ -360,7 +364,10 @@ def test_a_saved_kernel_has_a_variant_for_overlap_and_long_grids(gpu, tmp_path):
     cases = [((a[:8], b[:8]), "aligned", 1), ((a[:8], a[:8]), "unrestricted", 2)]
     for arguments, variant, launches in [*cases, ((a, b), "unrestricted", 4)]:
         loaded(*arguments)
-        assert (gpu.latest.image, gpu.launches) == (loaded._variants[variant].binary, launches)
+        assert (gpu.latest.image, gpu.launches) == (
+            loaded._program._variants[variant].binary,
+            launches,
+        )
 
 
 def test_a_saved_kernel_for_no_chip_here_is_refused(gpu, tmp_path):

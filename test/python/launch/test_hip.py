@@ -13,6 +13,7 @@ import torch
 import tegula
 import tegula.language as T
 from tegula._compiler import targets
+from tegula._compiler.explanation import explain
 from tegula._drivers import hip_driver, streams
 from tegula._launch import arrays
 from tegula._launch import gpu as programs
@@ -109,7 +110,7 @@ def test_the_default_target_follows_the_device(hip):
 def test_a_launch_follows_the_plan_on_torchs_stream(hip):
     kernel, a = tegula.compile(scale()), torch.empty(300)
     kernel(a, 2.5, 3)
-    (launch,) = kernel._compiled.launches
+    (launch,) = kernel._program.compiled.launches
     assert list(hip.dimensions) == [3, 2, 1, 128, 1, 1, launch["shared_bytes"]]
     assert (hip.stream, hip.is_cooperative, launch["shared_bytes"]) == (STREAMS[0], 0, 512)
     formats = {"i64": "<q", "i32": "<i", "f32": "<f"}
@@ -153,7 +154,10 @@ def test_a_grid_counts_at_most_32_bits_of_threads(hip):
 
 def test_a_tensor_of_two_gibibytes_gets_the_general_variant(hip):
     kernel = tegula.compile(scale())
-    assert [kernel._bind((huge(n), 2.0, 1))[1].aligned for n in (2**29 - 1, 2**29)] == [(0,), ()]
+    assert [kernel._launcher.bind((huge(n), 2.0, 1))[1].aligned for n in (2**29 - 1, 2**29)] == [
+        (0,),
+        (),
+    ]
     assert hip.loaded == 2
 
 
@@ -166,10 +170,12 @@ def test_a_static_or_strided_tensor_is_measured_by_its_span():
             T.copy(A[0:2, 0:4], B)
 
     kernel = tegula.compile(main, target="gfx942")
-    assert kernel._request.aligned == (1,)
+    assert kernel._program.request.aligned == (1,)
     for pitch, aligned in [(2**29 - 8, (1,)), (2**29 - 4, ())]:
         b = huge(2**30).as_strided((2, 4), (pitch, 1))
-        assert kernel._check_call((huge(2**29).view(2**15, -1), b), False).aligned == aligned
+        assert (
+            kernel._launcher.check_call((huge(2**29).view(2**15, -1), b), False).aligned == aligned
+        )
 
 
 def test_a_grid_barrier_needs_a_cooperative_launch_that_fits(hip):
@@ -202,7 +208,7 @@ def test_equal_kernels_share_a_module_until_all_unload(hip):
         kernel(torch.empty(8), 2.0, 1)
     for kernel in kernels:
         assert hip.loaded == 1
-        kernel._unload()
+        kernel._launcher.unload()
     assert hip.loaded == 0
 
 
@@ -210,9 +216,9 @@ def test_a_saved_kernel_picks_the_devices_chip(hip, tmp_path):
     original = tegula.compile(scale(), target="gfx950")
     original.save(tmp_path / "scale", ["cpu", "gfx942", "gfx950"])
     hip.device = hip.home = 1
-    loaded, original = tegula.load(tmp_path / "scale"), as_saved(original, "gfx950")
+    loaded, original = tegula.load(tmp_path / "scale"), as_saved(original._program, "gfx950")
     assert (loaded.target, dict(loaded.asm)) == ("gfx950", {"hsaco": original.asm["hsaco"]})
-    assert loaded.explain() == original.explain()
+    assert loaded.explain() == explain(original.title, "gfx950", original.compiled)
     loaded(torch.empty(9)[1:], 2.0, 1)
     assert hip.launches == 1
     hip.device = 2

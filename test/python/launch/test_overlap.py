@@ -84,7 +84,7 @@ def test_only_shared_bytes_of_a_written_tensor_ask_for_the_variant():
         ((left, right, right), (1, 2)),
         ((left, right, middle), (0, 1, 2)),
     ]:
-        assert kernel._bind(args)[1].aliased == aliased
+        assert kernel._launcher.bind(args)[1].aliased == aliased
 
 
 @st.composite

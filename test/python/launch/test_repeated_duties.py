@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import tegula
 import tegula.language as T
 from launch.test_shortcuts import address_in, compiled, cuda, library, repeated  # noqa: F401
-from tegula._runtime import torch_calls
+from tegula._launch import torch_calls
 
 # ruff: noqa: F811
 
@@ -26,7 +26,7 @@ def test_a_small_tensor_map_keeps_bit_85_clear_on_blackwell(cuda):
             B[0] = tile[7, 31]
 
     kernel = tegula.compile(main, target="sm_100a")
-    cuda.log_parameters_of(kernel._compiled.launches[0])
+    cuda.log_parameters_of(kernel._program.compiled.launches[0])
     for count, bit in (512, 0), (513, 1):
         kernel(torch.empty(count, 64)[:, :32], torch.empty(1))
         ((_, _, *parameters),) = repeated(
@@ -57,7 +57,7 @@ def test_tensors_that_overlap_are_recorded_apart(cuda, passed):
         assert (kernel._table.repeat(args) is NotImplemented) == overlaps
         kernel(*args)
         repeated(cuda, kernel, *args)
-    assert len(kernel._programs) == 2
+    assert len(kernel._launcher.loaded) == 2
 
 
 def test_a_repeated_call_raises_the_versions_of_what_it_writes(cuda):

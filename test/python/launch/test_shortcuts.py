@@ -34,7 +34,7 @@ def cuda(library, tmp_path, monkeypatch):
 
 def compiled(cuda, func, out_idx=None):
     kernel = tegula.compile(func, out_idx, target="sm_90a")
-    cuda.log_parameters_of(kernel._compiled.launches[0])
+    cuda.log_parameters_of(kernel._program.compiled.launches[0])
     return kernel
 
 
@@ -218,7 +218,7 @@ def test_a_misaligned_tensor_gets_its_own_variant(cuda):
     cuda.log_sizes([8])
     memory = torch.empty(128 * 128 + 16, dtype=torch.float16)
     kernel(memory[1:-15].view_as(a), b, c)
-    assert (cuda.checks, len(kernel._programs)) == (2, 2)
+    assert (cuda.checks, len(kernel._launcher.loaded)) == (2, 2)
     repeated(cuda, kernel, memory[9:-7].view_as(a), b, c)
     crooked = torch.frombuffer(bytearray(2 * 128 * 128 + 1), dtype=torch.float16, offset=1)
     with pytest.raises(ValueError, match="not aligned"):
@@ -341,7 +341,7 @@ def test_unloading_forgets_the_recordings(cuda):
     for _ in range(2):
         kernel(a, 1.0)
         assert gpu._modules
-        kernel._unload()
+        kernel._launcher.unload()
     assert cuda.checks == 2
 
 
@@ -367,7 +367,7 @@ def test_without_the_exchange_interface_python_makes_every_call(cuda, monkeypatc
 
 def test_an_operation_is_repeated_with_its_views_and_its_options(cuda):
     double = tegula.compile(scale(), target="sm_90a")
-    cuda.log_parameters_of(double._compiled.launches[0])
+    cuda.log_parameters_of(double._program.compiled.launches[0])
 
     def function(x, factor=1.0, *, fill=0):
         result = x.new_empty(2, 8).fill_(fill)

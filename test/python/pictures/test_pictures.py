@@ -23,6 +23,7 @@ from tegula._drivers import cuda_driver
 from tegula._pictures.buffers import allocations_in
 from tegula._pictures.kernel import schedules_of
 from tegula._pictures.layouts import owners_of
+from tegula._simulator.launch import Options, simulate
 from tegula._simulator.memory import SHARED_BASE
 from tegula._simulator.traffic import Traffic
 
@@ -33,7 +34,7 @@ def texts(picture):
 
 
 def allocation(kernel, name):
-    module = pipeline.lower(kernel._request, keeps_tiles=True)[0]
+    module = pipeline.lower(kernel._program.request, keeps_tiles=True)[0]
     return next(each for each in allocations_in(module) if each.name == name)
 
 
@@ -104,7 +105,8 @@ def test_a_swizzled_tile_is_drawn_where_the_program_puts_its_elements(columns, s
                 rows.append(span.offsets - SHARED_BASE)
 
     rows, kernel = [], tegula.compile(square, -1, target="sm_90a")
-    kernel._simulate([torch.zeros(64, columns, dtype=torch.float16)], traffic=Stores())
+    zeros = torch.zeros(64, columns, dtype=torch.float16)
+    simulate(kernel._launcher, [zeros], Options(traffic=Stores()))
     tile = allocation(kernel, "tile")
     assert tile.swizzle == swizzle
     np.testing.assert_array_equal(tile.offset + tile.byte_offsets(), rows)
@@ -133,7 +135,7 @@ def test_a_kernel_of_dynamic_sizes_needs_arguments_for_its_conflicts():
 @pytest.mark.parametrize("K", [32 * 5, T.dynamic("K")], ids=["static", "dynamic"])
 @pytest.mark.parametrize("stages", [2, 4])
 def test_loads_run_ahead_as_far_as_their_channel_allows(chip, K, stages):
-    (schedule,) = schedules_of(gemm(chip, K, stages=stages), 6)
+    (schedule,) = schedules_of(gemm(chip, K, stages=stages)._program, 6)
     (channel,) = schedule.channels.values()
     assert (channel.buffers, channel.depth) == (["A_tile", "B_tile"], stages)
     count = 5 if isinstance(K, int) else 6
@@ -225,8 +227,8 @@ def test_a_notebook_shows_pictures_and_tables():
     shown = formatter.format(explanation)[0]
     assert isinstance(explanation, str) and shown["text/plain"] == explanation
     assert pickle.loads(pickle.dumps(explanation)) == explanation
-    (launch,) = kernel._compiled.launches
-    registers = re.search(r"Used (\d+) registers", kernel._compiled.assembler_log)[1]
+    (launch,) = kernel._program.compiled.launches
+    registers = re.search(r"Used (\d+) registers", kernel._program.compiled.assembler_log)[1]
     fit = re.search(r"occupancy: (\d+ of 64 warps.*)", explanation)[1]
     row = f"{launch['name']}{launch['threads']}{registers}0{launch['shared_bytes']}{fit}"
     assert row in Markup(shown["text/html"]).text
@@ -281,7 +283,7 @@ def test_occupancy_agrees_with_the_driver():
     if torch.cuda.get_device_capability() not in ((8, 0), (8, 6), (8, 9), (9, 0), (10, 0)):
         pytest.skip("this GPU runs another chip's PTX")
     a = torch.zeros(256, 256, dtype=torch.float16, device="cuda")
-    program, call = kernel._bind((a, a))
+    program, call = kernel._launcher.bind((a, a))
     ((launch, function),) = program._kernels
     with cuda_driver.on_device(call.device):
         query = cuda_driver.api().cuOccupancyMaxActiveBlocksPerMultiprocessor

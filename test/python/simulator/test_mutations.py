@@ -231,7 +231,7 @@ def test_every_mutant_is_caught_or_harmless(case):
             a = integers(case.tiles * TILE, trips * DEPTH, dtype=torch.float16)
             b = integers(trips * DEPTH, kernel.params[1].shape[1], dtype=torch.float16)
             c = a.new_zeros(len(a), b.shape[1])
-            call = kernel._check_call((a, b, c), on_gpu=False)
+            call = kernel._launcher.check_call((a, b, c), on_gpu=False)
             try:
                 executable.run(call, "ABC", Options())
             except tegula.SimulationError:
@@ -239,7 +239,7 @@ def test_every_mutant_is_caught_or_harmless(case):
             assert_equal(c, a.float() @ b.float())
         return True
 
-    module, _ = pipeline.lower(kernel._request)
+    module, _ = pipeline.lower(kernel._program.request)
     original = module.operation.get_asm(enable_debug_info=True, use_local_scope=True)
     assert survives(original)
     mutants = dict(mutants_of(original))

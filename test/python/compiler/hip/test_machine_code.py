@@ -103,8 +103,8 @@ def test_a_gemm_has_no_bank_conflicts(chip, transpose_b):
 @on_each_chip
 def test_a_kernels_code_object(chip, tmp_path):
     kernel = tegula.compile(matmul(64, 64, 64, (64, 64, 32), 2, 256), -1, target=chip)
-    (launch,) = kernel._compiled.launches
-    relocatable = pipeline.generate(pipeline.lower(kernel._request)[0], as_object=True)[1]
+    (launch,) = kernel._program.compiled.launches
+    relocatable = pipeline.generate(pipeline.lower(kernel._program.request)[0], as_object=True)[1]
     image = assert_links_as_lld_does(tmp_path, relocatable)
     assert image.file == kernel.asm["hsaco"]
     # This version of the ABI is version 5 of the code object.

@@ -53,7 +53,8 @@ def test_tiles_beyond_the_lds(chip, depth, limit):
         return matmul(128, 128, 1024, (128, 128, k), threads=256)
 
     assert (
-        tegula.compile(product(depth), target=chip)._compiled.launches[0]["shared_bytes"] == limit
+        tegula.compile(product(depth), target=chip)._program.compiled.launches[0]["shared_bytes"]
+        == limit
     )
     assert str(limit) in refusal(product(depth + 32), chip)
 

@@ -1,4 +1,4 @@
-"""NVIDIA's assembler and disassembler, and each vendor's math library."""
+"""NVIDIA's assembler, disassembler and math library."""
 
 import contextlib
 import errno
@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 from tegula._compiler.backends.cuda import line_table
 from tegula._errors import CompileError
-from tegula._ir.core import LIBRARY
 
 
 def _usual_directories() -> list[str]:
@@ -48,19 +47,6 @@ def find_libdevice() -> str:
     """The wheels and the toolkit both keep it beside ptxas. Empty if it is missing."""
     path = Path(find_ptxas()).resolve().parent.parent / "nvvm/libdevice/libdevice.10.bc"
     return str(path) if path.exists() else ""
-
-
-def find_library(name: str = "libdevice") -> str:
-    """Bitcode for a GPU's math: "libdevice", or AMD's "ocml" or "ockl". Empty if it is missing."""
-    if name == "libdevice":
-        return find_libdevice()
-    path = Path(LIBRARY).parent / "amdgcn" / f"{name}.bc"
-    return str(path) if path.exists() else ""
-
-
-def stamp(*paths: str) -> list[tuple[int, int]]:
-    """Changes whenever one of the files is rebuilt or installed again."""
-    return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, filter(None, paths))]
 
 
 def is_whole(cubin: bytes) -> bool:

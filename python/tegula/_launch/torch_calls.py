@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from tegula._launch import history
-
-if TYPE_CHECKING:
-    from tegula._runtime.kernel import JITKernel
+from tegula._launch.accesses import Accesses
 
 
 def needs_gradient(arguments: Iterable[Any]) -> bool:
@@ -45,9 +43,8 @@ def uncompiled(function: Callable[..., Any], *args: Any) -> Any:
     return function(*args)
 
 
-def intercept(kernel: JITKernel, args: Sequence[Any], call: Callable[..., Any]) -> Any:
+def intercept(name: str, accesses: Accesses, args: Sequence[Any], call: Callable[..., Any]) -> Any:
     """NotImplemented if torch takes no interest. Otherwise `call(*args)`, out of torch's sight."""
-    name = kernel._func.name
     state = torch._C._get_tracing_state()
     if _is_traced_by_fx() or (state and not _is_in_function()):
         raise RuntimeError(
@@ -65,12 +62,12 @@ def intercept(kernel: JITKernel, args: Sequence[Any], call: Callable[..., Any]) 
         # The transform would wrap the outputs. Arguments that it has wrapped are refused later.
         with torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack():
             return call(*args)
-    if not kernel._accesses.gives_floats:
+    if not accesses.gives_floats:
         return NotImplemented
     refuse_tangents(name, args)
     if not needs_gradient(args):
         return NotImplemented
     with torch.no_grad():
         result = call(*args)
-    history.mark_call(name, kernel._accesses.written_inputs, args, result)
+    history.mark_call(name, accesses.written_inputs, args, result)
     return result
