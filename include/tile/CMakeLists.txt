@@ -12,6 +12,10 @@ mlir_tablegen(Dialect/Attributes.cpp.inc -gen-attrdef-defs -attrdefs-dialect=til
 mlir_tablegen(Dialect/Types.h.inc -gen-typedef-decls -typedefs-dialect=tile)
 mlir_tablegen(Dialect/Types.cpp.inc -gen-typedef-defs -typedefs-dialect=tile)
 
+set(LLVM_TARGET_DEFINITIONS Dialect/Interfaces.td)
+mlir_tablegen(Dialect/Interfaces.h.inc -gen-op-interface-decls)
+mlir_tablegen(Dialect/Interfaces.cpp.inc -gen-op-interface-defs)
+
 set(LLVM_TARGET_DEFINITIONS Dialect/Ops.td)
 mlir_tablegen(Dialect/Ops.h.inc -gen-op-decls)
 mlir_tablegen(Dialect/Ops.cpp.inc -gen-op-defs)

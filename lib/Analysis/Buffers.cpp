@@ -184,19 +184,6 @@ bool Effects::conflictsWith(const Effects &other) const {
          llvm::any_of(reads, [&](Value root) { return other.mayWrite(root); });
 }
 
-bool isHandshake(Operation *op) {
-  auto atomic = dyn_cast<AtomicOp>(op);
-  return atomic ? atomic.getOrder() != MemoryOrder::Relaxed
-                : isa<NamedBarrierOp, GridBarrierOp, ArriveOp, AwaitOp, ClusterArriveOp,
-                      ClusterWaitOp>(op);
-}
-
-bool synchronizes(Operation *op) {
-  return containsOp(op, [](Operation *o) {
-    return isa<BarrierOp, WarpBarrierOp, GroupWaitOp>(o) || isHandshake(o);
-  });
-}
-
 SmallVector<Operation *> accessorsOf(Value root) {
   SetVector<Operation *> accessors;
   for (Operation *user : root.getUsers()) {
@@ -259,25 +246,6 @@ bool overwrites(Operation *op, Value root) {
                   access.op->getParentOp() == op && isAll(access.buffer) &&
                   sweeps(loop, access.buffer, access.indices);
          });
-}
-
-SmallVector<ElementAccess> elementAccessesIn(Operation *op) {
-  SmallVector<ElementAccess> accesses;
-  op->walk([&](Operation *nested) {
-    if (auto load = dyn_cast<LoadOp>(nested)) {
-      accesses.push_back({nested, load.getBuffer(), load.getIndices(), false});
-    } else if (auto store = dyn_cast<StoreOp>(nested)) {
-      accesses.push_back({nested, store.getBuffer(), store.getIndices(), true});
-    } else if (auto store = dyn_cast<PeerStoreOp>(nested)) {
-      accesses.push_back({nested, store.getBuffer(), store.getIndices(), true});
-    } else if (auto atomic = dyn_cast<AtomicOp>(nested)) {
-      accesses.push_back({nested, atomic.getBuffer(), atomic.getIndices(), true});
-    } else if (auto copy = dyn_cast<AsyncLoadOp>(nested)) {
-      accesses.push_back({nested, copy.getSource(), copy.getSourceIndices(), false});
-      accesses.push_back({nested, copy.getDest(), copy.getDestIndices(), true});
-    }
-  });
-  return accesses;
 }
 
 } // namespace mlir::tile

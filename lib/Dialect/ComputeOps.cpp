@@ -47,6 +47,13 @@ static bool appliesTo(Combiner combiner, Type type) {
   return combiner != Combiner::PropagatingMax && combiner != Combiner::PropagatingMin;
 }
 
+LogicalResult ConvertLayoutOp::verify() {
+  LayoutAttr from = getSource().getType().getLayout(), to = getDest().getType().getLayout();
+  if (!from || !to || from.getValue().numThreads() != to.getValue().numThreads())
+    return emitOpError("needs two layouts over the same number of threads");
+  return success();
+}
+
 LogicalResult AccumulateOp::verify() {
   ShapedType buffer = getBuffer().getType();
   Type element = getValueType(buffer), type = getValue().getType();

@@ -14,25 +14,6 @@ ThreadRange tile::threadsOf(Operation *op) {
   return {0, 1};
 }
 
-bool tile::isCollective(Operation *op) {
-  return isa<ParallelOp, CopyOp, FillOp, Im2colOp, GemmOp, GemmWaitOp, ReduceOp, BarrierOp,
-             GridBarrierOp, RolesOp, RegistersOp, ProduceOp, WaitOp, TmemCopyOp, linalg::CopyOp,
-             memref::CopyOp>(op) &&
-         !isIssuedOnce(op);
-}
-
-bool tile::isIssuedOnce(Operation *op) {
-  return TypeSwitch<Operation *, bool>(op)
-      .Case([](TmaLoadOp load) { return load.getBarriers() != nullptr; })
-      .Case([](TmaStoreOp store) { return store.getIsAsync(); })
-      .Case([](GemmOp gemm) { return gemm.getIsAsync() && gemm.isOnTensorMemory(); })
-      .Case([](ArriveOp arrive) {
-        return llvm::is_contained({Arrival::Once, Arrival::Gemms, Arrival::PairGemms},
-                                  arrive.getWho());
-      })
-      .Default(llvm::IsaPred<ScaleCopyOp>);
-}
-
 /// `(%i, %j) in`
 static ParseResult parseIndices(OpAsmParser &parser, SmallVector<OpAsmParser::Argument> &indices) {
   if (parser.parseArgumentList(indices, AsmParser::Delimiter::Paren) || parser.parseKeyword("in"))
@@ -108,8 +89,8 @@ LogicalResult KernelOp::verify() {
 
 void ParallelOp::build(OpBuilder &builder, OperationState &state, ArrayRef<int64_t> extents,
                        ValueRange dynamic) {
-  build(builder, state, extents, dynamic, LayoutAttr(), IntegerAttr(), EngineAttr(),
-        EvictionAttr());
+  build(builder, state, extents, dynamic, LayoutAttr(), IntegerAttr(), EngineAttr(), EvictionAttr(),
+        PinAttr());
   Block &body = state.regions.front()->emplaceBlock();
   for (size_t dim = 0; dim < extents.size(); ++dim)
     body.addArgument(builder.getI32Type(), state.location);
@@ -159,9 +140,8 @@ LogicalResult ParallelOp::verify() {
              << threadsOf(*this).size();
   }
   WalkResult nested = getBody()->walk([&](Operation *op) {
-    if (!isCollective(op) && !isIssuedOnce(op) &&
-        !isa<ShuffleOp, BallotOp, WarpBarrierOp, NamedBarrierOp, ArriveOp, AwaitOp, ClusterArriveOp,
-             ClusterWaitOp, TmaLoadOp, TmaStoreOp, TmaGatherOp, TmaScatterOp>(op))
+    if (participantsOf(op) == Participants::Each && !usesTma(op) &&
+        !llvm::is_contained({SyncScope::Block, SyncScope::Cluster}, syncScopeOf(op)))
       return WalkResult::advance();
     op->emitOpError("needs all the threads, so it cannot stand in a parallel loop");
     return WalkResult::interrupt();

@@ -73,17 +73,6 @@ bool tile::hasOption(Operation *op, StringRef name) {
   return options && options.contains(name);
 }
 
-void tile::explain(Operation *op, const Twine &message) {
-  if (hasOption(op, "explain"))
-    emitRemark(op->getLoc(), message);
-}
-
-LogicalResult SharedAttr::verify(function_ref<InFlightDiagnostic()> emitError, unsigned swizzle) {
-  if (!llvm::is_contained({0U, 32U, 64U, 128U}, swizzle))
-    return emitError() << "a swizzle is 32, 64 or 128 bytes wide, not " << swizzle;
-  return success();
-}
-
 LogicalResult WindowAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t size,
                                  int64_t stride, int64_t dilation, int64_t pad) {
   if (size < 1 || stride < 1 || dilation < 1 || pad < 0)

@@ -61,8 +61,9 @@ LogicalResult AllocOp::verify() {
 }
 
 LogicalResult ViewOp::verify() {
-  MemRefType source = getSource().getType(), result = getType();
-  if (!source.getLayout().isIdentity() || !result.getLayout().isIdentity())
+  auto source = dyn_cast<MemRefType>(getSource().getType()),
+       result = dyn_cast<MemRefType>(getType());
+  if (!source || !result || !source.getLayout().isIdentity() || !result.getLayout().isIdentity())
     return emitOpError("needs contiguous memory");
   if (source.getMemorySpace() != result.getMemorySpace())
     return emitOpError("cannot change the memory space");
@@ -140,7 +141,8 @@ void CopyOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects)
   if (!isa<TensorType>(getSource().getType()))
     effects.emplace_back(MemoryEffects::Read::get(), &getSourceMutable());
   if (!isa<TensorType>(getDest().getType()))
-    effects.emplace_back(MemoryEffects::Write::get(), &getDestMutable());
+    effects.emplace_back(MemoryEffects::Write::get(), &getDestMutable(), /*stage=*/0,
+                         /*effectOnFullRegion=*/true, SideEffects::DefaultResource::get());
   if (getAdds())
     effects.emplace_back(MemoryEffects::Read::get(), &getDestMutable());
 }

@@ -5,6 +5,7 @@
 
 func.func private @types(
     memref<128x64xf16, #tile.shared<swizzle = 128>>,
+    memref<8x32xf16, #tile.shared<radices = [64, 8], strides = [1, 80]>>,
     !tile.fragment<128x128xf32>,
     !tile.fragment<16x8xf32,
         #tile.layout<registers = [d1(2, 1), d0(2, 8)], threads = [d1(4, 2), d0(8, 1)]> >)
@@ -23,8 +24,34 @@ func.func @control(%gx: i32, %gy: i32, %gz: i32, %n: i32) {
   return
 }
 
+func.func @order(%n: i32, %rows: i32, %columns: i32, %eight: i32) {
+  %first = tile.grid_origin 1
+  %row, %column = tile.rasterize %n in (%rows, %columns) group %eight : i32
+  return
+}
+
+func.func @conversions(
+    %packed: !tile.fragment<64xf32, #tile.layout<registers = [d0(2, 1)], threads = [d0(32, 2)]>>,
+    %striped: !tile.fragment<64xf32, #tile.layout<registers = [d0(2, 32)], threads = [d0(32, 1)]>>) {
+  tile.convert_layout %packed to %striped
+    : !tile.fragment<64xf32, #tile.layout<registers = [d0(2, 1)], threads = [d0(32, 2)]>>
+    to !tile.fragment<64xf32, #tile.layout<registers = [d0(2, 32)], threads = [d0(32, 1)]>>
+  return
+}
+
 func.func @views(%image: memref<?x8x64xf16>, %rows: i32) {
   %flat = tile.view %image(%rows) : memref<?x8x64xf16> -> memref<?x64xf16>
+  return
+}
+
+func.func @layouts(%matrix: memref<8x64xf16>) attributes {pin =
+    #tile.pin<layout = #tile.layout<registers = [d0(4, 1)], threads = [d0(32, 4)]>, shape = [128]>
+} {
+  %columns = tile.view %matrix : memref<8x64xf16> -> memref<64x8xf16>
+  tile.tensor_layout %matrix in %columns : memref<8x64xf16> in memref<64x8xf16> {
+  ^bb0(%row: i32, %column: i32):
+    tile.place [%column, %row]
+  }
   return
 }
 

@@ -66,11 +66,6 @@ struct Effects {
   bool conflictsWith(const Effects &other) const;
 };
 
-/// Whether `op` is a point at which the author lets in what other roles or blocks have written.
-bool isHandshake(Operation *op);
-/// Whether `op` or an op inside it is a barrier or a handshake, which no access may be moved past.
-bool synchronizes(Operation *op);
-
 /// The ops that access `root`, directly or through views. For a tensor, which may have aliases, ask
 /// `dependentsOf` instead.
 SmallVector<Operation *> accessorsOf(Value root);
@@ -81,16 +76,6 @@ bool onlyAdds(Operation *op);
 
 /// Whether `op` sets every element of `root` and reads none.
 bool overwrites(Operation *op, Value root);
-
-/// A load or store of one element, one side of a `tile.async_load`, or a `tile.atomic`, which
-/// always counts as a write.
-struct ElementAccess {
-  Operation *op;
-  Value buffer;
-  OperandRange indices;
-  bool isWrite;
-};
-SmallVector<ElementAccess> elementAccessesIn(Operation *op);
 
 } // namespace mlir::tile
 

@@ -7,14 +7,6 @@
 
 namespace mlir::tile {
 
-/// Whether `op` starts accesses of memory whose end only the author's own waits can tell.
-bool isLeftInFlight(Operation *op);
-
-/// Whether `op` reaches the shared memory or the barriers of another block.
-bool reachesPeer(Operation *op);
-/// Whether `op` is one that both blocks of a pair carry out as one, on tensor memory.
-bool isPaired(Operation *op);
-
 /// Finds the *explicit roles*: roles that arrive at or wait on the author's mbarriers. The order
 /// between the accesses of two explicit roles is the author's to keep, and a barrier over both
 /// could deadlock.

@@ -1,6 +1,6 @@
 // Ops that start work and wait for it.
 
-def Tile_ChannelOp : Tile_Op<"channel"> {
+def Tile_ChannelOp : Tile_Op<"channel", [Tile_Internal]> {
   let summary = "A queue of loads with `depth` slots";
   let description = [{
     `tile.produce` fills the slots in turn, `tile.wait` takes them in the same order and
@@ -18,8 +18,9 @@ def Tile_ChannelOp : Tile_Op<"channel"> {
   let assemblyFormat = "$engine `depth` $depth attr-dict";
 }
 
-def Tile_ProduceOp : Tile_Op<"produce", [RecursiveMemoryEffects, SingleBlock, NoTerminator,
-                                         NoRegionArguments, MemoryEffects<[MemRead, MemWrite]>]> {
+def Tile_ProduceOp : Tile_Op<"produce", [
+    RecursiveMemoryEffects, SingleBlock, NoTerminator, NoRegionArguments,
+    MemoryEffects<[MemRead, MemWrite]>, Tile_Collective<>, Tile_Internal]> {
   let summary = "Takes a channel's next free slot and starts the loads that fill it";
   let description = [{
     ```mlir
@@ -33,7 +34,7 @@ def Tile_ProduceOp : Tile_Op<"produce", [RecursiveMemoryEffects, SingleBlock, No
   let hasVerifier = 1;
 }
 
-def Tile_SkipOp : Tile_SyncOp<"skip"> {
+def Tile_SkipOp : Tile_FixedOp<"skip", [Tile_Internal]> {
   let summary = "Stands for a `tile.produce` on a path that has none";
   let description = [{
     It takes no slot, but counts towards the `ahead` of a wait.
@@ -46,7 +47,7 @@ def Tile_SkipOp : Tile_SyncOp<"skip"> {
   let assemblyFormat = "$channel attr-dict";
 }
 
-def Tile_WaitOp : Tile_SyncOp<"wait"> {
+def Tile_WaitOp : Tile_FixedOp<"wait", [Tile_Collective<>, Tile_Internal]> {
   let summary = "Waits until a channel's oldest load has landed";
   let description = [{
     `ahead` promises that at least so many produces or skips of the same engine have followed
@@ -60,7 +61,7 @@ def Tile_WaitOp : Tile_SyncOp<"wait"> {
   let assemblyFormat = "$channel (`ahead` $ahead^)? attr-dict";
 }
 
-def Tile_ReleaseOp : Tile_SyncOp<"release"> {
+def Tile_ReleaseOp : Tile_FixedOp<"release", [Tile_Internal]> {
   let summary = "Hands a channel's oldest slot back to its producer";
   let description = [{
     Where a pair of blocks fill each other's slots, a slot is free once both have handed it back.
@@ -74,7 +75,7 @@ def Tile_ReleaseOp : Tile_SyncOp<"release"> {
   let assemblyFormat = "$channel (`with` $partner^)? attr-dict";
 }
 
-def Tile_DrainOp : Tile_SyncOp<"drain"> {
+def Tile_DrainOp : Tile_FixedOp<"drain", [Tile_Internal]> {
   let summary = "Waits, as a channel's producer, until every slot has been handed back";
   let description = [{
     A block whose slots a partner releases may end only after that.
@@ -87,7 +88,9 @@ def Tile_DrainOp : Tile_SyncOp<"drain"> {
   let assemblyFormat = "$channel attr-dict";
 }
 
-def Tile_TmaLoadOp : Tile_Op<"tma_load", [AttrSizedOperandSegments]> {
+def Tile_TmaLoadOp : Tile_Op<"tma_load", [
+    AttrSizedOperandSegments, Tile_Async<"Tma">, Tile_CollectiveOpInterface,
+    Tile_ClusterOpInterface]> {
   let summary = "Starts a copy from global to shared memory by the tensor memory accelerator";
   let description = [{
     It completes on the channel of the `tile.produce` around it, or else announces its bytes to the
@@ -100,7 +103,8 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load", [AttrSizedOperandSegments]> {
     tile.tma_load %rows to %tile : !tile.region<16x64xf16> to memref<16x64xf16, #tile.shared>
     ```
   }];
-  let arguments = (ins Arg<Tile_Tile, "", [MemRead]>:$source, Arg<Tile_Tile, "", [MemWrite]>:$dest,
+  let arguments = (ins Arg<Tile_Tile, "", [MemRead]>:$source,
+                       Arg<Tile_Tile, "", [Tile_Overwrite]>:$dest,
                        Optional<Tile_BarriersType>:$barriers, Optional<I32>:$index,
                        OptionalAttr<Tile_Eviction>:$eviction, OptionalAttr<I64Attr>:$multicast,
                        OptionalAttr<I64Attr>:$barrier_rank, Optional<I1>:$shared);
@@ -109,13 +113,21 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load", [AttrSizedOperandSegments]> {
     `:` type($source) `to` type($dest)
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    bool isLeftInFlight() { return getBarriers() != nullptr; }
+    Participants getParticipants() {
+      return isLeftInFlight() ? Participants::Elected : Participants::Each;
+    }
+    bool reachesPeer() { return getMulticast() || getBarrierRank(); }
+  }];
 }
 
-def Tile_TmaIm2colOp : Tile_Op<"tma_im2col", [HasParent<"ProduceOp">, AttrSizedOperandSegments]> {
+def Tile_TmaIm2colOp : Tile_Op<"tma_im2col", [
+    HasParent<"ProduceOp">, AttrSizedOperandSegments, Tile_Async<"Tma">, Tile_Internal]> {
   let summary = "Starts a `tile.im2col` by the tensor memory accelerator";
   let description = [{
-    `corner` is the image and the top and left of the first row's window. Each atom column of `dest` has
-    a tap: how far down and right in the window it lies, and its first channel.
+    `corner` is the image and the top and left of the first row's window. Each column of swizzle
+    atoms in `dest` has a tap: how far down and right in the window it lies, and its first channel.
 
     ```mlir
     tile.tma_im2col %image[%n, %top, %left] taps [%down, %right, %channel] to %tile
@@ -123,7 +135,8 @@ def Tile_TmaIm2colOp : Tile_Op<"tma_im2col", [HasParent<"ProduceOp">, AttrSizedO
         : memref<?x8x8x64xf16> to memref<64x64xf16, #tile.shared>
     ```
   }];
-  let arguments = (ins Arg<Tile_Image, "", [MemRead]>:$image, Arg<Tile_Tile, "", [MemWrite]>:$dest,
+  let arguments = (ins Arg<Tile_Image, "", [MemRead]>:$image,
+                       Arg<Tile_Tile, "", [Tile_Overwrite]>:$dest,
                        Variadic<I32>:$corner, Variadic<I32>:$taps, Tile_WindowAttr:$window,
                        OptionalAttr<Tile_Eviction>:$eviction);
   let assemblyFormat = [{
@@ -131,9 +144,12 @@ def Tile_TmaIm2colOp : Tile_Op<"tma_im2col", [HasParent<"ProduceOp">, AttrSizedO
     `:` type($image) `to` type($dest)
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    bool isLeftInFlight() { return false; }
+  }];
 }
 
-def Tile_TmaStoreOp : Tile_Op<"tma_store"> {
+def Tile_TmaStoreOp : Tile_Op<"tma_store", [Tile_Async<"Tma">, Tile_CollectiveOpInterface]> {
   let summary = "Copies from shared to global memory by the tensor memory accelerator";
   let description = [{
     One thread starts the copy and waits until the source has been read. With `drain` it waits
@@ -150,9 +166,16 @@ def Tile_TmaStoreOp : Tile_Op<"tma_store"> {
                        UnitAttr:$is_async, UnitAttr:$adds);
   let assemblyFormat = "$source `to` $dest attr-dict `:` type($source) `to` type($dest)";
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    bool isLeftInFlight() { return getIsAsync(); }
+    Participants getParticipants() {
+      return isLeftInFlight() ? Participants::Elected : Participants::Each;
+    }
+  }];
 }
 
-def Tile_AsyncLoadOp : Tile_Op<"async_load", [AttrSizedOperandSegments]> {
+def Tile_AsyncLoadOp : Tile_Op<"async_load", [
+    AttrSizedOperandSegments, Tile_Async<"AsyncCopy">, Tile_ElementAccessOpInterface]> {
   let summary = "Starts the copy of one element from global to shared memory";
   let description = [{
     It stands in a parallel loop, whose neighbouring iterations merge into one instruction. Outside
@@ -174,9 +197,19 @@ def Tile_AsyncLoadOp : Tile_Op<"async_load", [AttrSizedOperandSegments]> {
     `:` type($source) `to` type($dest)
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    bool isLeftInFlight();
+    void getElementAccesses(SmallVectorImpl<ElementAccess> &accesses) {
+      accesses.push_back({*this, getSource(), getSourceIndices(), false});
+      accesses.push_back({*this, getDest(), getDestIndices(), true});
+    }
+  }];
+  let extraClassDefinition = [{
+    bool $cppClass::isLeftInFlight() { return !(*this)->getParentOfType<ProduceOp>(); }
+  }];
 }
 
-def Tile_GemmWaitOp : Tile_SyncOp<"gemm_wait"> {
+def Tile_GemmWaitOp : Tile_FixedOp<"gemm_wait", [Tile_Collective<>]> {
   let summary = "Waits until at most `pending` async gemms are in flight";
   let description = [{
     `retired` lists the buffers that the finished gemms give back.
@@ -190,7 +223,7 @@ def Tile_GemmWaitOp : Tile_SyncOp<"gemm_wait"> {
   let assemblyFormat = "$pending attr-dict (`retires` $retired^ `:` type($retired))?";
 }
 
-def Tile_FenceOp : Tile_SyncOp<"fence"> {
+def Tile_FenceOp : Tile_FixedOp<"fence"> {
   let summary = "Orders a thread's ordinary accesses before those of the asynchronous units";
   let description = [{
     It covers shared memory, and with `global` also global memory.

@@ -18,6 +18,10 @@ def Tile_Dialect : Dialect {
     A *buffer* is a global tensor (a memref with no memory space), a shared or thread-local
     memref, or a fragment. A *tile* is a whole buffer of static shape or a `tile.slice` of one.
 
+    An element is an integer, a float, or a `vector` of those with one dimension. In global and
+    shared memory, 4-bit elements lie two to a byte, the first in the low half. They and
+    `f8E8M0FNU` are only for storage: a kernel converts them before it computes.
+
     The module names its chip in `tile.target` and its switches in `tile.options`. A function
     argument has its Python name in `tile.name`; `tile.aligned` promises that its address and
     its run-time pitches are multiples of 16 bytes, and on AMD's chips that its run-time row
@@ -142,11 +146,26 @@ def Tile_SharedAttr : Tile_Attr<"Shared", "shared"> {
     Without a swizzle, the buffer is row-major.
     The layout lives in the memory space because that survives `memref.subview`.
 
+    Any other layout is given as digits. The row-major offset of a byte of the whole buffer is
+    split by `radices`, least significant first. Each digit times its stride is summed, and the
+    sum is XORed with each digit times its entry in `xors`. A `tile.view` keeps the layout of the
+    buffer that it views. The second buffer below has rows of 64 bytes that lie 80 apart.
+
     ```mlir
     memref<128x64xf16, #tile.shared<swizzle = 128>>
     ```
+
+    ```mlir
+    memref<8x32xf16, #tile.shared<radices = [64, 8], strides = [1, 80]>>
+    ```
   }];
-  let parameters = (ins DefaultValuedParameter<"unsigned", "0">:$swizzle);
+  let parameters = (ins DefaultValuedParameter<"unsigned", "0">:$swizzle,
+                        OptionalParameter<"DenseI64ArrayAttr">:$radices,
+                        OptionalParameter<"DenseI64ArrayAttr">:$strides,
+                        OptionalParameter<"DenseI64ArrayAttr">:$xors);
+  let builders = [AttrBuilder<(ins "unsigned":$swizzle), [{
+    return $_get($_ctxt, swizzle, DenseI64ArrayAttr(), DenseI64ArrayAttr(), DenseI64ArrayAttr());
+  }]>];
   let assemblyFormat = "(`<` struct(params)^ `>`)?";
   let genVerifyDecl = 1;
 }
@@ -172,6 +191,30 @@ def Tile_LayoutAttr : Tile_Attr<"Layout", "layout"> {
   }];
   let parameters = (ins AttrParameter<"::mlir::tile::Layout", "", "const ::mlir::tile::Layout &">:$value);
   let hasCustomAssemblyFormat = 1;
+}
+
+def Tile_PinAttr : Tile_Attr<"Pin", "pin"> {
+  let summary = "The layout that an author gave to a buffer, a parallel loop or a copy";
+  let description = [{
+    `layout` is a `#tile.layout` or a `#tile.shared`. Layout inference honours it. If it cannot,
+    it drops the pin with a remark where no result can depend on it, and fails otherwise.
+
+    A loop's layout is for a `shape`: the loop's extents, or their product if the layout numbers
+    the iterations in row-major order. A layout that has no digits gives its `problem` instead,
+    and for a shared buffer the `run` of bytes that it keeps together and aligned. `at` is the
+    author's line, where that is not the op's.
+
+    ```mlir
+    #tile.pin<layout = #tile.layout<registers = [d0(4, 1)], threads = [d0(32, 4)]>, shape = [128]>
+    ```
+  }];
+  let parameters = (ins OptionalParameter<"Attribute">:$layout,
+                        OptionalParameter<"DenseI64ArrayAttr">:$shape,
+                        OptionalParameter<"StringAttr">:$problem,
+                        DefaultValuedParameter<"unsigned", "0">:$run,
+                        OptionalParameter<"LocationAttr">:$at);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
 }
 
 def Tile_WindowAttr : Tile_Attr<"Window", "window"> {
@@ -252,7 +295,10 @@ def Tile_Coordinate : AnyTypeOf<[I32, I64]>;
 class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
 
 // An op that must stay where it is, though it names no buffer.
-class Tile_SyncOp<string mnemonic, list<Trait> traits = []>
+class Tile_FixedOp<string mnemonic, list<Trait> traits = []>
     : Tile_Op<mnemonic, !listconcat(traits, [MemoryEffects<[MemRead, MemWrite]>])>;
+
+// The effect of an op that sets every element of a tile.
+def Tile_Overwrite : MemWrite<DefaultResource, 0, FullEffect>;
 
 #endif // TILE_DIALECT_BASE_TD

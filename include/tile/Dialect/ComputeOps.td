@@ -1,6 +1,8 @@
 // Ops that compute.
 
-def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
+def Tile_GemmOp : Tile_Op<"gemm", [
+    AttrSizedOperandSegments, Tile_CollectiveOpInterface, Tile_AsyncOpInterface,
+    Tile_ClusterOpInterface]> {
   let summary = "Adds a matrix product to an accumulator";
   let description = [{
     `c += op(a) op(b)`, or `c = op(a) op(b)` where `clear` is true. `mma` is the instruction that
@@ -39,10 +41,18 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
     int64_t getN() { return getC().getType().getDimSize(1); }
     int64_t getK() { return getA().getType().getDimSize(getTransposeA() ? 0 : 1); }
     bool isOnTensorMemory() { return isInTensorMemory(getC()); }
+    bool isPaired() { return getPair(); }
+    bool isLeftInFlight() { return getIsAsync() && isOnTensorMemory(); }
+    Participants getParticipants() {
+      return isLeftInFlight() ? Participants::Elected : Participants::Role;
+    }
+    AsyncUnit getAsyncUnit() {
+      return getMma() && getMma()->isAsynchronous() ? AsyncUnit::TensorCore : AsyncUnit::None;
+    }
   }];
 }
 
-def Tile_ReduceOp : Tile_Op<"reduce"> {
+def Tile_ReduceOp : Tile_Op<"reduce", [Tile_Collective<>]> {
   let summary = "Combines a fragment's elements along one dimension";
   let description = [{
     `dest` has the shape of `source` with `dim` shortened to the number of partial results. The
@@ -55,10 +65,33 @@ def Tile_ReduceOp : Tile_Op<"reduce"> {
     ```
   }];
   let arguments = (ins Tile_Combiner:$combiner, Arg<Tile_FragmentType, "", [MemRead]>:$source,
-                       Arg<Tile_FragmentType, "", [MemWrite]>:$dest, I64Attr:$dim);
+                       Arg<Tile_FragmentType, "", [Tile_Overwrite]>:$dest, I64Attr:$dim);
   let assemblyFormat = [{
     $combiner $source `into` $dest `dim` $dim attr-dict
     `:` qualified(type($source)) `,` qualified(type($dest))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ConvertLayoutOp : Tile_Op<"convert_layout", [
+    AllShapesMatch<["source", "dest"]>, AllElementTypesMatch<["source", "dest"]>, Tile_Collective<>,
+    Tile_Internal]> {
+  let summary = "Copies a fragment to one with another layout";
+  let description = [{
+    Both fragments have layouts over the same threads. Layout inference makes this op where a loop
+    needs elements that its threads do not hold. `tile-lower-layout-conversions` expands those
+    that go through shared memory, and the emitters turn the others into selects and shuffles.
+
+    ```mlir
+    tile.convert_layout %packed to %striped
+      : !tile.fragment<64xf32, #tile.layout<registers = [d0(2, 1)], threads = [d0(32, 2)]>>
+      to !tile.fragment<64xf32, #tile.layout<registers = [d0(2, 32)], threads = [d0(32, 1)]>>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_FragmentType, "", [MemRead]>:$source,
+                       Arg<Tile_FragmentType, "", [Tile_Overwrite]>:$dest);
+  let assemblyFormat = [{
+    $source `to` $dest attr-dict `:` qualified(type($source)) `to` qualified(type($dest))
   }];
   let hasVerifier = 1;
 }
@@ -91,8 +124,8 @@ def Tile_ModOp : Tile_Op<"mod", [Pure, SameOperandsAndResultType]> {
     %column = tile.mod %n, %width : i32
     ```
   }];
-  let arguments = (ins AnySignlessInteger:$lhs, AnySignlessInteger:$rhs);
-  let results = (outs AnySignlessInteger:$result);
+  let arguments = (ins SignlessIntegerLike:$lhs, SignlessIntegerLike:$rhs);
+  let results = (outs SignlessIntegerLike:$result);
   let assemblyFormat = "$lhs `,` $rhs attr-dict `:` type($result)";
   let hasFolder = 1;
 }

@@ -1,11 +1,11 @@
 #ifndef TILE_DIALECT_DIALECT_H
 #define TILE_DIALECT_DIALECT_H
 
+#include "tile/Dialect/Interfaces.h"
 #include "tile/Layout/Layout.h"
 #include "tile/Upstream.h"
 
 #include "tile/Dialect/Dialect.h.inc"
-#include "tile/Dialect/Enums.h.inc"
 #define GET_ATTRDEF_CLASSES
 #include "tile/Dialect/Attributes.h.inc"
 #define GET_TYPEDEF_CLASSES
@@ -44,10 +44,6 @@ struct ThreadRange {
   auto operator<=>(const ThreadRange &) const = default;
 };
 ThreadRange threadsOf(Operation *op);
-/// Whether the threads that reach `op` carry it out together, and so must all reach it.
-bool isCollective(Operation *op);
-/// Whether one of the threads that reach `op` issues it for them all, and none waits for it.
-bool isIssuedOnce(Operation *op);
 /// Checks what `pair` and `barrier_rank` ask of the kernel and the chip around `op`.
 LogicalResult verifyPair(Operation *op, StringRef what);
 /// Checks that the operand is the result of a `tile.barriers`, and what `barrier_rank` asks of it.
@@ -75,6 +71,11 @@ SmallVector<Operation *> collectAny(Operation *root) {
   return ops;
 }
 
+/// The same for the ops that pass a test.
+inline SmallVector<Operation *> collectIf(Operation *root, function_ref<bool(Operation *)> test) {
+  return llvm::filter_to_vector(collect<Operation *>(root), test);
+}
+
 /// Whether `root`, or an op inside it, passes the test.
 inline bool containsOp(Operation *root, function_ref<bool(Operation *)> test) {
   auto visit = [&](Operation *op) {
@@ -85,9 +86,6 @@ inline bool containsOp(Operation *root, function_ref<bool(Operation *)> test) {
 
 /// Whether the module sets the switch `name` in `tile.options`.
 bool hasOption(Operation *op, StringRef name);
-
-/// Records a decision for `kernel.explain()`, as a remark, if the module's `explain` is set.
-void explain(Operation *op, const Twine &message);
 
 /// The widest swizzle that a shared buffer of this shape can have, or zero.
 unsigned widestSwizzle(ArrayRef<int64_t> shape, Type elementType);

@@ -19,7 +19,9 @@ def Tile_BarriersOp : Tile_Op<"barriers", [
   let hasVerifier = 1;
 }
 
-def Tile_ArriveOp : Tile_SyncOp<"arrive", [AttrSizedOperandSegments]> {
+def Tile_ArriveOp : Tile_FixedOp<"arrive", [
+    AttrSizedOperandSegments, Tile_Synchronizes<"Block", "Signal">, Tile_CollectiveOpInterface,
+    Tile_ClusterOpInterface]> {
   let summary = "Arrives at an mbarrier, of this block or of the one with that `rank`";
   let description = [{
     | `who` | Meaning |
@@ -41,9 +43,17 @@ def Tile_ArriveOp : Tile_SyncOp<"arrive", [AttrSizedOperandSegments]> {
     $who $barriers `` `[` $index `]` (`at` $rank^)? (`expecting` $bytes^)? attr-dict
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    Participants getParticipants() {
+      return llvm::is_contained({Arrival::Once, Arrival::Gemms, Arrival::PairGemms}, getWho())
+                 ? Participants::Elected : Participants::Each;
+    }
+    bool isPaired() { return getWho() == Arrival::PairGemms; }
+    bool reachesPeer() { return getRank() || isPaired(); }
+  }];
 }
 
-def Tile_AwaitOp : Tile_SyncOp<"await"> {
+def Tile_AwaitOp : Tile_FixedOp<"await", [Tile_Synchronizes<"Block", "Wait">]> {
   let summary = "Waits for the end of an mbarrier's phase of that parity";
   let description = [{
     ```mlir
@@ -55,7 +65,7 @@ def Tile_AwaitOp : Tile_SyncOp<"await"> {
   let hasVerifier = 1;
 }
 
-def Tile_CommitOp : Tile_SyncOp<"commit"> {
+def Tile_CommitOp : Tile_FixedOp<"commit", [Tile_AsyncGroupOpInterface]> {
   let summary = "Closes a group of the thread's `cp.async` copies or TMA stores";
   let description = [{
     ```mlir
@@ -66,7 +76,8 @@ def Tile_CommitOp : Tile_SyncOp<"commit"> {
   let assemblyFormat = "$engine attr-dict";
 }
 
-def Tile_GroupWaitOp : Tile_SyncOp<"group_wait"> {
+def Tile_GroupWaitOp : Tile_FixedOp<"group_wait", [
+    Tile_AsyncGroupOpInterface, Tile_Synchronizes<"Thread", "Wait">]> {
   let summary = "Waits until at most `pending` of those groups are in flight";
   let description = [{
     With `only_read`, a TMA store counts as done once its source has been read.
@@ -80,7 +91,7 @@ def Tile_GroupWaitOp : Tile_SyncOp<"group_wait"> {
   let assemblyFormat = "$engine $pending attr-dict";
 }
 
-def Tile_TmaGatherOp : Tile_Op<"tma_gather4"> {
+def Tile_TmaGatherOp : Tile_Op<"tma_gather4", [Tile_Async<"Tma">, Tile_ClusterOpInterface]> {
   let summary = "Starts a TMA load of four rows of a matrix, from a column on";
   let description = [{
     It credits the mbarrier but announces nothing. `barrier_rank` is as for `tile.tma_load`.
@@ -98,9 +109,12 @@ def Tile_TmaGatherOp : Tile_Op<"tma_gather4"> {
     `:` type($source) `to` type($dest)
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    bool reachesPeer() { return getBarrierRank().has_value(); }
+  }];
 }
 
-def Tile_TmaScatterOp : Tile_Op<"tma_scatter4"> {
+def Tile_TmaScatterOp : Tile_Op<"tma_scatter4", [Tile_Async<"Tma">]> {
   let summary = "Starts a TMA store to four rows of a matrix, from a column on";
   let description = [{
     ```mlir
@@ -116,7 +130,7 @@ def Tile_TmaScatterOp : Tile_Op<"tma_scatter4"> {
   let hasVerifier = 1;
 }
 
-def Tile_RegistersOp : Tile_SyncOp<"registers"> {
+def Tile_RegistersOp : Tile_FixedOp<"registers", [Tile_Collective<>]> {
   let summary = "Asks for a register budget, which becomes that of the role around it";
   let description = [{
     ```mlir
@@ -138,7 +152,8 @@ def Tile_ClusterRankOp : Tile_Op<"cluster_rank", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
-def Tile_ClusterArriveOp : Tile_SyncOp<"cluster_arrive"> {
+def Tile_ClusterArriveOp : Tile_FixedOp<"cluster_arrive", [
+    Tile_Synchronizes<"Cluster", "Signal">]> {
   let summary = "Arrives at the barrier over all the threads of the cluster";
   let description = [{
     ```mlir
@@ -148,7 +163,7 @@ def Tile_ClusterArriveOp : Tile_SyncOp<"cluster_arrive"> {
   let assemblyFormat = "attr-dict";
 }
 
-def Tile_ClusterWaitOp : Tile_SyncOp<"cluster_wait"> {
+def Tile_ClusterWaitOp : Tile_FixedOp<"cluster_wait", [Tile_Synchronizes<"Cluster", "Wait">]> {
   let summary = "Waits until all the threads of the cluster have arrived";
   let description = [{
     ```mlir
@@ -158,7 +173,9 @@ def Tile_ClusterWaitOp : Tile_SyncOp<"cluster_wait"> {
   let assemblyFormat = "attr-dict";
 }
 
-def Tile_PeerStoreOp : Tile_Op<"peer_store", [Tile_ElementOf<"buffer", "value">]> {
+def Tile_PeerStoreOp : Tile_Op<"peer_store", [
+    Tile_ElementOf<"buffer", "value">, Tile_ElementAccessOpInterface, Tile_Async<"Peer">,
+    Tile_ClusterOpInterface]> {
   let summary = "Writes one element of a shared buffer of the block with that `rank`";
   let description = [{
     The rank must be the same for all the iterations of a parallel loop.
@@ -174,9 +191,12 @@ def Tile_PeerStoreOp : Tile_Op<"peer_store", [Tile_ElementOf<"buffer", "value">]
     `:` type($buffer)
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    bool reachesPeer() { return true; }
+  }];
 }
 
-def Tile_TmemCopyOp : Tile_Op<"tmem_copy"> {
+def Tile_TmemCopyOp : Tile_Op<"tmem_copy", [Tile_Collective<>, Tile_Internal]> {
   let summary = "Moves a matrix between tensor memory and a fragment in the layout that suits it";
   let description = [{
     Layout inference makes it from a `tile.copy`.
@@ -185,12 +205,14 @@ def Tile_TmemCopyOp : Tile_Op<"tmem_copy"> {
     tile.tmem_copy %sums to %acc : memref<128x64xf32, #tile.tmem> to !tile.fragment<128x64xf32>
     ```
   }];
-  let arguments = (ins Arg<Tile_Tile, "", [MemRead]>:$source, Arg<Tile_Tile, "", [MemWrite]>:$dest);
+  let arguments = (ins Arg<Tile_Tile, "", [MemRead]>:$source,
+                       Arg<Tile_Tile, "", [Tile_Overwrite]>:$dest);
   let assemblyFormat = "$source `to` $dest attr-dict `:` type($source) `to` type($dest)";
   let hasVerifier = 1;
 }
 
-def Tile_ScaleCopyOp : Tile_Op<"scale_copy"> {
+def Tile_ScaleCopyOp : Tile_Op<"scale_copy", [
+    Tile_Collective<"Elected">, Tile_Async<"TensorCore">, Tile_ClusterOpInterface]> {
   let summary = "Starts a copy of scale factors to tensor memory, in order with the gemms";
   let description = [{
     Each 128 words of `source` are 32 rows of four, which go to four columns of every quarter of the
@@ -205,4 +227,7 @@ def Tile_ScaleCopyOp : Tile_Op<"scale_copy"> {
                        UnitAttr:$pair);
   let assemblyFormat = "$source `to` $dest attr-dict `:` type($source) `to` type($dest)";
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    bool isPaired() { return getPair(); }
+  }];
 }

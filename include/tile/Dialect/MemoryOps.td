@@ -5,33 +5,38 @@ def Tile_AllocOp : Tile_Op<"alloc", [
   let summary = "A buffer on the chip";
   let description = [{
     `tile-initialize` clears it if it may be read before it is written.
-    A buffer `for` a channel is a multi-buffer with one copy per slot. Inside `tile.produce` it means the
-    slot being filled, and elsewhere the slot last waited for. `offset` is its place in shared
-    memory, or its first column of tensor memory, once allocated.
+    A buffer `for` a channel is a multi-buffer with one copy per slot. Inside `tile.produce` it
+    means the slot being filled, and elsewhere the slot last waited for. `offset` is its place in
+    shared memory, or its first column of tensor memory, once allocated. `pin` is the author's
+    layout.
 
     ```mlir
     %tile = tile.alloc "tile" : memref<64x64xf16, #tile.shared>
     ```
   }];
   let arguments = (ins StrAttr:$name, Optional<Tile_ChannelType>:$channel,
-                       OptionalAttr<I64Attr>:$offset);
+                       OptionalAttr<I64Attr>:$offset, OptionalAttr<Tile_PinAttr>:$pin);
   let results = (outs Res<Tile_Buffer, "", [MemAlloc]>:$buffer);
   let builders = [OpBuilder<(ins "Type":$type, "const Twine &":$name), [{
-    build($_builder, $_state, type, $_builder.getStringAttr(name), Value(), IntegerAttr());
+    build($_builder, $_state, type, $_builder.getStringAttr(name), Value(), IntegerAttr(),
+          PinAttr());
   }]>];
   let assemblyFormat = "$name (`for` $channel^)? attr-dict `:` type($buffer)";
   let hasVerifier = 1;
 }
 
 def Tile_ViewOp : Tile_Op<"view", [Pure, ViewLikeOpInterface]> {
-  let summary = "The same contiguous memory under another shape or element type";
+  let summary = "The same bits under another shape or element type";
   let description = [{
+    The source is a fragment or contiguous memory. Elements follow each other in row-major order,
+    and the first has the lowest bits. `tile-lower-views` removes the views of fragments.
+
     ```mlir
     %flat = tile.view %image(%rows) : memref<?x8x64xf16> -> memref<?x64xf16>
     ```
   }];
-  let arguments = (ins AnyMemRef:$source, Variadic<Tile_Coordinate>:$dynamic_sizes);
-  let results = (outs AnyMemRef:$result);
+  let arguments = (ins Tile_Buffer:$source, Variadic<Tile_Coordinate>:$dynamic_sizes);
+  let results = (outs Tile_Buffer:$result);
   let assemblyFormat = [{
     $source (`(` custom<Sizes>($dynamic_sizes, type($dynamic_sizes))^ `)`)? attr-dict
     `:` type($source) `->` type($result)
@@ -59,6 +64,40 @@ def Tile_FromAddressOp : Tile_Op<"from_address", [Pure, AttrSizedOperandSegments
     (`strides` `(` $dynamic_strides^ `)`)? attr-dict `:` type($result)
   }];
   let hasVerifier = 1;
+}
+
+def Tile_TensorLayoutOp : Tile_Op<"tensor_layout", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Says where the elements of a global tensor lie";
+  let description = [{
+    `storage` is a view of the tensor's memory. The region computes, from the indices of an
+    element, those of its place there. That holds in the whole function, for the tensor's other
+    views too, until `tile-apply-tensor-layouts` rewrites the accesses. Of two layouts for one
+    tensor, the last counts.
+
+    ```mlir
+    tile.tensor_layout %matrix in %columns : memref<8x64xf16> in memref<64x8xf16> {
+    ^bb0(%row: i32, %column: i32):
+      tile.place [%column, %row]
+    }
+    ```
+  }];
+  let arguments = (ins AnyMemRef:$tensor, AnyMemRef:$storage);
+  let regions = (region SizedRegion<1>:$map);
+  let assemblyFormat = [{
+    $tensor `in` $storage attr-dict `:` type($tensor) `in` type($storage) $map
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Tile_PlaceOp : Tile_Op<"place", [Pure, Terminator, HasParent<"TensorLayoutOp">]> {
+  let summary = "Ends a `tile.tensor_layout` with the indices of the place";
+  let description = [{
+    ```mlir
+    tile.place [%column, %row]
+    ```
+  }];
+  let arguments = (ins Variadic<Tile_Coordinate>:$indices);
+  let assemblyFormat = "custom<Coordinates>($indices, type($indices)) attr-dict";
 }
 
 def Tile_AddressOp : Tile_Op<"address", [Pure]> {
@@ -107,7 +146,8 @@ class Tile_ElementOf<string buffer, string value> : TypesMatchWith<
     value # " is an element of " # buffer, buffer, value,
     "::mlir::tile::getValueType($_self)">;
 
-def Tile_LoadOp : Tile_Op<"load", [AttrSizedOperandSegments, Tile_ElementOf<"buffer", "result">]> {
+def Tile_LoadOp : Tile_Op<"load", [
+    AttrSizedOperandSegments, Tile_ElementOf<"buffer", "result">, Tile_ElementAccessOpInterface]> {
   let summary = "Reads one element";
   let description = [{
     Outside the buffer, or where `mask` is false, the result is `fill`, by default zero.
@@ -131,7 +171,8 @@ def Tile_LoadOp : Tile_Op<"load", [AttrSizedOperandSegments, Tile_ElementOf<"buf
   let hasVerifier = 1;
 }
 
-def Tile_StoreOp : Tile_Op<"store", [Tile_ElementOf<"buffer", "value">]> {
+def Tile_StoreOp : Tile_Op<"store", [
+    Tile_ElementOf<"buffer", "value">, Tile_ElementAccessOpInterface]> {
   let summary = "Writes one element";
   let description = [{
     A write outside the buffer is dropped.
@@ -148,8 +189,9 @@ def Tile_StoreOp : Tile_Op<"store", [Tile_ElementOf<"buffer", "value">]> {
   let hasVerifier = 1;
 }
 
-def Tile_AtomicOp : Tile_Op<"atomic", [AttrSizedOperandSegments,
-                                       Tile_ElementOf<"buffer", "result">]> {
+def Tile_AtomicOp : Tile_Op<"atomic", [
+    AttrSizedOperandSegments, Tile_ElementOf<"buffer", "result">, Tile_ElementAccessOpInterface,
+    Tile_SynchronizingOpInterface]> {
   let summary = "Reads, writes or updates one element of global or shared memory, indivisibly";
   let description = [{
     The result is what the element held before. It is zero for a store, and outside the
@@ -168,15 +210,23 @@ def Tile_AtomicOp : Tile_Op<"atomic", [AttrSizedOperandSegments,
     attr-dict `:` type($buffer)
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    Synchronization getSynchronization() {
+      return {getOrder() == MemoryOrder::Relaxed ? SyncScope::None : SyncScope::Device};
+    }
+  }];
 }
 
-def Tile_CopyOp : Tile_Op<"copy", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+def Tile_CopyOp : Tile_Op<"copy", [
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>, Tile_Collective<>,
+    Tile_AsyncOpInterface]> {
   let summary = "Copies a tile, converting its elements";
   let description = [{
     Elements that are out of bounds in the source become `fill`, by default zero, and those that
     are out of bounds in the destination are dropped. `engine` demands a way to move the bytes.
     With `is_async` the copy only starts, by `cp.async`, and a `tile.group_wait` must follow.
     With `adds`, each element is added to global memory as by a relaxed `tile.atomic`.
+    `pin` is the author's word on which thread copies each element.
     With a tensor as destination, the result is the updated tensor.
 
     ```mlir
@@ -189,7 +239,7 @@ def Tile_CopyOp : Tile_Op<"copy", [DeclareOpInterfaceMethods<MemoryEffectsOpInte
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$max_vector,
                        OptionalAttr<Tile_Engine>:$engine,
                        OptionalAttr<Tile_Eviction>:$eviction, UnitAttr:$disable_tma,
-                       UnitAttr:$is_async, UnitAttr:$adds);
+                       UnitAttr:$is_async, UnitAttr:$adds, OptionalAttr<Tile_PinAttr>:$pin);
   let results = (outs Optional<AnyRankedTensor>:$result);
   let builders = [OpBuilder<(ins "Value":$source, "Value":$dest), [{
     $_state.addOperands({source, dest});
@@ -198,21 +248,25 @@ def Tile_CopyOp : Tile_Op<"copy", [DeclareOpInterfaceMethods<MemoryEffectsOpInte
     $source `to` $dest attr-dict `:` type($source) `to` type($dest) (`->` type($result)^)?
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    AsyncUnit getAsyncUnit() { return getIsAsync() ? AsyncUnit::AsyncCopy : AsyncUnit::None; }
+    bool isLeftInFlight() { return getIsAsync(); }
+  }];
 }
 
-def Tile_FillOp : Tile_Op<"fill", [Tile_ElementOf<"dest", "value">]> {
+def Tile_FillOp : Tile_Op<"fill", [Tile_ElementOf<"dest", "value">, Tile_Collective<>]> {
   let summary = "Sets every element of a tile";
   let description = [{
     ```mlir
     tile.fill %acc, %zero : !tile.fragment<64x64xf32>
     ```
   }];
-  let arguments = (ins Arg<Tile_Tile, "", [MemWrite]>:$dest, AnyType:$value);
+  let arguments = (ins Arg<Tile_Tile, "", [Tile_Overwrite]>:$dest, AnyType:$value);
   let assemblyFormat = "$dest `,` $value attr-dict `:` type($dest)";
   let hasVerifier = 1;
 }
 
-def Tile_Im2colOp : Tile_Op<"im2col"> {
+def Tile_Im2colOp : Tile_Op<"im2col", [Tile_Collective<>]> {
   let summary = "Gathers a tile of the matrix that turns a convolution into a gemm";
   let description = [{
     `image` is [N, H, W, C]. The matrix has a row for each output pixel (n, y, x) and a column for
@@ -224,7 +278,8 @@ def Tile_Im2colOp : Tile_Op<"im2col"> {
         : memref<?x8x8x64xf16> to memref<64x64xf16, #tile.shared>
     ```
   }];
-  let arguments = (ins Arg<Tile_Image, "", [MemRead]>:$image, Arg<Tile_Tile, "", [MemWrite]>:$dest,
+  let arguments = (ins Arg<Tile_Image, "", [MemRead]>:$image,
+                       Arg<Tile_Tile, "", [Tile_Overwrite]>:$dest,
                        I32:$row, I32:$column, Tile_WindowAttr:$window,
                        OptionalAttr<Tile_Eviction>:$eviction);
   let assemblyFormat = [{

@@ -8,6 +8,7 @@ include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "mlir/Interfaces/ViewLikeInterface.td"
 include "tile/Dialect/Base.td"
+include "tile/Dialect/Interfaces.td"
 
 include "tile/Dialect/ControlOps.td"
 include "tile/Dialect/MemoryOps.td"

@@ -1,6 +1,6 @@
 // Ops of programs that are written in terms of threads.
 
-def Tile_ThreadIdOp : Tile_Op<"thread_id", [Pure]> {
+def Tile_ThreadIdOp : Tile_Op<"thread_id", [Pure, Tile_ThreadVarying]> {
   let summary = "The thread's number within its block";
   let description = [{
     A statement that depends on it, by its operands or by the path that leads to it, is carried out
@@ -26,7 +26,8 @@ def Tile_WarpSizeOp : Tile_Op<"warp_size", [Pure]> {
   let hasFolder = 1;
 }
 
-def Tile_ShuffleOp : Tile_SyncOp<"shuffle", [AllTypesMatch<["value", "result"]>]> {
+def Tile_ShuffleOp : Tile_FixedOp<"shuffle", [
+    AllTypesMatch<["value", "result"]>, Tile_Collective<"Warp">, Tile_ThreadVarying]> {
   let summary = "The value that another lane of the warp has";
   let description = [{
     Lanes work in groups of `width`, by default the whole warp. One that would look up or down past
@@ -43,7 +44,7 @@ def Tile_ShuffleOp : Tile_SyncOp<"shuffle", [AllTypesMatch<["value", "result"]>]
   let assemblyFormat = "$mode $value `,` $lane (`width` $width^)? attr-dict `:` type($result)";
 }
 
-def Tile_BallotOp : Tile_SyncOp<"ballot"> {
+def Tile_BallotOp : Tile_FixedOp<"ballot", [Tile_Collective<"Warp">, Tile_ThreadVarying]> {
   let summary = "A bit for each lane of the warp, set where its predicate holds";
   let description = [{
     ```mlir
@@ -55,7 +56,8 @@ def Tile_BallotOp : Tile_SyncOp<"ballot"> {
   let assemblyFormat = "$predicate attr-dict";
 }
 
-def Tile_WarpBarrierOp : Tile_SyncOp<"warp_barrier"> {
+def Tile_WarpBarrierOp : Tile_FixedOp<"warp_barrier", [
+    Tile_Collective<"Warp">, Tile_Synchronizes<"Warp">]> {
   let summary = "Waits for all the lanes of the warp";
   let description = [{
     ```mlir
@@ -65,7 +67,7 @@ def Tile_WarpBarrierOp : Tile_SyncOp<"warp_barrier"> {
   let assemblyFormat = "attr-dict";
 }
 
-def Tile_NamedBarrierOp : Tile_SyncOp<"named_barrier"> {
+def Tile_NamedBarrierOp : Tile_FixedOp<"named_barrier", [Tile_Synchronizes<"Block">]> {
   let summary = "Waits until `threads` threads have reached a barrier of the same `id`";
   let description = [{
     The ids are the program's own, and cannot meet those that the compiler takes.
@@ -79,7 +81,8 @@ def Tile_NamedBarrierOp : Tile_SyncOp<"named_barrier"> {
   let assemblyFormat = "$id `threads` $threads attr-dict";
 }
 
-def Tile_GridBarrierOp : Tile_SyncOp<"grid_barrier"> {
+def Tile_GridBarrierOp : Tile_FixedOp<"grid_barrier", [
+    Tile_Collective<>, Tile_Synchronizes<"Device">]> {
   let summary = "Waits for all the blocks of the grid";
   let description = [{
     `counter` is global, starts at zero and serves one launch, which becomes cooperative.
@@ -92,7 +95,7 @@ def Tile_GridBarrierOp : Tile_SyncOp<"grid_barrier"> {
   let assemblyFormat = "$counter attr-dict `:` type($counter)";
 }
 
-def Tile_PrintOp : Tile_SyncOp<"print"> {
+def Tile_PrintOp : Tile_FixedOp<"print", [Tile_Observable]> {
   let summary = "Prints a line, as `printf` would";
   let description = [{
     The fields are `%lld` and `%llu` for i64, and `%.9g` and `%.17g` for f64. Like a store, it
@@ -107,7 +110,7 @@ def Tile_PrintOp : Tile_SyncOp<"print"> {
   let hasVerifier = 1;
 }
 
-def Tile_AssertOp : Tile_SyncOp<"assert"> {
+def Tile_AssertOp : Tile_FixedOp<"assert", [Tile_Observable]> {
   let summary = "Stops the kernel where a condition is false";
   let description = [{
     ```mlir

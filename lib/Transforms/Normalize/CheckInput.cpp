@@ -98,8 +98,7 @@ static bool namesMemory(Operation *op) {
 }
 
 static LogicalResult checkPlace(Operation *op) {
-  if (isa<ChannelOp, ProduceOp, SkipOp, WaitOp, ReleaseOp, DrainOp, NumBlocksOp, TmaIm2colOp,
-          TmemCopyOp>(op))
+  if (op->hasTrait<Internal>())
     return op->emitOpError("is made by the pipeline, and cannot be in its input");
   bool isOfHost = isScalarOp(op) || namesMemory(op) || isa<KernelOp, func::ReturnOp>(op);
   if (!isOfHost && !isControlFlow(op) && !isa<linalg::CopyOp, memref::CopyOp>(op) &&
