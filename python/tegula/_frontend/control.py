@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tegula._frontend.effects import Watch, unspoilt, variables_in_reach
+from tegula._frontend.effects import Watch, untainted, variables_in_reach
 from tegula._ir import control
 from tegula._ir.buffer import Variable
 from tegula._ir.control import If, While, is_same
@@ -42,7 +42,7 @@ _MAX_UNROLLED = 10_000
 _END = object()
 
 
-class Lent(Variable):
+class PassedVariable(Variable):
     """A variable as an argument: the value that it had then, and its place for a `T.Ref`."""
 
     def __init__(self, variable: Variable) -> None:
@@ -99,7 +99,7 @@ class Branch:
         self.takes_then = self.takes_else = True
         trace = kernel_trace("a run-time `if`")
         self.before = values_of(names, scope or {})
-        self.watch = None if scope is None else Watch(trace.outside, scope)
+        self.watch = None if scope is None else Watch(trace.python_state, scope)
         self.on_device = If(condition)
 
     def switch(self, scope: Mapping[str, Any]) -> Values:
@@ -139,7 +139,7 @@ def choose(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], An
     trace = active_trace()
     if not isinstance(condition, Expr) or trace is None or trace.kernel is None:
         return control.choose(condition, if_true, if_false)
-    watch = Watch(trace.outside, variables_in_reach())
+    watch = Watch(trace.python_state, variables_in_reach())
 
     def watched(side: Callable[[], Any]) -> Any:
         value = side()
@@ -171,7 +171,7 @@ def items_until(is_over: Callable[[], Any], iterable: Any) -> Iterator[Any]:
         if item is _END:
             return
         if isinstance(condition, Expr):
-            trace.outside.spoil(iterable)
+            trace.python_state.taint(iterable)
         yield item
 
 
@@ -181,7 +181,7 @@ class _Carried:
     def __init__(self, names: Sequence[str], scope: Mapping[str, Any], is_parallel: bool) -> None:
         self.trace = trace = kernel_trace("a run-time loop")
         self.names, self.is_parallel = names, is_parallel
-        self.before, self.watch = values_of(names, scope), Watch(trace.outside, scope)
+        self.before, self.watch = values_of(names, scope), Watch(trace.python_state, scope)
         trace.loop_count += 1
         self.number = trace.loop_count
         self.variables: dict[str, Variable] = {}
@@ -250,7 +250,7 @@ class Loop:
 
     def iterate(self, iterable: Any, scope: Mapping[str, Any]) -> Any:
         if not isinstance(iterable, DeviceRange):
-            iterable = unspoilt(iterable)
+            iterable = untainted(iterable)
             return items_until(lambda: self.has_left, iterable) if self.flag else iterable
         if iterable.is_parallel and self.flag:
             raise refuse(

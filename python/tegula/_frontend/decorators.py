@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tegula._frontend import hooks, source
-from tegula._frontend.control import Lent
-from tegula._frontend.effects import Outside
+from tegula._frontend.control import PassedVariable
+from tegula._frontend.effects import PythonState
 from tegula._frontend.guards.reads import Reads
 from tegula._frontend.methods import decorate_any, takes_self
 from tegula._frontend.program import Function
@@ -53,7 +53,7 @@ class Ref:
 def _passed(name: str, value: Any, is_reference: bool) -> Any:
     if not is_reference:
         return hooks.assign(name, value.snapshot(), {}) if isinstance(value, Expr) else value
-    if isinstance(value, Lent) or (isinstance(value, Element) and not value._is_named):
+    if isinstance(value, PassedVariable) or (isinstance(value, Element) and not value._is_named):
         return Variable(value.buffer, value.indices)
     if not isinstance(value, Variable):
         raise TypeError(
@@ -71,7 +71,7 @@ def _passing_arguments(
         bound.arguments.update({n: _passed(n, x, n in references) for n, x in given.items()})
         result = body(*bound.args, **bound.kwargs)
         for name in sorted(references):
-            if isinstance(value := given.get(name), Lent):
+            if isinstance(value := given.get(name), PassedVariable):
                 value.refresh()
         return result
 
@@ -94,17 +94,17 @@ def macro(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             trace = active_trace()
-            if trace is None or trace.outside is not None:
+            if trace is None or trace.python_state is not None:
                 return inlined(*args, **kwargs)
             # The program has no source of its own, so nothing watches Python's objects yet.
             walk = functools.partial(Reads.of_call, layers[0], outer=outer)
-            with Outside(walk, {}, None, source.first_line(layers[-1])).entered() as outside:
-                outside.refuse_changes()
-                trace.outside = outside
+            with PythonState(walk, {}, None, source.first_line(layers[-1])).entered() as state:
+                state.refuse_changes()
+                trace.python_state = state
                 try:
                     return inlined(*args, **kwargs)
                 finally:
-                    trace.outside = None
+                    trace.python_state = None
 
         return call
 

@@ -32,10 +32,10 @@ def refuse_change(what: str) -> CompileError:
     )
 
 
-def unspoilt(value: Any) -> Any:
+def untainted(value: Any) -> Any:
     """Refuses an iterator of which a run-time condition has decided how much is left."""
     trace = active_trace()
-    if trace is not None and id(value) in trace.outside.spoilt:
+    if trace is not None and id(value) in trace.python_state.tainted:
         raise refuse(
             "a run-time condition has decided how many items this iterator has left; make it a "
             "list, and keep an index"
@@ -89,7 +89,7 @@ def _without_replay(value: Any) -> Any:
     return value.iterator if type(value) is Replay else value
 
 
-class Outside:
+class PythonState:
     """The objects that a function can reach and that exist before it is traced."""
 
     def __init__(
@@ -143,7 +143,7 @@ class Outside:
 
     def rewind(self) -> None:
         """Undoes what tracing has done so far."""
-        self.spoilt: dict[int, Any] = {}
+        self.tainted: dict[int, Any] = {}
         for replay in self._replays.values():
             replay.position = 0
         for place in changed(self._start):
@@ -155,12 +155,12 @@ class Outside:
                 raise CompileError(self._line.annotate(message))
             place.set(self._start[place])
 
-    def spoil(self, iterator: Any) -> None:
+    def taint(self, iterator: Any) -> None:
         """Notes that a trace has taken items from it which a run might not."""
-        if isinstance(iterator, Iterator) and id(iterator) not in self.spoilt:
-            self.spoilt[id(iterator)] = iterator
+        if isinstance(iterator, Iterator) and id(iterator) not in self.tainted:
+            self.tainted[id(iterator)] = iterator
             for part in () if type(iterator) is Replay else parts_of(iterator):
-                self.spoil(part)
+                self.taint(part)
 
     def now(self) -> Snapshot:
         """What a function has put into an object since the last time may lead to further ones."""
@@ -225,11 +225,11 @@ class Outside:
 class Watch:
     """Notices what a run-time loop or branch changes, by whatever route."""
 
-    def __init__(self, outside: Outside, variables: Mapping[str, Any]) -> None:
-        self._outside, self._outer = outside, outside.now()
-        self._inner = snapshot(places_of(outside.reads.extended(variables)))
+    def __init__(self, state: PythonState, variables: Mapping[str, Any]) -> None:
+        self._state, self._outer = state, state.now()
+        self._inner = snapshot(places_of(state.reads.extended(variables)))
 
     def check_unchanged(self) -> None:
         for place in changed(self._inner):
             raise refuse_change(place.describe())
-        self._outside.notice_changes(self._outer)
+        self._state.notice_changes(self._outer)

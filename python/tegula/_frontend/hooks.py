@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, MutableSet
 from typing import Any
 
-from tegula._frontend.control import Branch, Lent, Loop, checked, choose, items_until
-from tegula._frontend.effects import refuse_change, unspoilt
+from tegula._frontend.control import Branch, Loop, PassedVariable, checked, choose, items_until
+from tegula._frontend.effects import refuse_change, untainted
 from tegula._ir.buffer import Buffer, Element, Named, Region, Variable
 from tegula._ir.control import device_assert, if_then_else
 from tegula._ir.dtypes import float32, int32
@@ -38,7 +38,7 @@ Thunk = Callable[[], Any]
 def read(name: str, value: Any) -> Any:
     """What the expression `name` gives."""
     value = checked(name, value)
-    return value._fail() if isinstance(value, Unavailable) else unspoilt(value)
+    return value._fail() if isinstance(value, Unavailable) else untainted(value)
 
 
 def _is_new(value: Any) -> bool:
@@ -51,9 +51,13 @@ def frozen(value: Any) -> Any:
     return value.snapshot() if isinstance(value, Variable) and not _is_new(value) else value
 
 
-def lent(value: Any) -> Any:
+def passed(value: Any) -> Any:
     """An argument of a call, which may keep it or pass it on to a `T.Ref`."""
-    return Lent(value) if type(value) is Variable and not _is_new(value) else unspoilt(value)
+    return (
+        PassedVariable(value)
+        if type(value) is Variable and not _is_new(value)
+        else untainted(value)
+    )
 
 
 def each(hook: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

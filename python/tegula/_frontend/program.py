@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tegula._errors import CompileError, SourceLine
 from tegula._frontend import recompile, source
-from tegula._frontend.effects import Outside, Replays
+from tegula._frontend.effects import PythonState, Replays
 from tegula._frontend.guards.reads import Reads
 from tegula._ir import limits
 from tegula._ir.builder import Builder, build, plain_name
@@ -114,8 +114,8 @@ class Function:
                 )
                 raise CompileError(self.line.annotate(message))
 
-    def _call(self, builder: Builder, outside: Outside) -> Any:
-        statics, builder.trace.outside = outside.statics, outside
+    def _call(self, builder: Builder, state: PythonState) -> Any:
+        statics, builder.trace.python_state = state.statics, state
         arguments = {}
         try:
             for name in self.signature.parameters:
@@ -149,12 +149,12 @@ class Function:
     ) -> dict[str, ConstPlace]:
         """The same `replays` lets `trace` have the items that this takes from iterators."""
         trace = Trace({})
-        with Outside(self._walk, statics, replays, self.line).entered() as outside:
+        with PythonState(self._walk, statics, replays, self.line).entered() as state:
             with trace.activate(), contextlib.suppress(ProbeDone):
                 place = trace, self.name, location_of(self.line)
                 trace.signature = EagerSignature(None, self.in_body, *place)
-                self._call(Builder(trace), outside)
-            outside.rewind()
+                self._call(Builder(trace), state)
+            state.rewind()
         places: dict[str, ConstPlace] = {}
         for parameter, annotation in trace.signature.types.items():
             for field in ("shape", "strides"):
@@ -176,18 +176,18 @@ class Function:
     def trace(
         self, statics: Mapping[str, Any], consts: Mapping[str, int], replays: Replays | None = None
     ) -> PrimFunc:
-        with Outside(self._walk, statics, replays, self.line).entered() as outside:
-            return outside.checked(functools.partial(self._trace, outside, consts))
+        with PythonState(self._walk, statics, replays, self.line).entered() as state:
+            return state.checked(functools.partial(self._trace, state, consts))
 
-    def _trace(self, outside: Outside, consts: Mapping[str, int]) -> PrimFunc:
+    def _trace(self, state: PythonState, consts: Mapping[str, int]) -> PrimFunc:
         attempts = itertools.count()
 
         def attempt(builder: Builder) -> None:
             if next(attempts):
-                outside.rewind()
-            result = self._call(builder, outside)
+                state.rewind()
+            result = self._call(builder, state)
             self._order_outputs(builder.trace.signature, result)
-            self._order_inputs(builder.trace.signature, outside.statics)
+            self._order_inputs(builder.trace.signature, state.statics)
 
         signature = functools.partial(EagerSignature, consts, self.in_body)
         return build(self.name, attempt, line=self.line, signature=signature)

@@ -74,7 +74,7 @@ def _targets(names: list[str]) -> str:
 def _lend_variables(node: ast.AST, names: Collection[str]) -> ast.AST:
     """For a plain function inside a kernel, which must see the values of its variables."""
     if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in names:
-        return _hook("lent", node, _hook("read", node, node.id, node))
+        return _hook("passed", node, _hook("read", node, node.id, node))
     if not isinstance(node, ast.pattern):
         replace_children(node, lambda child: _lend_variables(child, names))
     return node
@@ -137,7 +137,7 @@ class Rewriter(ast.NodeTransformer):
         return self.visit(node)
 
     def argument(self, node: ast.expr) -> ast.expr:
-        return self.kept(node, "lent")
+        return self.kept(node, "passed")
 
     def visit_List(self, node: ast.List | ast.Tuple) -> ast.expr:
         is_read = isinstance(node.ctx, ast.Load)

@@ -109,8 +109,8 @@ class Trace:
         #: The run-time `assert`s before the first kernel, which that kernel checks.
         self.preconditions: list[tuple[Any, str, ir.Location]] = []
         self.signature: Any = None
-        #: The Python objects from before the trace, as the front end's `Outside`.
-        self.outside: Any = None
+        #: The Python objects from before the trace, as the front end's `PythonState`.
+        self.python_state: Any = None
         self.lessons = lessons
         #: These number the author's kernels, loops and buffers, so that lessons can name them.
         self.kernel_count = self.loop_count = self.buffer_count = 0

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import stat
-import uuid
 from pathlib import Path
 
 UserPath = str | os.PathLike[str]
@@ -49,7 +48,7 @@ def _write(name: str, content: bytes) -> None:
 
 def _replace(path: Path, content: bytes, old: os.stat_result | None) -> None:
     """A reader finds the old file or the new one, even after a crash."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{os.urandom(16).hex()}.partial")
     descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
     try:
         with open(descriptor, "wb") as file:

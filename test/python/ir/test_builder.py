@@ -13,6 +13,7 @@ import tegula.language as T
 from support import assert_equal, integers
 from tegula._ir.builder import build
 from tegula._ir.core import new_context
+from test_manual import run_page
 
 SCALAR_FUNCTIONS = {
     operator.add: operator.add,
@@ -356,3 +357,7 @@ def test_a_builder_ends_with_its_call():
     build("first", builders.append)
     with pytest.raises(TypeError, match="only in the call that `build` gave it to"):
         build("second", lambda _: builders[0].input("x", T.int32))
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    assert "kernel" in run_page("builder", tmp_path, monkeypatch)
