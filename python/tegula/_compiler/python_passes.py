@@ -1,7 +1,6 @@
 """Passes that a user writes in Python, and how one is run."""
 
 import dataclasses
-import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -35,6 +34,8 @@ class Pass:
         return cloudpickle.dumps(vars(self))
 
     def __setstate__(self, state: bytes) -> None:
+        import pickle
+
         vars(self).update(pickle.loads(state))
 
 

@@ -7,6 +7,7 @@ from support import run_script
 PRELUDE = """
 import concurrent.futures
 import os
+import subprocess
 from pathlib import Path
 
 import tegula
@@ -66,17 +67,17 @@ with open(library, "wb") as file:
     file.write(Path(toolkit.find_libdevice()).read_bytes())
 """,
     "ptxas": """
-slow, run = Path("slow"), toolkit.subprocess.run
+slow, run = Path("slow"), subprocess.run
 slow.write_text(f'#!/bin/sh\\ncat "{pipe("gate")}"\\nexec "$@"\\n')
 slow.chmod(0o700)
 
 
 def run_slowly(command, **options):
-    toolkit.subprocess.run = run
+    subprocess.run = run
     return run([slow.resolve(), *command], **options)
 
 
-toolkit.subprocess.run = run_slowly
+subprocess.run = run_slowly
 held = pool.submit(compile_wave, 32)
 with open("gate", "w"):
     overtake(held)

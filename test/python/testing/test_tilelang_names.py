@@ -23,7 +23,7 @@ import tegula.carver.arch.driver, tegula.utils.tensor
 from tegula.carver.arch import driver
 from tegula.testing import *
 assert driver is tegula.carver.arch.driver and main is tegula.testing.main
-assert not {"torch", "pytest"} & sys.modules.keys()
+assert not {"torch", "pytest", "subprocess", "pickle"} & sys.modules.keys()
 assert tegula.profiler.do_bench and tegula.ops.matmul and tegula.layout.make_swizzled_layout
 assert not hasattr(tegula, "missing")
 """

@@ -1,22 +1,25 @@
 """NVIDIA's assembler, disassembler and math library."""
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import functools
 import os
 import re
 import shutil
-import signal
 import struct
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tegula._compiler.backends.cuda import line_table
 from tegula._errors import CompileError
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
 
 
 def _usual_directories() -> list[str]:
@@ -60,7 +63,10 @@ def is_whole(cubin: bytes) -> bool:
 
 def _run_ptxas(
     ptx: str, flags: Sequence[str], source: Path, cubin: Path, descriptors: Sequence[int] = ()
-) -> tuple[subprocess.CompletedProcess[str], bytes]:
+) -> tuple[CompletedProcess[str], bytes]:
+    # It is slow to import, and a kernel from the cache needs no process.
+    import subprocess
+
     source.write_text(ptx, encoding="utf-8")
     result = subprocess.run(
         [find_ptxas(), *flags, source.name, "-o", cubin.name],
@@ -81,6 +87,8 @@ def _run_ptxas(
 
 def assemble(ptx: str, chip: str, register_usage_level: int | None = None) -> tuple[bytes, str]:
     """Returns the cubin and what ptxas said about it."""
+    import signal
+
     ptx, names = line_table.disguise(ptx)
     flags = ["-v", "--generate-line-info", f"--gpu-name={chip}"]
     if register_usage_level is not None:
@@ -104,6 +112,8 @@ def assemble(ptx: str, chip: str, register_usage_level: int | None = None) -> tu
 
 
 def disassemble(cubin: bytes) -> str:
+    import subprocess
+
     # cuobjdump is no alternative: it runs nvdisasm.
     program = find_program("nvdisasm")
     if program is None:
