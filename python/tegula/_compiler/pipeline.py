@@ -153,7 +153,7 @@ def _build(
 
 
 #: Taken on import, since the files may be replaced while this process still runs their code.
-_BUILD = stamp(LIBRARY, __file__, *sorted(map(str, Path(backends.__file__).parent.rglob("*.py"))))
+_BUILD = stamp(LIBRARY, __file__, *backends.SOURCES)
 
 
 @functools.cache
