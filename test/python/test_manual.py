@@ -1,5 +1,6 @@
 """The tutorial and the other pages of examples run, and what is generated is current."""
 
+import contextlib
 import re
 import runpy
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 import torch
 
 import tegula
-from support import Target
+from support import Target, has_remark
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
@@ -45,6 +46,24 @@ def test_a_pages_examples_run(tmp_path, monkeypatch, page, name):
     assert name in run_page(page, tmp_path, monkeypatch)
 
 
+def test_the_recipes_are_right(target, tmp_path, monkeypatch):
+    # On a machine with a GPU, the page runs there whatever the target.
+    with contextlib.nullcontext() if target.name == "cpu" else tegula.simulating(target.name):
+        names = run_page("recipes", tmp_path, monkeypatch)
+    assert {"attended", "product", "gradients"} <= names.keys()
+
+
+def test_the_recipes_take_the_fast_paths_that_they_claim(tmp_path, monkeypatch):
+    names = run_page("recipes", tmp_path, monkeypatch)
+    sizes = {"heads": 2, "group": 4, "page_size": 64, "dim": 64}
+    attention = tegula.compile(names["paged_attention"].get_tir(**sizes), target="sm_90a")
+    Target("sm_90a").assert_pipelined(attention, 2, "k")
+    Target("sm_90a").assert_pipelined(attention, 2, "v")
+    linear = tegula.compile(names["quantised_linear"].get_tir(N=96, K=256), target="sm_90a")
+    assert has_remark(linear, "gemm", instruction="wgmma")
+    assert not has_remark(linear, "through-shared-memory")
+
+
 def test_the_reference_is_what_tablegen_gives_today():
     tool = runpy.run_path(str(ROOT / "tools" / "write_reference.py"))
     if (tblgen := tool["find_tblgen"]()) is None:
@@ -62,7 +81,7 @@ def anchors_of(page):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in [ROOT / "README.md", *DOCS.glob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *DOCS.glob("*.md")]:
         prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
         for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose):
             path, _, anchor = link.partition("#")

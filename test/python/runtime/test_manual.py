@@ -14,7 +14,9 @@ PAGE = (DOCS / "kernels.md").read_text(encoding="utf-8")
 def test_the_pages_name_exactly_what_the_package_has():
     pages = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
     pages = re.sub("|".join(map(re.escape, tegula.PassConfigKey)), "", pages)
-    assert set(re.findall(r"(?<![\w/])tegula\.(\w+)", pages)) == set(dir(tegula)) - {"__version__"}
+    assert set(re.findall(r"(?<![\w/])tegula\.(?!_)(\w+)", pages)) == set(dir(tegula)) - {
+        "__version__"
+    }
 
 
 def test_the_page_names_exactly_what_a_kernel_has():
