@@ -11,6 +11,7 @@ config.name = "Tegula"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".test"]
 config.excludes = ["python", "Inputs"]
+config.maxIndividualTestTime = 300
 config.test_source_root = str(tests)
 config.test_exec_root = str(tests.parent / "build" / "lit")
 

@@ -1,3 +1,4 @@
+import functools
 import os
 import re
 import zlib
@@ -26,14 +27,27 @@ def pytest_addoption(parser):
 
 _AMD = ("gfx942", "gfx950")
 #: sm_89 shares its code with sm_80, so only `gpu_target` adds it.
-_CHIPS = {"target": ("cpu", "sm_80", "sm_90a", *_AMD), "gpu_target": (*GPU_TARGETS, *_AMD)}
+_CHIPS = {
+    "target": ("cpu", "sm_80", "sm_90a", "sm_100a", *_AMD),
+    "gpu_target": (*GPU_TARGETS, "sm_100a", *_AMD),
+}
+_MULTIPLIES = re.compile(r"T\.gemm|matmul|attention|ops\.(conv2d|int4|mhc|mla)|fuzz")
+
+
+@functools.cache
+def _default_chips(fixture, path):
+    """sm_100a differs from sm_90a in its gemms, so `target` leaves it out of a file without any."""
+    if fixture == "gpu_target" or _MULTIPLIES.search(path.read_text(encoding="utf-8")):
+        return _CHIPS[fixture]
+    return [chip for chip in _CHIPS[fixture] if chip != "sm_100a"]
 
 
 def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     listed = {name for mark in marks for name in re.findall(r"\w+", str(mark.args[0]))}
+    path = metafunc.definition.path
     for fixture in (_CHIPS.keys() & metafunc.fixturenames) - listed:
-        chips = metafunc.config.getoption("target") or _CHIPS[fixture]
+        chips = metafunc.config.getoption("target") or _default_chips(fixture, path)
         metafunc.parametrize(fixture, chips, indirect=True)
 
 

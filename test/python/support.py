@@ -79,6 +79,10 @@ class Target:
         return self.name.startswith("sm_")
 
     @property
+    def has_tma(self):
+        return self.name in ("sm_90a", "sm_100a")
+
+    @property
     def is_simulated(self):
         return self.name != "cpu" and not can_launch(self.name)
 

@@ -136,7 +136,7 @@ def test_every_spelling_of_a_bounded_load_is_pipelined(target, form, bound_is_lo
         expected[rows:] = 0
         assert_equal(run(a, torch.tensor([rows], dtype=torch.int32), rows), expected)
     if target.is_nvidia:
-        is_tma = target.name == "sm_90a" and not bound_is_loaded
+        is_tma = target.has_tma and not bound_is_loaded
         engine = {"engine": "TMA"} if is_tma else {"engine": "cp.async", "bytes": 16}
         assert has_remark(run.kernel, "transfer", source="A", dest="tile", **engine)
     target.assert_pipelined(run.kernel, 2, "tile")
@@ -268,7 +268,7 @@ def test_hints_change_the_instruction_and_not_the_result(target, hints, instruct
         return
     a, run = torch.randn(32, 64).half(), target.compile(hinted(**hints), -1)
     assert_equal(run(a), a)
-    if target.name == "sm_90a":
+    if target.has_tma:
         assert instruction in run.kernel.asm["ptx"]
         assert hints.get("eviction_policy", "") in run.kernel.asm["ptx"]
 

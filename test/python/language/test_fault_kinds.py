@@ -78,7 +78,7 @@ def test_a_store_by_tma_is_not_dead_code(target):
 
     run = target.compile(main, -1)
     assert_equal(run(), torch.arange(4096).view(128, 32))
-    if target.name == "sm_90a":
+    if target.has_tma:
         assert has_remark(run.kernel, "transfer", source="tile", dest="Out", engine="TMA")
 
 

@@ -61,7 +61,7 @@ def test_the_matrix_equals_an_unfold(target, shape, window, engine, uses_tma):
     expected[: matrix.shape[0], : matrix.shape[1]] = matrix
     assert_equal(actual, expected)
     if target.is_nvidia:
-        has_tma = uses_tma and target.name == "sm_90a"
+        has_tma = uses_tma and target.has_tma
         wanted = "cp.async" if engine == "TMA" and not has_tma else engine
         assert has_remark(run.kernel, "transfer", source="image", dest="patch", engine=wanted)
 

@@ -160,7 +160,7 @@ def test_an_accumulator_leaves_for_a_slice_with_run_time_ends(target, start, end
     run(a, c, start, end)
     assert_equal(c, expected)
     is_staged = has_remark(run.kernel, "transfer", source="C (staged)", engine="TMA")
-    assert is_staged == (target.name == "sm_90a")
+    assert is_staged == target.has_tma
 
 
 @pytest.mark.parametrize("period", [2, 4])

@@ -158,7 +158,7 @@ def test_a_persistent_block_keeps_its_multi_buffers_in_step(target, form, thread
     expected = torch.stack([a[t, :, :k].double() @ b[:k].double() for t, k in enumerate(depths)])
     run = target.compile(main, -1)
     assert_equal(run(a, b), expected)
-    assert has_remark(run.kernel, "warp-specialized") == (target.name == "sm_90a")
+    assert has_remark(run.kernel, "warp-specialized") == target.has_tma
 
 
 @stage_counts

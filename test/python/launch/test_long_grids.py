@@ -40,7 +40,7 @@ def numbering(grid, cluster=None, panel=0):
     ],
 )
 def test_each_block_has_its_own_index(gpu_target, grid, options, is_static):
-    if "cluster" in options and gpu_target.name != "sm_90a":
+    if "cluster" in options and not gpu_target.has_tma:
         pytest.skip("needs clusters")
     func = numbering(grid if is_static else T.dynamic("X, Y, Z"), **options)
     kernel, y = tegula.compile(func, target=gpu_target.name), torch.zeros(grid[::-1]).int()

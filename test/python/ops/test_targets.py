@@ -1,4 +1,4 @@
-"""Every operation compiles for sm_100a, on which the other tests do not run it."""
+"""Every operation compiles for sm_100a, which the default fixtures give only to some files."""
 
 import torch
 from torch.utils._pytree import tree_leaves
