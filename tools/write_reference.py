@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import runpy
 import shutil
 import subprocess
 from pathlib import Path
@@ -101,6 +102,8 @@ def pages(tblgen: Path) -> dict[str, str]:
         "reference-passes.md": _NOTE.format("include/tile/*/Passes.td")
         + _tidy(_PASSES_TITLE + passes),
         "reference-remarks.md": _NOTE.format("the calls in lib") + _remarks_page(),
+        "reference-tilelang.md": _NOTE.format("python/tegula/_support/tilelang_names.toml")
+        + runpy.run_path(str(ROOT / "tools" / "tilelang_reference.py"))["page"](),
     }
 
 

@@ -12,7 +12,8 @@ from tegula._errors import CompileError, SimulationError
 from tegula._profiling.supply import TensorSupplyType
 from tegula._runtime.jit import compile, jit, par_compile
 from tegula._runtime.kernel import JITKernel, load
-from tegula._tilelang.host import carver, lower, utils
+from tegula._tilelang import modules as _tilelang_modules
+from tegula._tilelang.engine import lower
 from tegula._torch.custom_op import custom_op
 from tegula._version import __version__
 from tegula.math import cdiv, next_power_of_2
@@ -24,6 +25,11 @@ if TYPE_CHECKING:
     from tegula import passes as passes
     from tegula import profiler as profiler
     from tegula.autotuner import autotune
+
+    carver: Any
+    """Facts about the device, under TileLang's names."""
+    utils: Any
+    """Made-up tensors, their comparison and other helpers, under TileLang's names."""
 
 __all__ = [
     "CompileError",
@@ -60,13 +66,15 @@ def _import_lazily(name: str) -> Any:
     if name == "autotune":
         return _import_lazily("autotuner").autotune
     if name not in _LAZY_MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _tilelang_modules.member(__name__, name)
     return importlib.import_module(f"{__name__}.{name}")
 
 
 # A type checker that saw this would accept any misspelt name.
 if not TYPE_CHECKING:
     __getattr__ = _import_lazily
+
+_tilelang_modules.install_finder()
 
 
 def __dir__() -> list[str]:

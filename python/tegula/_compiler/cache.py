@@ -27,7 +27,7 @@ _UNCHECKED_SHARE = 1 / 64
 #: A partial file of this age was left by a writer that died.
 _ABANDONED_SECONDS = 3600
 
-_enabled = True
+_enabled = _reuses_kernels = True
 _unchecked_bytes: dict[Path, int] = {}
 
 
@@ -39,18 +39,28 @@ class File(NamedTuple):
 
 def disable_cache() -> None:
     """Stops compiled kernels and tuning records from being read from or written to the cache."""
+    global _enabled, _reuses_kernels
+    _enabled = _reuses_kernels = False
+
+
+def disable_files() -> None:
+    """Unlike `disable_cache`, this lets a jitted function keep the kernels that it has made."""
     global _enabled
     _enabled = False
 
 
 def enable_cache() -> None:
     """Undoes `disable_cache`."""
-    global _enabled
-    _enabled = True
+    global _enabled, _reuses_kernels
+    _enabled = _reuses_kernels = True
 
 
 def is_enabled() -> bool:
     return _enabled
+
+
+def reuses_kernels() -> bool:
+    return _reuses_kernels
 
 
 def directory() -> Path:

@@ -22,6 +22,7 @@ from tegula._ir.parameters import Parameter
 from tegula._ir.program import PrimFunc
 from tegula._ir.signature import Signature, TensorType
 from tegula._ir.trace import Trace, is_user_file, location_of
+from tegula._support import tilelang_names
 
 
 class ProbeDone(Exception):
@@ -130,9 +131,7 @@ class Function:
         except AttributeError as error:
             if getattr(error.obj, "__name__", None) != "tegula.language":
                 raise
-            missing = CompileError(
-                f"T.{error.name} is not part of the language; docs/language.md lists what is"
-            )
+            missing = CompileError(str(error))
             _blame_user_line(missing.with_traceback(error.__traceback__), self.line)
             raise missing from None
         except RecursionError as error:
@@ -141,6 +140,7 @@ class Function:
             raise too_deep.with_traceback(None) from None
         except (TypeError, ValueError) as error:
             if type(error) in (TypeError, ValueError):
+                error.args = (tilelang_names.with_keyword_advice(str(error)),)
                 _blame_user_line(error, self.line)
             raise
 

@@ -38,6 +38,27 @@ class Parameter:
     #: What the function's views and index arithmetic need of the sizes that this one gives.
     _conditions: tuple[Condition, ...] = dataclasses.field(default=(), kw_only=True, repr=False)
 
+    def torch_dtype(self) -> Any:
+        return self.dtype.as_torch()
+
+    def tilelang_dtype(self) -> dtype:
+        return self.dtype
+
+    def is_scalar(self) -> bool:
+        return not self.shape
+
+    def is_unsigned(self) -> bool:
+        return self.dtype.kind == "uint"
+
+    def is_boolean(self) -> bool:
+        return self.dtype.kind == "bool"
+
+    def is_float8(self) -> bool:
+        return self.dtype.startswith("float8")
+
+    def is_float4(self) -> bool:
+        return self.dtype.startswith("float4")
+
     @property
     def _is_pointer(self) -> bool:
         return self.shape is None and self.dtype is pointer

@@ -21,5 +21,25 @@ class PrimFunc:
     _uses_threads: bool
     _needs_blackwell: bool = False
 
+    @property
+    def params(self) -> list[Parameter]:
+        """The declared parameters in order, and then the tensors that `T.empty` made."""
+        return [self._parameters[position] for position in self._declared + self._returned]
+
+    @property
+    def buffer_map(self) -> dict[Parameter, Parameter]:
+        """TVM looks a tensor's shape and dtype up by its parameter, which here has them itself."""
+        return {each: each for each in self.params if each.shape is not None}
+
+    @property
+    def attrs(self) -> dict[str, str]:
+        return {"global_symbol": self.name}
+
+    def script(self) -> str:
+        return self._ir
+
+    def show(self) -> None:
+        print(self._ir)
+
     def __str__(self) -> str:
         return self._ir

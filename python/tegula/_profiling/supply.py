@@ -1,10 +1,11 @@
 """Made-up tensors for a kernel's parameters."""
 
 import enum
+from collections.abc import Mapping
 from typing import Any
 
 from tegula._ir.parameters import Parameter, pointer
-from tegula._ir.sizes import stored_geometry
+from tegula._ir.sizes import stored_geometry, symbols_in
 
 
 class TensorSupplyType(enum.Enum):
@@ -38,18 +39,23 @@ def _elements(supply: TensorSupplyType, parameter: Parameter, count: int, device
     return values.normal_(mean) if is_normal else values.uniform_(-1, 1)
 
 
-def make_up(parameter: Parameter, supply: TensorSupplyType, device: Any) -> Any:
-    """A torch tensor with the parameter's type, shape and strides."""
+def make_up(
+    parameter: Parameter,
+    supply: TensorSupplyType,
+    device: Any,
+    sizes: Mapping[str, int] | None = None,
+) -> Any:
+    """A torch tensor with the parameter's type, shape and strides. `sizes` has its dynamic ones."""
     import torch
 
     name, geometry = parameter.name, (parameter.shape or ()) + (parameter.strides or ())
-    is_static = all(isinstance(size, int) for size in geometry)
+    is_static = all(symbol.name in (sizes or {}) for symbol in symbols_in(geometry))
     if parameter.shape is None or parameter.dtype is pointer or not is_static:
         raise ValueError(
             f"no value can be made up for '{name}', which is not a tensor of numbers with static "
             "sizes; pass the inputs yourself, as input_tensors"
         )
-    shape, strides = stored_geometry(parameter, {})
+    shape, strides = stored_geometry(parameter, sizes or {})
     count = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
     storage = torch.uint8 if parameter._packing > 1 else parameter.dtype.as_torch()
     return _elements(supply, parameter, count, device).to(storage).as_strided(shape, strides)

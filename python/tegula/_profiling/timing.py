@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 #: More than any GPU's L2 cache holds.
-_FLUSH_BYTES = 256 << 20
+FLUSH_MEGABYTES = 256
 
 
 def on_host(function: Callable[[], object], count: int) -> list[float]:
@@ -18,13 +18,15 @@ def on_host(function: Callable[[], object], count: int) -> list[float]:
     return times
 
 
-def _flusher() -> Callable[[], object]:
+def _flusher(megabytes: int) -> Callable[[], object]:
     """Its kernel has a name that a trace can tell from a fill of the function's own."""
-    return torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device="cuda").bitwise_not_
+    return torch.empty(max(megabytes << 20, 4) // 4, dtype=torch.int32, device="cuda").bitwise_not_
 
 
-def by_events(function: Callable[[], object], count: int) -> list[float]:
-    flush = _flusher()
+def by_events(
+    function: Callable[[], object], count: int, megabytes: int = FLUSH_MEGABYTES
+) -> list[float]:
+    flush = _flusher(megabytes)
     pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
     for start, end in pairs:
         flush()
@@ -35,9 +37,11 @@ def by_events(function: Callable[[], object], count: int) -> list[float]:
     return [start.elapsed_time(end) for start, end in pairs]
 
 
-def by_trace(function: Callable[[], object], count: int) -> list[float]:
+def by_trace(
+    function: Callable[[], object], count: int, megabytes: int = FLUSH_MEGABYTES
+) -> list[float]:
     """Counts only the time in which the GPU works, as CUPTI records it."""
-    flush = _flusher()
+    flush = _flusher(megabytes)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
         for _ in range(count):
             flush()

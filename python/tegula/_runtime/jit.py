@@ -32,34 +32,43 @@ from tegula._ir.program import PrimFunc
 from tegula._ir.signature import TensorType
 from tegula._launch import arrays, dlpack, shortcuts
 from tegula._launch.arrays import unpacked
-from tegula._runtime import pickling
+from tegula._runtime import pickling, tilelang_members
 from tegula._runtime.kernel import JITKernel
 
 
 def compile(
     func: PrimFunc,
     out_idx: int | Sequence[int] | None = None,
-    *,
-    target: targets.Target = "auto",
-    pass_configs: Mapping[str, Any] | None = None,
-    passes: Sequence[Pass] | None = None,
     execution_backend: Any = None,
+    target: targets.Target = "auto",
     target_host: Any = None,
     verbose: bool = False,
+    pass_configs: Mapping[str, Any] | None = None,
     compile_flags: Any = None,
+    *,
+    passes: Sequence[Pass] | None = None,
     debug_root_path: str | None = None,
 ) -> JITKernel:
     """Compiles a `T.prim_func`. Each call allocates and returns the parameters at `out_idx`.
 
-    `passes` are your own, in Python; see `tegula.passes`. The options after that are accepted for
-    TileLang's sake and have no effect.
+    `passes` are your own, in Python; see `tegula.passes`. The options other than those, `target`
+    and `pass_configs` are accepted for TileLang's sake and have no effect.
     """
-    return JITKernel(func, out_idx, target=target, pass_configs=pass_configs, passes=passes)
+    return JITKernel(
+        func, out_idx, execution_backend, target, pass_configs=pass_configs, passes=passes
+    )
 
 
 def _in_parallel(
-    build: Callable[[Any], JITKernel], items: Iterable[Any], workers: int | None, is_lenient: bool
+    build: Callable[[Any], JITKernel],
+    items: Iterable[Any],
+    workers: int | None,
+    is_lenient: bool,
+    executor: str,
 ) -> list[Any]:
+    # TileLang offers processes to get round Python's lock, which the compiler here does not hold.
+    if executor not in ("thread", "process"):
+        raise ValueError(f"executor is 'thread' or 'process', not {executor!r}")
     with ThreadPoolExecutor(workers or len(os.sched_getaffinity(0))) as pool:
         futures = [pool.submit(build, item) for item in items]
     kernels = []
@@ -77,6 +86,7 @@ def par_compile(
     *,
     num_workers: int | None = None,
     ignore_error: bool = False,
+    executor: str = "thread",
     **options: Any,
 ) -> list[Any]:
     """`compile` for each function, on several threads. With `ignore_error` a failure gives None."""
@@ -84,7 +94,7 @@ def par_compile(
     # Only this thread knows its current GPU.
     options["target"] = targets.resolve(options.get("target"))
     build = functools.partial(compile, out_idx=out_idx, **options)
-    return _in_parallel(build, funcs, num_workers, ignore_error)
+    return _in_parallel(build, funcs, num_workers, ignore_error, executor)
 
 
 def _launches_kernel(node: ast.AST) -> bool:
@@ -125,7 +135,7 @@ class Specialization(NamedTuple):
     trace: Callable[[], PrimFunc]
 
 
-class _JitFunction(abc.ABC):
+class _JitFunction(tilelang_members.OfJitFunction, abc.ABC):
     def __init__(
         self,
         function: Callable[..., Any],
@@ -186,7 +196,7 @@ class _JitFunction(abc.ABC):
     ) -> JITKernel:
         chip = chip or targets.resolve(self._options.get("target"))
         options: dict[str, Any] = {**self._options, "target": chip}
-        if not cache.is_enabled():
+        if not cache.reuses_kernels():
             return compile(trace(), **options)
         if (kernel := variant.value.kernels.get((consts, chip))) is None:
             func = trace()
@@ -211,7 +221,11 @@ class _JitFunction(abc.ABC):
         return self.compile(*args, **kwargs).get_kernel_source()
 
     def par_compile(
-        self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
+        self,
+        configs: Iterable[Any],
+        num_workers: int | None = None,
+        ignore_error: bool = False,
+        executor: str = "thread",
     ) -> list[Any]:
         """`compile` for each dict or tuple of arguments, as in `tegula.par_compile`."""
         chip = targets.resolve(self._options.get("target"))
@@ -220,11 +234,13 @@ class _JitFunction(abc.ABC):
             args, kwargs = ((), config) if isinstance(config, Mapping) else (config, {})
             return self._kernel(*self._specialize(args, kwargs), chip)
 
-        return _in_parallel(build, configs, num_workers, ignore_error)
+        return _in_parallel(build, configs, num_workers, ignore_error, executor)
 
 
 class LazyFunction(_JitFunction):
     """Ordinary Python that returns a `T.prim_func`. Calling it gives the kernel."""
+
+    mode = "lazy"
 
     @property
     def _factory(self) -> Callable[..., Any]:
@@ -280,6 +296,8 @@ def _key_with_objects(flat: tuple[Any, ...]) -> Hashable:
 
 class EagerFunction(_JitFunction):
     """A function that is itself the kernel. Calling it compiles if need be, and runs."""
+
+    mode = "eager"
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any], *more: Any) -> None:
         if options.get("out_idx") is not None:
@@ -375,7 +393,7 @@ class EagerFunction(_JitFunction):
         if _is_read_by_dynamo():
             return _uncompiled(self, args, kwargs)
         flat = *args, *kwargs.values(), tuple(kwargs), os.environ.get("TEGULA_TARGET")
-        call = cache.is_enabled() and (shortcuts.key_of_call(flat) or _key_with_objects(flat))
+        call = cache.reuses_kernels() and (shortcuts.key_of_call(flat) or _key_with_objects(flat))
         for holds, statics, objects, kernel, positions in self._calls.get(call, ()):
             if objects:
                 statics = statics | {name: flat[position] for name, position in objects.items()}
@@ -444,6 +462,7 @@ def jit(function: Any = None, /, **options: Any) -> Any:
     A function that returns a `T.prim_func` gives a kernel when called. A function that holds a
     `T.Kernel` itself runs when called.
     """
+    function = options.pop("func", None) if function is None else function
     inspect.signature(compile).bind(None, **options)
 
     # Kernels are kept, so they could not follow a later change to these.

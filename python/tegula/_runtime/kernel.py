@@ -22,7 +22,7 @@ from tegula._launch import dlpack, shortcuts
 from tegula._launch.gpu import GpuProgram
 from tegula._launch.launcher import Launcher
 from tegula._profiling.supply import TensorSupplyType
-from tegula._runtime import signatures
+from tegula._runtime import signatures, tilelang_members
 from tegula._support import files
 from tegula._support.files import UserPath
 
@@ -39,7 +39,7 @@ def _simulate(launcher: Launcher, args: Sequence[Any], **options: Any) -> Any:
     return launch.simulate(launcher, args, launch.Options(**options))
 
 
-class JITKernel:
+class JITKernel(tilelang_members.OfKernel):
     """A function compiled for one target. Call it with its arguments, less the outputs."""
 
     #: For a tuned kernel: the winning values, and its milliseconds and those of the reference.
@@ -53,11 +53,17 @@ class JITKernel:
         self,
         func: PrimFunc,
         out_idx: int | Sequence[int] | None = None,
-        *,
+        execution_backend: Any = None,
         target: Target = "auto",
+        target_host: Any = None,
+        verbose: bool = False,
         pass_configs: Mapping[str, Any] | None = None,
+        *,
+        compile_flags: Any = None,
         passes: Sequence[Pass] | None = None,
     ) -> None:
+        """It takes the options of `tegula.compile`."""
+        tilelang_members.check_execution_backend(execution_backend)
         if not isinstance(func, PrimFunc):
             raise TypeError(f"expected a function under @T.prim_func, not {func!r}")
         program = CompiledProgram(func, targets.resolve(target), pass_configs, passes)
@@ -212,8 +218,8 @@ class JITKernel:
     def _sass(self) -> str:
         return toolkit.disassemble(self._program.nvidia_stage("cubin", "SASS"))
 
-    def get_kernel_source(self) -> str:
-        """The target's assembly."""
+    def get_kernel_source(self, kernel_only: bool = True) -> str:
+        """The target's assembly, which has no host code to leave out."""
         return self._program.assembly()
 
     def get_host_source(self) -> str:

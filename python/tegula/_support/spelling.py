@@ -35,6 +35,16 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
     return None
 
 
+def suggestion(name: str, known: Iterable[str]) -> str | None:
+    """For a name that is certainly wrong, so a looser likeness than `nearest` asks for will do."""
+    import difflib
+
+    known = sorted(known)
+    reordered = (each for each in known if sorted(each.split("_")) == sorted(name.split("_")))
+    alike = difflib.get_close_matches(name, known, 1, cutoff=0.75)
+    return nearest(name, known) or next(reordered, None) or next(iter(alike), None)
+
+
 def misspelt(what: str, key: str, meant: str) -> ValueError:
     return ValueError(
         f"{what} has the unknown key {key!r}; did you mean {meant!r}? A key of your own needs a "

@@ -17,6 +17,7 @@ from tegula._compiler.backends.cuda import toolkit
 from tegula._drivers import cuda_driver, hip_driver
 from tegula._errors import CompileError
 from tegula._ir.core import native
+from tegula._tools import run
 from tegula._version import __version__
 
 _PACKAGES = {
@@ -178,7 +179,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands.add_parser("doctor", help="report what this machine has, and what it lacks")
     on_cache = commands.add_parser("cache", help="list or clear the cached kernels and tunings")
     on_cache.add_argument("action", choices=["list", "clear"], nargs="?", default="list")
+    on_run = commands.add_parser(
+        "run", help="run a command in which `import tilelang` gives Tegula"
+    )
+    on_run.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND...")
     chosen = parser.parse_args(arguments)
+    if chosen.command == "run":
+        words = chosen.words[chosen.words[:1] == ["--"] :]
+        if not words:
+            on_run.error("name a command, as in: tegula run python train.py")
+        return run.become(words)
     if chosen.command == "doctor":
         return _doctor()
     try:

@@ -7,10 +7,25 @@ from typing import Any, Self
 
 from tegula._frontend import methods
 from tegula._runtime import jit
-from tegula.autotuner._function import AutotuneResult, Configs, TunedFunction, set_autotune_inputs
+from tegula.autotuner._function import (
+    AutotuneResult,
+    Configs,
+    TunedFunction,
+    get_autotune_inputs,
+    set_autotune_inputs,
+)
 from tegula.autotuner._settings import Settings
 
-__all__ = ["AutoTuner", "AutotuneResult", "autotune", "set_autotune_inputs"]
+__all__ = ["AutoTuner", "AutotuneResult", "autotune", "get_autotune_inputs", "set_autotune_inputs"]
+
+#: TileLang's ways of scheduling its compiles. Here they all run at once, before any timing.
+_SCHEDULING = ("use_pipeline", "enable_grouped_compile", "group_compile_size")
+#: The options of TileLang's `AutoTuner.run` that are refused, with the way forward.
+_REFUSED = {
+    "benchmark_devices": "pass an executor whose workers each have a GPU",
+    "benchmark_multi_gpu": "pass an executor whose workers each have a GPU",
+    "on_trial": "read the result's `trials`, or pass a function as `progress`",
+}
 
 
 def autotune(
@@ -20,8 +35,8 @@ def autotune(
 
     `configs` is a list of dicts of static parameters, or a function of the call's arguments that
     gives one. A change in the parameters of `do_not_specialize` does not tune again. The settings
-    are `warmup`, `rep`, `timeout`, `backend` and `early_stop` for timing; `supply_prog`,
-    `supply_type` and `cache_input_tensors` for inputs; `ref_prog`, `rtol`, `atol`,
+    are `warmup`, `rep`, `timeout`, `backend`, `early_stop` and `early_stop_factor` for timing;
+    `supply_prog`, `supply_type` and `cache_input_tensors` for inputs; `ref_prog`, `rtol`, `atol`,
     `max_mismatched_ratio`, `skip_check` and `manual_check_prog` for checking; and `executor`,
     `num_workers` and `progress`.
     """
@@ -70,7 +85,13 @@ class AutoTuner:
         self, warmup: float | None = None, rep: float | None = None, **settings: Any
     ) -> AutotuneResult:
         """Tunes, unless there is a record. Its settings replace those of `set_profile_args`."""
+        for name, instead in _REFUSED.items():
+            if settings.pop(name, None):
+                raise TypeError(f"only TileLang's tuner has '{name}'; {instead}")
+        settings = {name: x for name, x in settings.items() if name not in _SCHEDULING}
         settings |= {n: x for n, x in {"warmup": warmup, "rep": rep}.items() if x is not None}
         function = jit.LazyFunction(self._kernel, self._options)
         chosen = dataclasses.replace(self._settings, **settings)
         return TunedFunction(function, self._configs, chosen).tune()
+
+    __call__ = run

@@ -22,6 +22,7 @@ from tegula._profiling.supply import TensorSupplyType
 from tegula._runtime import pickling
 from tegula._runtime.jit import EagerFunction, LazyFunction
 from tegula._runtime.kernel import JITKernel
+from tegula._support import spelling
 from tegula.autotuner import _record, _trial
 from tegula.autotuner._cases import Cases, outline
 from tegula.autotuner._identity import digest
@@ -31,6 +32,9 @@ from tegula.autotuner._search import Config, Search
 from tegula.autotuner._settings import Settings
 
 Configs = Iterable[Mapping[str, Any]] | Callable[..., Iterable[Mapping[str, Any]]]
+
+#: Names up to this length, such as M and N, are all one slip apart.
+_SHORT_NAME = 3
 
 _inputs = contextvars.ContextVar[tuple[Any, ...] | None]("autotune inputs", default=None)
 
@@ -46,6 +50,11 @@ def set_autotune_inputs(*inputs: Any) -> Iterator[None]:
         _inputs.reset(token)
 
 
+def get_autotune_inputs() -> list[Any] | None:
+    """Those of the innermost `set_autotune_inputs` around this call."""
+    return None if (inputs := _inputs.get()) is None else list(inputs)
+
+
 @dataclasses.dataclass(frozen=True)
 class AutotuneResult:
     """The fastest configuration. Printing it gives the table of all."""
@@ -58,6 +67,14 @@ class AutotuneResult:
     #: In the order of the configurations.
     trials: list[Trial]
     device: str
+
+    @property
+    def libcode(self) -> str:
+        return self.kernel.get_kernel_source()
+
+    @property
+    def func(self) -> PrimFunc:
+        return self.kernel.prim_func
 
     def __str__(self) -> str:
         title = f"{self.kernel._program.name} on {self.device}"
@@ -132,12 +149,29 @@ class TunedFunction:
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
         self._runtime = function._runtime if isinstance(function, EagerFunction) else []
         self._configs = configs if callable(configs) else self._checked(configs)
-        if unknown := [name for name in ignored if name not in self._parameters]:
-            raise ValueError(f"do_not_specialize: '{self._name}' has no parameter '{unknown[0]}'")
+        # Libraries share one list among their kernels, so only a likely slip is worth a word.
+        for name in set(ignored) - set(self._parameters):
+            meant = spelling.nearest(name, set(self._parameters) - set(ignored))
+            if meant and len(name) > _SHORT_NAME:
+                problem = f"'{self._name}' has no parameter '{name}'; did you mean '{meant}'?"
+                warnings.warn(f"do_not_specialize: {problem}", stacklevel=2)
         #: By the shapes of a call, until what it reads changes. None says that the caller chose.
         self._choices = GuardedCache[dict[Hashable, _Choice | None]](self._source, function._outer)
         #: By their keys, also those that the cache does not keep.
         self._records: dict[str, Record] = {}
+
+    @property
+    def jit_impl(self) -> LazyFunction | EagerFunction:
+        """The function under `@tegula.jit`."""
+        return self._function
+
+    @property
+    def configs(self) -> Configs:
+        return self._configs
+
+    @property
+    def signature(self) -> inspect.Signature:
+        return self._function.signature
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         is_bound = instance is not None and self._function._is_method

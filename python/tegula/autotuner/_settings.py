@@ -26,6 +26,7 @@ class Settings:
     manual_check_prog: Callable[..., Any] | None = None
     cache_input_tensors: bool = False
     early_stop: bool = False
+    early_stop_factor: float = 2.0
     backend: Literal["event", "cupti", "cudagraph"] = "event"
     executor: Executor | None = None
     num_workers: int | None = None
@@ -41,6 +42,8 @@ class Settings:
             raise ValueError(f"backend is 'event', 'cupti' or 'cudagraph', not {self.backend!r}")
         if not self.timeout > 0:
             raise ValueError(f"timeout is a number of seconds above 0, not {self.timeout!r}")
+        if not self.early_stop_factor >= 1:
+            raise ValueError(f"early_stop_factor is at least 1, not {self.early_stop_factor!r}")
         if self.num_workers is not None and self.num_workers < 1:
             raise ValueError(f"num_workers is at least 1, not {self.num_workers!r}")
         if self.manual_check_prog and not self.ref_prog and not self.skip_check:

@@ -26,8 +26,6 @@ from tegula.autotuner import _consensus
 from tegula.autotuner._cases import Case
 from tegula.autotuner._settings import Settings
 
-#: With `early_stop`, a few calls suffice for a kernel that is this many times slower than the best.
-_HOPELESS = 2.0
 _SECONDS_BETWEEN_POLLS = 0.01
 _LASTING_ERRORS = ("AssertionError", "CompileError", "SimulationError", "TypeError", "ValueError")
 
@@ -97,7 +95,7 @@ def time_calls(
     with _alone_on(device, settings.timeout / 2):
         if settings.early_stop and best is not None:
             estimate = bench(_n_warmup=1, _n_repeat=3)
-            if estimate > _HOPELESS * best:
+            if estimate > settings.early_stop_factor * best:
                 return estimate
         return bench(settings.warmup, settings.rep)
 

@@ -1,7 +1,9 @@
 """The tile language: `import tegula.language as T`. docs/language.md is its reference."""
 
+import typing as _typing
+
 from tegula._frontend.decorators import Ref, macro, prim_func
-from tegula._ir import dtypes
+from tegula._ir import dtypes as _dtypes
 from tegula._ir.control import device_assert, if_then_else
 from tegula._ir.dtypes import (
     bfloat16,
@@ -27,6 +29,8 @@ from tegula._ir.dtypes import (
     uint32,
     uint64,
 )
+from tegula._ir.program import PrimFunc
+from tegula._support import tilelang_names as _tilelang_names
 from tegula.language import fp8
 from tegula.language._async_gemm import (
     tcgen05_gemm,
@@ -78,6 +82,7 @@ from tegula.language._directives import (
     evaluate,
     no_set_max_nreg,
 )
+from tegula.language._dtype_queries import is_f8f6f4_family, is_float4, is_float4_e2m1fn
 from tegula.language._elementwise import all_of, any_of, transpose
 from tegula.language._functions import (
     FragmentBuffer,
@@ -166,6 +171,29 @@ from tegula.language._memory import (
     reshape,
     view,
 )
+from tegula.language._nodes import (
+    EQ,
+    GE,
+    GT,
+    LE,
+    LT,
+    NE,
+    Add,
+    BufferLoad,
+    Div,
+    FloatImm,
+    FloorDiv,
+    FloorMod,
+    IntImm,
+    Max,
+    Min,
+    Mod,
+    Mul,
+    PrimExpr,
+    SizeVar,
+    Sub,
+    Var,
+)
 from tegula.language._pointers import alloc_global, make_tensor, ptr
 from tegula.language._reduce import (
     reduce_absmax,
@@ -247,7 +275,7 @@ symbolic = dynamic
 """Another name for `T.dynamic`."""
 disable_warp_group_reg_alloc = no_set_max_nreg
 """Another name for `T.no_set_max_nreg`."""
-bool = dtypes.bool_
+bool = _dtypes.bool_
 """True or false."""
 int = int32
 """Another name for `T.int32`."""
@@ -261,31 +289,61 @@ double = float64
 """Another name for `T.float64`."""
 float8_e4m3 = float8_e4m3fn
 """Another name for `T.float8_e4m3fn`."""
+short = int16
+"""Another name for `T.int16`."""
+long = int64
+"""Another name for `T.int64`."""
+get_tvm_dtype = dtype
+"""Another name for `T.dtype`."""
+boolean = _dtypes.bool_
+"""Another name for `T.bool`."""
 
 __all__ = [
+    "EQ",
+    "GE",
+    "GT",
+    "LE",
+    "LT",
+    "NE",
+    "Add",
     "And",
     "Buffer",
+    "BufferLoad",
     "Cast",
     "ClusterKernel",
+    "Div",
+    "FloatImm",
+    "FloorDiv",
+    "FloorMod",
     "Fragment",
     "FragmentBuffer",
     "GemmWarpPolicy",
+    "IntImm",
     "Kernel",
     "Layout",
     "LocalBuffer",
+    "Max",
+    "Min",
+    "Mod",
+    "Mul",
     "Not",
     "Or",
     "Parallel",
     "Persistent",
     "PersistentTileScheduler",
     "Pipelined",
+    "PrimExpr",
+    "PrimFunc",
     "Ref",
     "Select",
     "Serial",
     "SharedBuffer",
+    "SizeVar",
     "StridedTensor",
+    "Sub",
     "Tensor",
     "Unroll",
+    "Var",
     "Vectorized",
     "abs",
     "access_ptr",
@@ -333,6 +391,7 @@ __all__ = [
     "bitwise_xor",
     "block_rank_in_cluster",
     "bool",
+    "boolean",
     "c2d_im2col",
     "cast",
     "cdiv",
@@ -393,6 +452,7 @@ __all__ = [
     "get_lane_idx",
     "get_thread_binding",
     "get_thread_bindings",
+    "get_tvm_dtype",
     "get_warp_idx",
     "grid",
     "half",
@@ -406,6 +466,9 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "is_f8f6f4_family",
+    "is_float4",
+    "is_float4_e2m1fn",
     "isfinite",
     "isinf",
     "isnan",
@@ -413,6 +476,7 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
+    "long",
     "macro",
     "make_tensor",
     "max",
@@ -455,6 +519,7 @@ __all__ = [
     "shfl_xor",
     "shift_left",
     "shift_right",
+    "short",
     "shuffle_elect",
     "sigmoid",
     "sin",
@@ -502,3 +567,12 @@ __all__ = [
     "wgmma_gemm",
     "ws",
 ]
+
+
+def _refuse(name: str) -> _typing.NoReturn:
+    raise AttributeError(_tilelang_names.why_not_in_language(name, __all__))
+
+
+# A type checker that saw this would accept any misspelt name.
+if not _typing.TYPE_CHECKING:
+    __getattr__ = _refuse

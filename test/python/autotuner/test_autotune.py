@@ -349,7 +349,7 @@ def test_the_object_form(timed):
         (lambda: tuned([]), ValueError, "configs is empty"),
         (lambda: tuned({"block": [8]}), TypeError, "a list of dicts"),
         (lambda: tuned([{"blokc": 8}]), ValueError, "no static parameter 'blokc'"),
-        (lambda: tuned(blocks(8), do_not_specialize="m"), ValueError, "no parameter 'm'"),
+        (lambda: tuned(blocks(8), early_stop_factor=0.5), ValueError, "at least 1"),
         (lambda: tuned(blocks(8), executor=4), TypeError, "get_executor"),
         (lambda: tuned(blocks(8), manual_check_prog=print), ValueError, "pass both"),
         (lambda: tuned(blocks(8), repeats=3), TypeError, "repeats"),

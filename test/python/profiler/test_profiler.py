@@ -123,7 +123,7 @@ def test_summaries(taking, options, expected):
 
 
 @pytest.mark.parametrize(
-    "options", [{"backend": "nsys"}, {"return_mode": "sum"}, {"device": 0}, {"quantiles": [50]}]
+    "options", [{"backend": "nsys"}, {"return_mode": "sum"}, {"device": "mps"}, {"quantiles": [50]}]
 )
 def test_wrong_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):

@@ -41,6 +41,7 @@ class Sameness(enum.Enum):
 
 _LIBRARIES = ("torch", "numpy", "ml_dtypes")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_TEGULA = __file__.rpartition("_frontend")[0]
 ATOMS = {type(None), type(...), bool, int, str, bytes, dtype}
 #: Written in C, but with no state beyond their members and attributes.
 _TRANSPARENT = {
@@ -58,12 +59,13 @@ def is_installed(file: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _origin_of_module(name: str) -> Origin:
     package = name.partition(".")[0]
-    if package == "tegula":
+    file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD_LIBRARY
+    # Under `tegula run`, the packages `tilelang` and `tvm` are Tegula's too.
+    if package == "tegula" or file.startswith(_TEGULA):
         return Origin.TEGULA
     if package in _LIBRARIES:
         return Origin.LIBRARY
     # A user's module may have the name of a standard one.
-    file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD_LIBRARY
     is_standard = package in sys.stdlib_module_names and file.startswith(_STANDARD_LIBRARY)
     return Origin.LIBRARY if is_standard else Origin.USER
 

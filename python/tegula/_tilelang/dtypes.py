@@ -1,0 +1,14 @@
+"""What `tilelang.language.dtypes` has beside the names of the language."""
+
+from typing import Any
+
+from tegula import language
+
+__all__ = ["_all_dtypes", "resolve_torch_storage_dtype"]
+
+_all_dtypes = [x for x in language.__all__ if isinstance(getattr(language, x), language.dtype)]
+
+
+def resolve_torch_storage_dtype(value: Any) -> language.dtype:
+    """The type of the torch tensor that holds such elements."""
+    return language.dtype(language.dtype(value).as_torch())
