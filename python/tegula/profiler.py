@@ -145,6 +145,14 @@ class Profiler:
         device = "cpu" if simulating.simulated_chip() else self._device
         return [make_up(each, self._supply, device) for each in self._launcher.params]
 
+    @property
+    def func(self) -> Callable[..., Any]:
+        return self._kernel
+
+    @property
+    def params(self) -> list[Any]:
+        return self._launcher.params
+
     def __call__(self, *args: Any) -> Any:
         return self._kernel(*args)
 

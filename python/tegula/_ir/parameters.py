@@ -41,7 +41,7 @@ class Parameter:
     def torch_dtype(self) -> Any:
         return self.dtype.as_torch()
 
-    def tilelang_dtype(self) -> dtype:
+    def tilelang_dtype(self) -> Any:
         return self.dtype
 
     def is_scalar(self) -> bool:

@@ -1,6 +1,7 @@
 """A finished program: its IR as text, and what a call needs to know of its parameters."""
 
 import dataclasses
+import types
 
 from tegula._ir.parameters import Parameter
 
@@ -20,6 +21,9 @@ class PrimFunc:
     #: Whether its result can depend on the threads, of which the CPU's own code has none.
     _uses_threads: bool
     _needs_blackwell: bool = False
+
+    #: TileLang's is generic, so annotations subscript it.
+    __class_getitem__ = classmethod(types.GenericAlias)  # type: ignore[var-annotated]
 
     @property
     def params(self) -> list[Parameter]:

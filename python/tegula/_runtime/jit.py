@@ -183,6 +183,13 @@ class _JitFunction(tilelang_members.OfJitFunction, abc.ABC):
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         type(self).__init__(self, *state)
 
+    def _with_pass_configs(self, more: Mapping[str, Any]) -> Self:
+        """The same function, with these entries added to its option."""
+        function, *wrapped = self._layers
+        pass_configs = {**(self._options.get("pass_configs") or {}), **more}
+        options = {**self._options, "pass_configs": pass_configs}
+        return type(self)(function, options, wrapped, self._outer)
+
     def _variant(self, statics: Mapping[str, Any], make: Callable[[], _Variant]) -> Entry[_Variant]:
         # The language itself reads the default target, to choose a type of fp8.
         return self._variants.entry(statics, make, os.environ.get("TEGULA_TARGET"))

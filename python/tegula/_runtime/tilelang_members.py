@@ -1,6 +1,7 @@
 """The members of TileLang's kernels and jitted functions that Tegula has under other names."""
 
 import inspect
+import types
 from collections.abc import Callable
 from typing import Any, Literal, NoReturn
 
@@ -30,6 +31,9 @@ class OfKernel:
     get_kernel_source: Callable[..., str]
     get_host_source: Callable[..., str]
     get_profiler: Callable[..., Any]
+
+    #: TileLang's is generic, so annotations subscript it.
+    __class_getitem__ = classmethod(types.GenericAlias)  # type: ignore[var-annotated]
 
     adapter = _refused("adapter", "call the kernel itself")
     artifact = _refused("artifact", "see kernel.asm and kernel.params")

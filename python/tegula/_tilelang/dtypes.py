@@ -9,6 +9,10 @@ __all__ = ["_all_dtypes", "resolve_torch_storage_dtype"]
 _all_dtypes = [x for x in language.__all__ if isinstance(getattr(language, x), language.dtype)]
 
 
+def determine_torch_fp8_type(fp8_format: str = "e4m3") -> Any:
+    return language.fp8.determine_fp8_type(fp8_format).as_torch()
+
+
 def resolve_torch_storage_dtype(value: Any) -> language.dtype:
     """The type of the torch tensor that holds such elements."""
     return language.dtype(language.dtype(value).as_torch())

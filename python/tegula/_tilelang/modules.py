@@ -24,7 +24,6 @@ _HIDDEN = {
     "tilelang.language": (
         "allocate",
         "copy",
-        "dtypes",
         "fill",
         "fp8",
         "gemm",
@@ -34,6 +33,8 @@ _HIDDEN = {
     ),
     "tilelang.utils": ("deprecated",),
 }
+#: `from tilelang.language import dtypes` finds only what is already bound in `tegula.language`.
+_LANGUAGE_MODULES = ("builtin", "common", "dtypes", "eager", "kernel", "proxy", "tir", "utils")
 #: The packages that `serve` has filled.
 _served: set[str] = set()
 
@@ -76,7 +77,7 @@ def _row(key: str) -> Row | None:
         return _row(f"{above.same_as}.{name}")
     if parent.startswith("tilelang.language"):
         # TileLang spreads its language over many files, and its releases move names among them.
-        return above._replace(lacks="*")
+        return rows()["tilelang.language"]
     return Row(lacks="*", instead=above.instead) if above.lacks == "*" else None
 
 
@@ -136,11 +137,17 @@ def _fill(module: ModuleType) -> None:
     _hide(name, _HIDDEN.get(_key(name), ()))
 
 
+def _spec(name: str) -> ModuleSpec:
+    # Deriving it from `importlib.abc.Loader` would slow `import tegula`.
+    loader: Any = _Importer()
+    return ModuleSpec(name, loader, is_package=True)
+
+
 def _hide(package: str, children: tuple[str, ...]) -> None:
     from importlib.util import module_from_spec
 
     for child in children:
-        spec = ModuleSpec(f"{package}.{child}", _Importer(), is_package=True)
+        spec = _spec(f"{package}.{child}")
         _fill(sys.modules.setdefault(spec.name, module_from_spec(spec)))
 
 
@@ -151,7 +158,7 @@ class _Importer:
         root, _, rest = name.partition(".")
         if not rest or not (root in _served or self._is_renamed(name)):
             return None
-        return ModuleSpec(name, self, is_package=True) if _row(_key(name)) else None
+        return _spec(name) if _row(_key(name)) else None
 
     @staticmethod
     def _is_renamed(name: str) -> bool:
@@ -173,6 +180,9 @@ class _Importer:
             sys.modules[name] = importlib.import_module("tegula.language")
             if name.startswith("tilelang."):
                 _hide(name, _HIDDEN["tilelang.language"])
+            if name == "tilelang.language":
+                for child in _LANGUAGE_MODULES:
+                    importlib.import_module(f"{name}.{child}")
         elif name.startswith("tilelang.tvm"):
             sys.modules[name] = importlib.import_module(key)
         else:

@@ -48,9 +48,10 @@ def parse_compute_version(compute_version: str) -> tuple[int, int]:
 
 def get_target_arch(compute_version: str | tuple[int, int]) -> str:
     """Such as "80" or "90a"."""
-    is_text = isinstance(compute_version, str)
-    major, minor = parse_compute_version(str(compute_version)) if is_text else compute_version
-    return f"{major}{minor}" + "a" * (int(major) >= 9)
+    if isinstance(compute_version, str):
+        compute_version = parse_compute_version(compute_version)
+    major, minor = compute_version
+    return f"{major}{minor}" + "a" * (major >= 9)
 
 
 def have_fp16(compute_version: str) -> bool:

@@ -33,6 +33,8 @@ from tegula.autotuner._settings import Settings
 
 Configs = Iterable[Mapping[str, Any]] | Callable[..., Iterable[Mapping[str, Any]]]
 
+#: The entry of a configuration that goes to the compiler, unless the function has such a parameter.
+_OPTIONS = "pass_configs"
 #: Names up to this length, such as M and N, are all one slip apart.
 _SHORT_NAME = 3
 
@@ -159,6 +161,8 @@ class TunedFunction:
         self._choices = GuardedCache[dict[Hashable, _Choice | None]](self._source, function._outer)
         #: By their keys, also those that the cache does not keep.
         self._records: dict[str, Record] = {}
+        #: For the configurations that have `pass_configs`, by the text of those.
+        self._with_options: dict[str, LazyFunction | EagerFunction] = {}
 
     @property
     def jit_impl(self) -> LazyFunction | EagerFunction:
@@ -198,10 +202,19 @@ class TunedFunction:
 
     def _checked(self, configs: Any) -> list[Config]:
         listed = _listed(configs)
-        for name in {name for config in listed for name in config}:
+        for name in {name for config in listed for name in config} - {_OPTIONS}:
             if name in self._runtime or not (name in self._parameters or self._takes_any):
                 raise ValueError(f"configs: '{self._name}' has no static parameter {name!r}")
         return listed
+
+    def _split(self, config: Config) -> tuple[LazyFunction | EagerFunction, Config]:
+        """The function to call for a configuration, and the arguments that it adds."""
+        if _OPTIONS not in config or _OPTIONS in self._parameters:
+            return self._function, config
+        more = config[_OPTIONS] or {}
+        if repr(more) not in self._with_options:
+            self._with_options[repr(more)] = self._function._with_pass_configs(more)
+        return self._with_options[repr(more)], {n: x for n, x in config.items() if n != _OPTIONS}
 
     def _configs_for(self, call: _Call) -> list[Config]:
         if not callable(self._configs):
@@ -277,7 +290,10 @@ class TunedFunction:
             return None
 
         def trace(config: Config) -> PrimFunc:
-            return self._function.get_tir(*call.args, **call.kwargs, **config)
+            return self._function.get_tir(*call.args, **call.kwargs, **self._split(config)[1])
+
+        def options_of(config: Config) -> dict[str, Any]:
+            return {**self._split(config)[0]._options, "target": chip}
 
         if executor := settings.executor:
             model = executor.submit(_trial.describe_device, chip).result()
@@ -293,7 +309,7 @@ class TunedFunction:
             return "" if self._ignored else digest(trace(configs[found.best]))
 
         def run(tried: list[Config], settings: Settings) -> tuple[Search, Record]:
-            search = Search(first.name, tried, trace, options, settings, cases)
+            search = Search(first.name, tried, trace, options_of, settings, cases)
             with contextlib.nullcontext() if device == "cpu" else torch.cuda.device(device):
                 if device != "cpu" and torch.cuda.is_current_stream_capturing():
                     raise RuntimeError(
@@ -346,7 +362,8 @@ class TunedFunction:
         return _Choice(config, latency, found.ref_latency, trials, model)
 
     def _compile(self, call: _Call, choice: _Choice) -> JITKernel:
-        kernel = self._function.compile(*call.args, **call.kwargs, **choice.config)
+        function, tuned = self._split(choice.config)
+        kernel = function.compile(*call.args, **call.kwargs, **tuned)
         kernel.config = dict(choice.config)
         kernel.latency, kernel.ref_latency = choice.latency, choice.ref_latency
         return kernel
@@ -372,4 +389,5 @@ class TunedFunction:
         if isinstance(self._function, LazyFunction):
             return self.compile(*args, **kwargs)
         choice = self._choose(self._describe(args, kwargs))
-        return self._function(*args, **kwargs, **(choice.config if choice else {}))
+        function, tuned = self._split(choice.config if choice else {})
+        return function(*args, **kwargs, **tuned)

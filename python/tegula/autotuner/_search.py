@@ -32,7 +32,7 @@ class Search:
         name: str,
         configs: Sequence[Config],
         trace: Callable[[Config], PrimFunc],
-        options: Mapping[str, Any],
+        options: Callable[[Config], Mapping[str, Any]],
         settings: Settings,
         cases: Cases,
     ) -> None:
@@ -62,7 +62,7 @@ class Search:
 
     def _compile_all(self) -> list[futures.Future[JITKernel]]:
         def build(config: Config) -> JITKernel:
-            return jit.compile(self._trace(config), **self._options)
+            return jit.compile(self._trace(config), **self._options(config))
 
         is_shown = self._settings.progress is True
         progress = Progress(f"compiling {self._name}", len(self._configs), is_shown)
@@ -133,7 +133,8 @@ class Search:
                 except Exception as error:
                     self._finish(position, _trial.failure(error))
                     continue
-                job = _trial.Job(func, self._options, self._cases.of(func), settings, self._best())
+                options = self._options(config)
+                job = _trial.Job(func, options, self._cases.of(func), settings, self._best())
                 try:
                     pending[executor.submit(_trial.Job.run, job)] = position
                 except futures.BrokenExecutor as error:

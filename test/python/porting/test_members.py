@@ -9,7 +9,7 @@ import torch
 import tegula
 import tegula.language as T
 from support import assert_equal, integers
-from tegula.autotuner import AutoTuner, get_autotune_inputs, set_autotune_inputs
+from tegula.autotuner import AutoTuner, _trial, get_autotune_inputs, set_autotune_inputs
 from tegula.profiler import do_bench
 
 BLOCKS, QUICK = [{"block": 4}, {"block": 8}], {"warmup": 0, "rep": 0.1, "progress": False}
@@ -53,6 +53,7 @@ def test_functions_describe_themselves():
     assert [each.torch_dtype() for each in func.params] == [torch.float16, torch.float32]
     assert func.attrs["global_symbol"] == "double" and "@double" in func.script()
     assert kernel.kernel_source == kernel.get_kernel_source(kernel_only=False)
+    assert tegula.JITKernel[int, int].__origin__ is tegula.JITKernel and T.PrimFunc[int]
     with pytest.raises(AttributeError, match="call the kernel itself"):
         _ = kernel.adapter
 
@@ -70,6 +71,35 @@ def test_do_not_specialize_may_name_what_the_function_lacks():
     assert function.signature is function.jit_impl.signature and function.configs == BLOCKS
     with pytest.warns(UserWarning, match="did you mean 'length'"):
         tuned("lenght")
+
+
+@pytest.mark.parametrize("is_eager", [False, True])
+def test_a_configuration_has_its_own_pass_configs(monkeypatch, is_eager):
+    def eager(A: T.Tensor(16, "float16"), block):
+        B = T.empty(16, "float32")
+        with T.Kernel(16 // block) as bx:
+            for i in T.Parallel(block):
+                B[bx * block + i] = 2 * A[bx * block + i]
+        return B
+
+    measure, seen = _trial.measure, []
+
+    def prefers_fast_math(kernel, *rest):
+        seen.append(kernel._program.request.switches)
+        return measure(kernel, *rest)._replace(latency=2.0 - ("fast_math" in seen[-1]))
+
+    monkeypatch.setattr(_trial, "measure", prefers_fast_math)
+    configs = [{"block": 4}, {"block": 4, "pass_configs": {"tl.enable_fast_math": True}}]
+    jit = tegula.jit(target="cpu", pass_configs={"tl.disable_wgmma": True})
+    a = integers(16, dtype=torch.float16)
+    function = tegula.autotune(configs=configs, **QUICK)(jit(eager if is_eager else doubling))
+    kernel = function.compile(a if is_eager else 16)
+    assert seen == [("disable_wgmma",), ("fast_math", "disable_wgmma")]
+    assert kernel._program.request.switches == seen[1] and kernel.config == configs[1]
+    b = function(a) if is_eager else torch.empty(16)
+    if not is_eager:
+        kernel(a, b)
+    assert_equal(b, 2 * a)
 
 
 def test_the_tuner_takes_or_refuses_each_of_tilelangs_options():

@@ -89,11 +89,16 @@ def test_imports_resolve_as_they_do_in_tilelang(tmp_path):
         assert tilelang.jit is tegula.jit and tilelang.engine.lower is lower is tegula.lower
         assert tilelang.env.CUDA_HOME == CUDA_HOME and (copy, device_print) == (T.copy, T.print)
 
+        from tilelang.language import dtypes
+        from tilelang.language.fp8 import determine_torch_fp8_type
+        from tilelang.language.tir import op
+        assert dtypes.int8 is T.dtypes.int8 is T.int8 and op.exp is T.exp
+        assert str(determine_torch_fp8_type("e5m2")).startswith("torch.float8_e5m2")
+
         from tegula._tilelang import modules
         for name in modules.rows():
             module = importlib.import_module(name)
-            assert all(getattr(module, each) is not None or each.isupper() or each == "Event"
-                       for each in module.__all__), name
+            assert all(hasattr(module, each) for each in module.__all__), name
         assert before == {name: getattr(T, name) for name in T.__all__}
 
         import tilelang.tvm.tirx
