@@ -10,7 +10,7 @@ enum class Provenance : uint8_t { Allocation, Argument, AliasedArgument, Unknown
 } // namespace
 
 static Provenance provenanceOf(Value root) {
-  if (isa_and_present<AllocOp, BarriersOp, ChannelOp>(root.getDefiningOp()))
+  if (Operation *op = root.getDefiningOp(); op && isAllocation(op))
     return Provenance::Allocation;
   auto argument = dyn_cast<BlockArgument>(root);
   auto function = dyn_cast<func::FuncOp>(root.getParentBlock()->getParentOp());
@@ -51,6 +51,12 @@ bool acquires(Operation *op) {
   return atomic && spaceOf(atomic.getBuffer()) == Space::Global &&
          atomic.getKind() != AtomicKind::Store &&
          !llvm::is_contained({MemoryOrder::Relaxed, MemoryOrder::Release}, atomic.getOrder());
+}
+
+bool isTmaStoreInFlight(Operation *op) {
+  return usesTma(op) && isLeftInFlight(op) && llvm::any_of(Effects::of(op).writes, [](Value root) {
+           return spaceOf(root) == Space::Global;
+         });
 }
 
 } // namespace mlir::tile

@@ -14,10 +14,10 @@ static unsigned bitsOf(Value value) {
 }
 
 static APInt asBits(int64_t number, Value value) {
-  return {bitsOf(value), static_cast<uint64_t>(number), /*isSigned=*/true};
+  return {bitsOf(value), static_cast<uint64_t>(number), /*isSigned=*/true, /*implicitTrunc=*/true};
 }
 
-std::optional<APInt> foldIntegers(Operation *op, const APInt &x, const APInt &y) {
+static std::optional<APInt> foldBits(Operation *op, const APInt &x, const APInt &y) {
   using Result = std::optional<APInt>;
   auto quotient = [&](APInt::Rounding rounding) -> Result {
     return y.isStrictlyPositive() ? Result(llvm::APIntOps::RoundingSDiv(x, y, rounding)) : Result();
@@ -51,8 +51,30 @@ std::optional<APInt> foldIntegers(Operation *op, const APInt &x, const APInt &y)
       .Case([&](arith::MinUIOp) { return llvm::APIntOps::umin(x, y); })
       .Case([&](arith::MaxUIOp) { return llvm::APIntOps::umax(x, y); })
       .Case([&](arith::ExtUIOp) { return x.zext(bitsOf(op->getResult(0))); })
-      .Case([&](arith::TruncIOp) { return x.trunc(bitsOf(op->getResult(0))); })
+      .Case<arith::ExtSIOp, arith::TruncIOp, arith::IndexCastOp>(
+          [&](auto) { return x.sextOrTrunc(bitsOf(op->getResult(0))); })
       .Default(Result());
+}
+
+std::optional<int64_t> foldIntegers(Operation *op, int64_t x, int64_t y) {
+  Value operand = op->getOperand(0);
+  std::optional<APInt> result = foldBits(op, asBits(x, operand), asBits(y, operand));
+  return result ? std::optional(result->getSExtValue()) : std::nullopt;
+}
+
+SmallVector<Value> inputsOf(Value result) {
+  unsigned number = cast<OpResult>(result).getResultNumber();
+  if (auto branch = result.getDefiningOp<scf::IfOp>())
+    return {branch.getCondition(), branch.thenYield().getOperand(number),
+            branch.elseYield().getOperand(number)};
+  return result.getDefiningOp()->getOperands();
+}
+
+bool advance(MutableArrayRef<int64_t> point, ArrayRef<int64_t> extents) {
+  for (size_t dim = point.size(); dim-- > 0; point[dim] = 0)
+    if (++point[dim] < extents[dim])
+      return true;
+  return false;
 }
 
 void Evaluator::bind(Value argument, std::optional<Number> number) {
@@ -90,22 +112,15 @@ Number Evaluator::compute(Value value) {
     return {{}, *thread};
   if (const Chip *chip = isa<WarpSizeOp>(op) ? Chip::find(op) : nullptr)
     return {{}, chip->warpSize};
-  if (!isa<arith::ArithDialect>(op->getDialect()) && !isa<ModOp, scf::IfOp>(op))
+  if (!isa_and_present<arith::ArithDialect>(op->getDialect()) && !isa<ModOp, scf::IfOp>(op))
     return {representativeOf(value)};
 
   Number x = evaluate(op->getOperand(0));
-  if (isa<arith::SelectOp, scf::IfOp>(op) && !x.unknown) {
-    unsigned side = x.offset == 0 ? 1 : 0;
-    return evaluate(isa<arith::SelectOp>(op)
-                        ? op->getOperand(1 + side)
-                        : op->getRegion(side).front().getTerminator()->getOperand(
-                              cast<OpResult>(value).getResultNumber()));
-  }
-  if (isa<arith::ExtSIOp, arith::TruncIOp, arith::IndexCastOp, arith::ExtUIOp>(op) && !x.unknown) {
-    APInt bits = asBits(x.offset, op->getOperand(0));
-    bits = isa<arith::ExtUIOp>(op) ? bits.zext(bitsOf(value)) : bits.sextOrTrunc(bitsOf(value));
-    return {{}, bits.getSExtValue()};
-  }
+  if (isa<arith::SelectOp, scf::IfOp>(op) && !x.unknown)
+    return evaluate(inputsOf(value)[x.offset ? 1 : 2]);
+  if (op->getNumOperands() == 1 && !x.unknown)
+    if (std::optional<int64_t> result = foldIntegers(op, x.offset, 0))
+      return {{}, *result};
   if (op->getNumOperands() != 2 || !op->getOperand(0).getType().isIntOrIndex())
     return {representativeOf(value)};
 
@@ -118,13 +133,12 @@ Number Evaluator::compute(Value value) {
     x.unknown = y.unknown = nullptr;
   bool onlyMoves =
       isa<arith::AddIOp>(op) ? !x.unknown || !y.unknown : isa<arith::SubIOp>(op) && !y.unknown;
-  std::optional<APInt> result;
+  std::optional<int64_t> result;
   if (onlyMoves || (!x.unknown && !y.unknown))
-    result =
-        foldIntegers(op, asBits(x.offset, op->getOperand(0)), asBits(y.offset, op->getOperand(1)));
+    result = foldIntegers(op, x.offset, y.offset);
   if (!result)
     return {representativeOf(value)};
-  return {x.unknown ? x.unknown : y.unknown, result->getSExtValue()};
+  return {x.unknown ? x.unknown : y.unknown, *result};
 }
 
 Value Evaluator::representativeOf(Value value) {

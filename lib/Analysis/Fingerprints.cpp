@@ -1,15 +1,6 @@
 #include "tile/Analysis/Fingerprints.h"
 
-#include "tile/Analysis/Evaluator.h"
-
 namespace mlir::tile {
-
-bool advance(MutableArrayRef<int64_t> point, ArrayRef<int64_t> extents) {
-  for (size_t dim = point.size(); dim-- > 0; point[dim] = 0)
-    if (++point[dim] < extents[dim])
-      return true;
-  return false;
-}
 
 /// Odd, so that no multiple of it passes for a known value.
 static uint64_t symbolFor(llvm::hash_code hash) { return static_cast<uint64_t>(hash) | 1; }
@@ -33,17 +24,8 @@ Fingerprints::Node Fingerprints::classify(Value value) {
   auto load = dyn_cast<LoadOp>(op);
   bool isFunction = load ? !effects.mayWrite(load.getBuffer())
                          : isa<scf::IfOp>(op) || (op->getNumRegions() == 0 &&
-                                                  isMemoryEffectFree(op) && !isa<ThreadIdOp>(op));
+                                                  isMemoryEffectFree(op) && !isThreadVarying(op));
   return {value, isFunction ? Kind::Computed : Kind::Opaque};
-}
-
-/// A branch that gives a value counts as a select.
-static SmallVector<Value> operandsOf(Value value) {
-  auto result = cast<OpResult>(value);
-  if (auto branch = dyn_cast<scf::IfOp>(result.getOwner()))
-    return {branch.getCondition(), branch.thenYield().getOperand(result.getResultNumber()),
-            branch.elseYield().getOperand(result.getResultNumber())};
-  return result.getOwner()->getOperands();
 }
 
 size_t Fingerprints::add(Value value) {
@@ -56,8 +38,7 @@ size_t Fingerprints::add(Value value) {
     }
     size_t count = pending.size();
     Node node = classify(pending.back());
-    for (Value operand :
-         node.kind == Kind::Computed ? operandsOf(node.value) : SmallVector<Value>())
+    for (Value operand : node.kind == Kind::Computed ? inputsOf(node.value) : SmallVector<Value>())
       if (auto found = positions.find(operand); found != positions.end())
         node.operands.push_back(found->second);
       else
@@ -98,14 +79,12 @@ Fingerprint Fingerprints::compute(const Node &node, const Evaluation &earlier) {
     Fingerprint x = operands.front(), y = operands.back();
     if (std::optional<Fingerprint> linear = computeLinear(op, x, y))
       return {linear->symbolic, linear->offset, isOpaque};
-    // A test on the indices settles a condition, whatever it is joined with.
+    // A false test on the indices makes a conjunction false, whatever its other side is.
     if (isa<arith::AndIOp>(op) && (x == Fingerprint() || y == Fingerprint()))
       return {};
-    unsigned bits = op->getOperand(0).getType().getIntOrFloatBitWidth();
     if (x.isKnown() && y.isKnown())
-      if (std::optional<APInt> result = foldIntegers(op, APInt(bits, x.offset, true, true),
-                                                     APInt(bits, y.offset, true, true)))
-        return {0, result->getSExtValue()};
+      if (std::optional<int64_t> result = foldIntegers(op, x.offset, y.offset))
+        return {0, *result};
     // `(i + n) % 3` is the same for `i` and `i + 3`, whatever `n` is.
     if (isa<ModOp>(op) && y.isKnown() && y.offset > 0)
       operands.front().offset = llvm::mod(x.offset, y.offset);
@@ -150,7 +129,7 @@ bool Fingerprints::differs(size_t position, const Evaluation &first,
     Operation *op = node.value.getDefiningOp();
     bool answer = x.differsFrom(y);
     if (node.kind != Kind::Computed || x.symbolic == y.symbolic) {
-      // The fingerprints have said all that there is to say.
+      // The offsets decide.
     } else if (isa<arith::SelectOp, scf::IfOp>(op)) {
       Fingerprint condition = first[node.operands[0]];
       answer = condition.isKnown() && condition == second[node.operands[0]]
@@ -159,7 +138,7 @@ bool Fingerprints::differs(size_t position, const Evaluation &first,
     } else if (isa<FloatType>(node.value.getType()) ||
                isa<LoadOp, arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::XOrIOp,
                    CastOpInterface>(op)) {
-      // Division, masks and comparisons are left out, as they make equals of neighbouring indices.
+      // Division, masks and comparisons are left out, as they map different inputs to one result.
       answer = llvm::any_of(node.operands, operandDiffers);
     }
     answers.push_back(answer);

@@ -12,17 +12,17 @@
 #include "tile/Analysis/Initialization.h"
 
 #include "tile/Analysis/Evaluator.h"
-#include "tile/Analysis/Explicit.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace mlir::tile {
 
 namespace {
-/// A set of pieces of a buffer, from which the latest can be taken back.
+/// The written pieces of a buffer, as a set whose latest additions can be undone.
 class Written {
 public:
-  /// A piece's number, and what it is counted from: a frame stands for a list of unknown indices.
+  /// A *piece* is an element of the buffer's narrowest view. It is named by a *frame* and a number:
+  /// `s[n + 2]` is number 2 in the frame of the unknown index `n`. Known indices have frame zero.
   using Piece = std::pair<unsigned, int64_t>;
   static constexpr unsigned kKnownFrame = 0;
   static constexpr Piece kEverything{kKnownFrame, -1};
@@ -64,21 +64,28 @@ private:
 };
 
 /// The indices that an access takes along one dimension of a buffer.
-struct Stretch {
+struct Progression {
   Number first;
   int64_t count = 1, step = 1;
 };
 
 /// Each `visit` says whether all the reads that it met were of written elements.
-class Walk {
+class Interpreter {
 public:
-  Walk(AllocOp buffer, const Divergence &divergence, Ranges &ranges)
+  Interpreter(AllocOp buffer, ArrayRef<Operation *> opaqueOps, const Divergence &divergence,
+              Ranges &ranges)
       : root(buffer), space(spaceOf(buffer)), divergence(divergence), ranges(ranges),
         pieceBytes(narrowestElementOf(buffer)), written(totalBytes(buffer) / pieceBytes),
         isTooLarge(totalBytes(buffer) / pieceBytes > kMostPieces),
         budget(isTooLarge ? 0 : kLeastBudget + kBudgetPerPiece * totalBytes(buffer) / pieceBytes) {
     DenseSet<Operation *> seen;
-    for (Operation *use : accessorsOf(root)) {
+    SmallVector<Operation *> uses = accessorsOf(root);
+    // An op that stands before the allocation cannot reach the buffer.
+    llvm::copy_if(opaqueOps, std::back_inserter(uses), [&](Operation *op) {
+      Operation *statement = buffer->getBlock()->findAncestorOpInBlock(*op);
+      return statement && buffer->isBeforeInBlock(statement);
+    });
+    for (Operation *use : uses) {
       bool writes = Effects::of(use).writes.contains(root);
       for (Operation *op = use; !isa<KernelOp>(op); op = op->getParentOp()) {
         if (writes)
@@ -125,6 +132,8 @@ private:
 
   bool visit(Operation *op) {
     --budget;
+    if (isOpaque(op))
+      return read(op, Window::whole(root));
     bool varies = op->getNumRegions() == 0 ? divergence.varies(op->getOperands())
                                            : divergence.splitsThreads(op);
     if (varies && !threads.empty() && !evaluator.hasThread())
@@ -286,8 +295,7 @@ private:
       return true;
     }
     SmallVector<int64_t> extents, position(loop.getExtents().size());
-    for (OpFoldResult extent :
-         getMixedValues(loop.getExtents(), loop.getDynamicExtents(), loop.getContext()))
+    for (OpFoldResult extent : loop.getMixedExtents())
       extents.push_back(evaluator.evaluate(extent).constant().value_or(0));
     bool isCounted = llvm::all_of(extents, [](int64_t extent) { return extent > 0; });
     while (isCounted && budget >= 0) {
@@ -295,10 +303,7 @@ private:
         evaluator.bind(index, Number{{}, coordinate});
       if (!visitIteration(loop.getBodyRegion()))
         return false;
-      size_t dim = extents.size();
-      for (; dim > 0 && ++position[dim - 1] == extents[dim - 1]; --dim)
-        position[dim - 1] = 0;
-      if (dim == 0 || written.isComplete())
+      if (!advance(position, extents) || written.isComplete())
         return true;
     }
     size_t mark = written.mark();
@@ -320,12 +325,12 @@ private:
     auto isFalse = [&](Value condition) { return evaluator.evaluate(condition).constant() == 0; };
     if (auto load = dyn_cast<LoadOp>(op))
       return load->use_empty() || (load.getMask() && isFalse(load.getMask())) ||
-             read(op, pointOf(load.getBuffer(), load.getIndices()));
+             read(op, elementAt(load.getBuffer(), load.getIndices()));
     if (auto update = dyn_cast<AccumulateOp>(op))
-      return read(op, pointOf(update.getBuffer(), update.getIndices()));
-    if (isa<StoreOp, PeerStoreOp, AtomicOp, AsyncLoadOp>(op)) {
+      return read(op, elementAt(update.getBuffer(), update.getIndices()));
+    if (isa<ElementAccessOpInterface>(op)) {
       ElementAccess access = elementAccessesIn(op).back();
-      Window window = pointOf(access.buffer, access.indices);
+      Window window = elementAt(access.buffer, access.indices);
       if (auto copy = dyn_cast<AsyncLoadOp>(op); copy && copy.getWidth())
         window = {window.buffer,
                   window.origin,
@@ -357,7 +362,7 @@ private:
     return true;
   }
 
-  static Window pointOf(Value buffer, ValueRange indices) {
+  static Window elementAt(Value buffer, ValueRange indices) {
     return {buffer, SmallVector<OpFoldResult>(indices.begin(), indices.end())};
   }
 
@@ -370,60 +375,61 @@ private:
   }
 
   /// A limit that is not known counts as `unknownLimit`.
-  SmallVector<Stretch> stretchesOf(const Window &window, int64_t unknownLimit) {
-    auto stretches = llvm::map_to_vector(
-        window.origin, [&](OpFoldResult start) { return Stretch{evaluator.evaluate(start)}; });
+  SmallVector<Progression> progressionsOf(const Window &window, int64_t unknownLimit) {
+    auto progressions = llvm::map_to_vector(
+        window.origin, [&](OpFoldResult start) { return Progression{evaluator.evaluate(start)}; });
     for (auto [position, dim] : llvm::enumerate(window.dims)) {
       int64_t limit =
           window.limits.empty()
               ? kNoLimit
               : evaluator.evaluate(window.limits[position]).constant().value_or(unknownLimit);
-      stretches[dim].count = std::min(window.shape[position], limit);
-      stretches[dim].step = window.steps[position];
+      progressions[dim].count = std::min(window.shape[position], limit);
+      progressions[dim].step = window.steps[position];
     }
-    return stretches;
+    return progressions;
   }
 
-  /// Replaces each unknown stretch by all the indices that it may take.
-  void widen(Operation *op, const Window &window, MutableArrayRef<Stretch> stretches) {
-    for (auto [stretch, start, size] :
-         llvm::zip(stretches, window.origin, shapedTypeOf(window.buffer).getShape())) {
-      if (!stretch.first.unknown || stretch.count < 1)
+  /// Replaces each unknown progression by all the indices that it may take.
+  void widen(Operation *op, const Window &window, MutableArrayRef<Progression> progressions) {
+    for (auto [progression, start, size] :
+         llvm::zip(progressions, window.origin, shapedTypeOf(window.buffer).getShape())) {
+      if (!progression.first.unknown || progression.count < 1)
         continue;
       Interval range = ranges.at(op, start);
       int64_t span =
-          (std::min(stretch.count, kNoLimit) - 1) * std::clamp(stretch.step, -size, size);
+          (std::min(progression.count, kNoLimit) - 1) * std::clamp(progression.step, -size, size);
       int64_t first = std::clamp(range.lo, -kNoLimit, kNoLimit) + std::min<int64_t>(span, 0);
       int64_t last = std::clamp(range.hi, -kNoLimit, kNoLimit) + std::max<int64_t>(span, 0);
       first = std::max<int64_t>(first, 0);
-      stretch = {{{}, first}, std::min(last, size - 1) - first + 1};
+      progression = {{{}, first}, std::min(last, size - 1) - first + 1};
     }
   }
 
   /// Whether all the pieces pass the test. An index outside the buffer names no piece if it is
   /// known, and fails if it is counted from an unknown.
-  bool allPieces(Value buffer, ArrayRef<Stretch> stretches, function_ref<bool(Piece)> test) {
+  bool allPieces(Value buffer, ArrayRef<Progression> progressions, function_ref<bool(Piece)> test) {
     if (isTooLarge)
       return false;
     SmallVector<Value> unknowns{buffer};
-    for (const Stretch &stretch : stretches)
-      unknowns.push_back(stretch.first.unknown);
-    bool isKnown = llvm::none_of(stretches, [](const Stretch &s) { return !!s.first.unknown; });
+    for (const Progression &progression : progressions)
+      unknowns.push_back(progression.first.unknown);
+    bool isKnown =
+        llvm::none_of(progressions, [](const Progression &s) { return !!s.first.unknown; });
     if (!isKnown && !llvm::all_of(ArrayRef(unknowns).drop_front(),
                                   [&](Value unknown) { return isSameInAllThreads(unknown); }))
       return false;
-    return allPieces(isKnown ? Written::kKnownFrame : frameOf(unknowns), 0, stretches,
+    return allPieces(isKnown ? Written::kKnownFrame : frameOf(unknowns), 0, progressions,
                      shapedTypeOf(buffer).getShape(), elementBytes(buffer) / pieceBytes, test);
   }
 
-  bool allPieces(unsigned frame, int64_t outer, ArrayRef<Stretch> stretches,
+  bool allPieces(unsigned frame, int64_t outer, ArrayRef<Progression> progressions,
                  ArrayRef<int64_t> shape, int64_t perElement, function_ref<bool(Piece)> test) {
-    if (stretches.empty()) {
+    if (progressions.empty()) {
       budget -= perElement;
       return llvm::all_of(llvm::seq(perElement),
                           [&](int64_t part) { return test({frame, outer * perElement + part}); });
     }
-    auto [first, count, step] = stretches.front();
+    auto [first, count, step] = progressions.front();
     if (count > kMostPieces)
       return false;
     for (int64_t position = 0; position < count; ++position) {
@@ -431,7 +437,7 @@ private:
       if (index < 0 || index >= shape.front()
               ? !!first.unknown
               : !allPieces(frame, outer * shape.front() + static_cast<int64_t>(index),
-                           stretches.drop_front(), shape.drop_front(), perElement, test))
+                           progressions.drop_front(), shape.drop_front(), perElement, test))
         return false;
     }
     return true;
@@ -442,25 +448,26 @@ private:
     if (isTrusting || !isPlain(window))
       return false;
     auto isWritten = [&](Piece piece) { return written.contains(piece); };
-    SmallVector<Stretch> stretches = stretchesOf(window, kNoLimit);
-    if (allPieces(window.buffer, stretches, isWritten))
+    SmallVector<Progression> progressions = progressionsOf(window, kNoLimit);
+    if (allPieces(window.buffer, progressions, isWritten))
       return true;
-    widen(op, window, stretches);
-    return allPieces(window.buffer, stretches, isWritten);
+    widen(op, window, progressions);
+    return allPieces(window.buffer, progressions, isWritten);
   }
 
   void write(Operation *op, const Window &window) {
-    if (!isPlain(window) || (isa<PeerStoreOp>(op) && !isTrusting))
+    if (!isPlain(window) || (asyncUnitOf(op) == AsyncUnit::Peer && !isTrusting))
       return;
-    SmallVector<Stretch> stretches = stretchesOf(window, isTrusting ? kNoLimit : 0);
+    SmallVector<Progression> progressions = progressionsOf(window, isTrusting ? kNoLimit : 0);
     if (isTrusting)
-      widen(op, window, stretches);
-    auto spans = [](const Stretch &stretch, int64_t size) {
-      return stretch.first.constant() == 0 && stretch.count >= size && stretch.step == 1;
+      widen(op, window, progressions);
+    auto spans = [](const Progression &progression, int64_t size) {
+      return progression.first.constant() == 0 && progression.count >= size &&
+             progression.step == 1;
     };
-    if (llvm::all_of_zip(stretches, shapedTypeOf(window.buffer).getShape(), spans))
+    if (llvm::all_of_zip(progressions, shapedTypeOf(window.buffer).getShape(), spans))
       return written.add(Written::kEverything);
-    allPieces(window.buffer, stretches, [&](Piece piece) {
+    allPieces(window.buffer, progressions, [&](Piece piece) {
       written.add(piece);
       return true;
     });
@@ -513,8 +520,8 @@ private:
 } // namespace
 
 Initialization::Initialization(KernelOp kernel)
-    : divergence(kernel),
-      hasHandshakes(containsOp(kernel, llvm::IsaPred<ArriveOp, AwaitOp, NamedBarrierOp>)) {}
+    : divergence(kernel), hasHandshakes(containsOp(kernel, isBlockHandshake)),
+      opaqueOps(collectIf(kernel, isOpaque)) {}
 
 bool Initialization::isOrderedByAuthor(AllocOp buffer) const {
   if (spaceOf(buffer) != Space::Shared)
@@ -526,11 +533,11 @@ bool Initialization::isOrderedByAuthor(AllocOp buffer) const {
 }
 
 Operation *Initialization::firstUnwrittenRead(AllocOp buffer) {
-  Walk walk(buffer, divergence, ranges);
+  Interpreter interpreter(buffer, opaqueOps, divergence, ranges);
   if (isOrderedByAuthor(buffer))
     for (Operation *use : accessorsOf(buffer))
-      walk.trust(use);
-  return walk.run(buffer->getParentOfType<KernelOp>());
+      interpreter.trust(use);
+  return interpreter.run(buffer->getParentOfType<KernelOp>());
 }
 
 } // namespace mlir::tile

@@ -380,7 +380,7 @@ private:
   Range rangeFromOperands(Value atom, Scope &scope) {
     Range range = anyOf(atom);
     auto op = atom.getDefiningOp<InferIntRangeInterface>();
-    if (!op || !isa<arith::ArithDialect>(op->getDialect()) ||
+    if (!op || !isa_and_present<arith::ArithDialect>(op->getDialect()) ||
         !llvm::all_of(op->getOperandTypes(), [](Type type) { return type.isIntOrIndex(); }))
       return range;
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {

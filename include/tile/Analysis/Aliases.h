@@ -20,6 +20,9 @@ SmallVector<Operation *> dependentsOf(Operation *write, Value tile, Operation *s
 /// have written, even in tensors that it only reads itself.
 bool acquires(Operation *op);
 
+/// Whether `op` starts a TMA store that only the author's own waits complete.
+bool isTmaStoreInFlight(Operation *op);
+
 } // namespace mlir::tile
 
 #endif // TILE_ANALYSIS_ALIASES_H

@@ -7,8 +7,16 @@
 
 namespace mlir::tile {
 
-/// The result of an integer op on known operands. An op with one operand ignores `y`.
-std::optional<APInt> foldIntegers(Operation *op, const APInt &x, const APInt &y);
+/// The result of an op on one or two known integers, all sign-extended. An op with one operand
+/// ignores `y`.
+std::optional<int64_t> foldIntegers(Operation *op, int64_t x, int64_t y);
+
+/// The values from which an op's result is computed. A branch counts as a select: its condition,
+/// and what each side yields.
+SmallVector<Value> inputsOf(Value result);
+
+/// Steps to the next point of a box in row-major order, or gives false after the last.
+bool advance(MutableArrayRef<int64_t> point, ArrayRef<int64_t> extents);
 
 /// A constant, plus a value that is known only at run time unless `unknown` is null.
 struct Number {
@@ -18,6 +26,8 @@ struct Number {
   std::optional<int64_t> constant() const { return unknown ? std::nullopt : std::optional(offset); }
 };
 
+/// Its answers are exact, and so can prove things. `Fingerprints` folds by the same rules, but
+/// hashes what is unknown, which is quicker where a whole loop is searched.
 class Evaluator {
 public:
   /// Two unknowns that are computed in the same way from the same values come out as one.

@@ -4,6 +4,7 @@
 #define TILE_ANALYSIS_FINGERPRINTS_H
 
 #include "tile/Analysis/Divergence.h"
+#include "tile/Analysis/Evaluator.h"
 
 namespace mlir::tile {
 
@@ -60,9 +61,6 @@ private:
   DenseMap<Value, size_t> positions;
   uint64_t evaluations = 0;
 };
-
-/// Steps to the next point of a box in row-major order, or gives false after the last.
-bool advance(MutableArrayRef<int64_t> point, ArrayRef<int64_t> extents);
 
 } // namespace mlir::tile
 

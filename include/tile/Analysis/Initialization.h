@@ -23,6 +23,7 @@ public:
 private:
   Ranges ranges;
   bool hasHandshakes;
+  SmallVector<Operation *> opaqueOps;
 };
 
 } // namespace mlir::tile

@@ -23,9 +23,9 @@ constexpr int64_t kMostHeld = 256, kHeldOfChunk = 32;
 namespace {
 /// The part of a parallel loop that can run again elsewhere: scalars, and loads that no write of
 /// the same iteration precedes. Branches turn into masks.
-class Preamble {
+class ReplayableSlice {
 public:
-  explicit Preamble(ParallelOp loop) : loop(loop) {
+  explicit ReplayableSlice(ParallelOp loop) : loop(loop) {
     Effects earlier;
     addBlock(*loop.getBody(), earlier);
   }
@@ -108,7 +108,7 @@ static bool mayOverwrite(const ElementAccess &write, LoadOp load) {
          (write.buffer != load.getBuffer() || load->getParentOfType<ParallelOp>().getEngine());
 }
 
-static SmallVector<LoadOp> endangeredLoads(ParallelOp loop, const Preamble &preamble) {
+static SmallVector<LoadOp> clobberedLoads(ParallelOp loop, const ReplayableSlice &replayable) {
   // One write of each tensor stands for all.
   DenseSet<Value> seen;
   SmallVector<ElementAccess> writes;
@@ -116,15 +116,15 @@ static SmallVector<LoadOp> endangeredLoads(ParallelOp loop, const Preamble &prea
     if (access.isWrite && seen.insert(access.buffer).second)
       writes.push_back(access);
   return llvm::filter_to_vector(collect<LoadOp>(loop), [&](LoadOp load) {
-    return preamble.contains(load) && load.getType().isIntOrFloat() &&
+    return replayable.contains(load) && load.getType().isIntOrFloat() &&
            llvm::any_of(writes,
                         [&](const ElementAccess &write) { return mayOverwrite(write, load); });
   });
 }
 
 static void hoistLoads(ParallelOp loop) {
-  Preamble preamble(loop);
-  SmallVector<LoadOp> loads = endangeredLoads(loop, preamble);
+  ReplayableSlice replayable(loop);
+  SmallVector<LoadOp> loads = clobberedLoads(loop, replayable);
   ScalarBuilder b(loop);
   SmallVector<Value> values, saved;
   for (LoadOp load : loads) {
@@ -138,7 +138,7 @@ static void hoistLoads(ParallelOp loop) {
     saved.push_back(AllocOp::create(b, type, bareNameOf(load.getBuffer()) + " (saved)"));
   }
   b.parallel(loop.getExtents(), [&](ValueRange position) {
-    for (auto [value, fragment] : llvm::zip(preamble.replay(b, position, values), saved))
+    for (auto [value, fragment] : llvm::zip(replayable.replay(b, position, values), saved))
       StoreOp::create(b, value, fragment, position);
   });
   for (auto [load, fragment] : llvm::zip(loads, saved)) {
@@ -150,12 +150,12 @@ static void hoistLoads(ParallelOp loop) {
 
 /// Builds the test of whether the last iteration writes above where it reads.
 static Value writesAhead(ScalarBuilder &b, ParallelOp loop, ValueRange extents) {
-  Preamble preamble(loop);
-  LoadOp load = endangeredLoads(loop, preamble).front();
+  ReplayableSlice replayable(loop);
+  LoadOp load = clobberedLoads(loop, replayable).front();
   auto last = llvm::map_to_vector(extents,
                                   [&](Value extent) { return b.max(b.add(extent, -1), b.i32(0)); });
   auto addressOf = [&](ArrayRef<Value> place) -> Value {
-    SmallVector<Value> values = preamble.replay(b, last, place);
+    SmallVector<Value> values = replayable.replay(b, last, place);
     return AddressOp::create(b, values.front(), ArrayRef(values).drop_front());
   };
   for (const ElementAccess &write : elementAccessesIn(loop)) {
@@ -163,7 +163,7 @@ static Value writesAhead(ScalarBuilder &b, ParallelOp loop, ValueRange extents) 
     llvm::append_range(from, load.getIndices());
     llvm::append_range(to, write.indices);
     if (!mayOverwrite(write, load) ||
-        !llvm::all_of(to, [&](Value value) { return preamble.provides(value); }))
+        !llvm::all_of(to, [&](Value value) { return replayable.provides(value); }))
       continue;
     Value source = addressOf(from);
     // The top 16 bits of a pointer may be a tag, and two tensors that overlap agree in the rest.
@@ -177,7 +177,7 @@ static Value writesAhead(ScalarBuilder &b, ParallelOp loop, ValueRange extents) 
 static ParallelOp cutIntoChunks(ParallelOp loop, int64_t room) {
   ScalarBuilder b(loop);
   SmallVector<Value> extents = llvm::map_to_vector(
-      getMixedValues(loop.getExtents(), loop.getDynamicExtents(), b), [&](OpFoldResult extent) {
+      loop.getMixedExtents(), [&](OpFoldResult extent) {
         auto dynamic = dyn_cast<Value>(extent);
         return dynamic ? dynamic : b.i32(*getConstantIntValue(extent));
       });
@@ -220,23 +220,25 @@ static ParallelOp cutIntoChunks(ParallelOp loop, int64_t room) {
 }
 
 static void separate(ParallelOp loop, const Divergence &divergence) {
-  auto loads = std::ssize(endangeredLoads(loop, Preamble(loop)));
+  auto loads = std::ssize(clobberedLoads(loop, ReplayableSlice(loop)));
   if (loads == 0 || loop.getExtents().empty() || llvm::is_contained(loop.getExtents(), 0))
     return;
   // These tie iterations to threads, or to what others do in between.
   SetVector<Value> inputs;
   getUsedValuesDefinedAbove(loop.getBodyRegion(), inputs);
   if (loop.getLayout() || divergence.varies(inputs.getArrayRef()) || synchronizes(loop) ||
-      containsOp(loop, llvm::IsaPred<ThreadIdOp, AsyncLoadOp>))
+      containsOp(loop, [](Operation *op) {
+        return isThreadVarying(op) || isa<AsyncLoadOp>(op);
+      }))
     return;
   int64_t threads = threadsOf(loop).size();
-  bool fits = loop.getDynamicExtents().empty() &&
+  bool fits = loop.hasStaticExtents() &&
               ShapedType::getNumElements(loop.getExtents()) <= threads * kMostHeld / loads;
   // Registers cannot be indexed by the number of a chunk.
   bool usesFragments = llvm::any_of(elementAccessesIn(loop), [](const ElementAccess &access) {
     return spaceOf(access.buffer) == Space::Fragment;
   });
-  if (fits || (usesFragments && loop.getDynamicExtents().empty()))
+  if (fits || (usesFragments && loop.hasStaticExtents()))
     return hoistLoads(loop);
   hoistLoads(cutIntoChunks(loop, threads * std::max<int64_t>(1, kHeldOfChunk / loads)));
 }
