@@ -5,7 +5,7 @@ namespace mlir::tile {
 static bool countsEachThread(Operation *op) { return isa<ArriveOp>(op) && !isIssuedOnce(op); }
 
 static bool startsDifference(Operation *op) {
-  return isa<ThreadIdOp, ShuffleOp, BallotOp>(op) || countsEachThread(op) ||
+  return isThreadVarying(op) || countsEachThread(op) ||
          (isa<AtomicOp>(op) && !op->getParentOfType<ParallelOp>());
 }
 

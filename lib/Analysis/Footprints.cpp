@@ -20,7 +20,8 @@ static bool staysInEachThread(Operation *first, Operation *second) {
 bool Footprint::conflictsWith(const Footprint &other) const {
   if ((!isWrite && !other.isWrite) || !mayOverlap(root, other.root))
     return false;
-  if (root != other.root && spaceOf(root) == Space::Global)
+  // Only allocations have offsets by which the bytes of two roots can be compared.
+  if (root != other.root && !(root.getDefiningOp<AllocOp>() && other.root.getDefiningOp<AllocOp>()))
     return true;
   if (root == other.root && explicitRole && other.explicitRole &&
       (explicitRole->end <= other.explicitRole->begin ||
@@ -73,7 +74,7 @@ SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts) {
   for (const ElementAccess &access : elementAccessesIn(op)) {
     auto reach =
         llvm::map_to_vector(access.indices, [&](Value index) { return facts.rangeOf(index); });
-    if (!isCommon(access.buffer) || isa<PeerStoreOp>(access.op))
+    if (!isCommon(access.buffer) || reachesPeer(access.op))
       continue;
     if (auto copy = dyn_cast<AsyncLoadOp>(access.op); copy && copy.getWidth())
       reach.back().hi = std::numeric_limits<int64_t>::max();
@@ -83,13 +84,16 @@ SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts) {
       footprints.back().update = atomic.getKind();
   }
 
-  op->walk([&](MemoryEffectOpInterface nested) {
-    SmallVector<MemoryEffects::EffectInstance> effects;
-    if (!isa<LoadOp, StoreOp, AtomicOp, AsyncLoadOp, PeerStoreOp, AllocOp, ChannelOp, BarriersOp>(
-            nested))
-      nested.getEffects(effects);
-    for (const MemoryEffects::EffectInstance &effect : effects) {
-      if (!effect.getValue() || !isCommon(effect.getValue()))
+  op->walk([&](Operation *nested) {
+    if (isa<ElementAccessOpInterface>(nested) || isAllocation(nested))
+      return;
+    if (isOpaque(nested)) {
+      for (Value root : llvm::filter_to_vector(Effects::of(nested).writes, isCommon))
+        footprints.append({Footprint::ofWhole(root, false), Footprint::ofWhole(root, true)});
+      return;
+    }
+    for (const MemoryEffects::EffectInstance &effect : declaredEffectsOf(nested)) {
+      if (!isCommon(effect.getValue()))
         continue;
       Window window = Window::of(effect.getValue());
       auto reach = llvm::map_to_vector(llvm::seq(shapedTypeOf(window.buffer).getRank()),

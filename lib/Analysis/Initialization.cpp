@@ -79,13 +79,7 @@ public:
         isTooLarge(totalBytes(buffer) / pieceBytes > kMostPieces),
         budget(isTooLarge ? 0 : kLeastBudget + kBudgetPerPiece * totalBytes(buffer) / pieceBytes) {
     DenseSet<Operation *> seen;
-    SmallVector<Operation *> uses = accessorsOf(root);
-    // An op that stands before the allocation cannot reach the buffer.
-    llvm::copy_if(opaqueOps, std::back_inserter(uses), [&](Operation *op) {
-      Operation *statement = buffer->getBlock()->findAncestorOpInBlock(*op);
-      return statement && buffer->isBeforeInBlock(statement);
-    });
-    for (Operation *use : uses) {
+    for (Operation *use : accessorsOf(root, opaqueOps)) {
       bool writes = Effects::of(use).writes.contains(root);
       for (Operation *op = use; !isa<KernelOp>(op); op = op->getParentOp()) {
         if (writes)
@@ -520,8 +514,8 @@ private:
 } // namespace
 
 Initialization::Initialization(KernelOp kernel)
-    : divergence(kernel), hasHandshakes(containsOp(kernel, isBlockHandshake)),
-      opaqueOps(collectIf(kernel, isOpaque)) {}
+    : divergence(kernel), opaqueOps(collectIf(kernel, isOpaque)),
+      hasHandshakes(containsOp(kernel, isBlockHandshake)) {}
 
 bool Initialization::isOrderedByAuthor(AllocOp buffer) const {
   if (spaceOf(buffer) != Space::Shared)

@@ -6,7 +6,7 @@
 namespace mlir::tile {
 
 Liveness::Liveness(KernelOp kernel, bool loadsRunAhead)
-    : explicitRoles(kernel), divergence(kernel), loadsRunAhead(loadsRunAhead) {
+    : opaqueOps(collectIf(kernel, isOpaque)), explicitRoles(kernel), divergence(kernel), loadsRunAhead(loadsRunAhead) {
   int64_t position = 0;
   kernel->walk([&](Operation *op, const WalkStage &stage) {
     if (stage.isBeforeAllRegions())
@@ -35,7 +35,7 @@ Span Liveness::lifetimeOf(AllocOp buffer) const {
   SmallVector<Operation *> uses;
   ChannelOp channel = multiBufferChannelOf(buffer);
   bool runsAhead = channel && (loadsRunAhead || crossesRoles(channel));
-  for (Operation *use : accessorsOf(buffer)) {
+  for (Operation *use : accessorsOf(buffer, opaqueOps)) {
     // Only the author knows when such a use is over.
     if (spaceOf(buffer) == Space::Shared && (isLeftInFlight(use) || explicitRoles.around(use) ||
                                              (isa<GemmOp>(use) && cast<GemmOp>(use).getIsAsync())))

@@ -1,5 +1,6 @@
 #include "tile/Analysis/Transfer.h"
 
+#include "tile/Analysis/Effects.h"
 #include "tile/Analysis/Contiguity.h"
 #include "tile/Analysis/Explicit.h"
 #include "tile/Analysis/Waves.h"
@@ -77,7 +78,7 @@ static std::optional<Transfer> describeLoop(ParallelOp loop, IntegerFacts &facts
       llvm::make_filter_range(accesses, [](const ElementAccess &a) { return a.isWrite; }));
   auto store = writes.size() == 1 ? dyn_cast<StoreOp>(writes.front().op) : StoreOp();
   if (!store || !loop.getDynamicExtents().empty() || loop.getExtents().empty() ||
-      containsOp(loop, llvm::IsaPred<PrintOp, AssertOp>))
+      containsOp(loop, isObservable))
     return std::nullopt;
   Value value = store.getValue();
   while (isa_and_present<arith::ExtFOp, arith::TruncFOp, arith::ExtSIOp, arith::ExtUIOp,

@@ -1,5 +1,7 @@
 #include "tile/Analysis/Updates.h"
 
+#include "tile/Analysis/Effects.h"
+
 #include "mlir/Analysis/SliceAnalysis.h"
 
 namespace mlir::tile {

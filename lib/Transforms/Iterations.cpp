@@ -55,7 +55,8 @@ bool maySee(Operation *use, Operation *loop, Value root) {
 }
 
 bool isReadOutside(Operation *loop, Value root) {
-  return llvm::any_of(accessorsOf(root), [&](Operation *use) {
+  SmallVector<Operation *> opaqueOps = collectIf(loop->getParentOfType<KernelOp>(), isOpaque);
+  return llvm::any_of(accessorsOf(root, opaqueOps), [&](Operation *use) {
     return !loop->isAncestor(use) && Effects::of(use).reads.contains(root) &&
            maySee(use, loop, root);
   });

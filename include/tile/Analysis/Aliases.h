@@ -3,7 +3,7 @@
 #ifndef TILE_ANALYSIS_ALIASES_H
 #define TILE_ANALYSIS_ALIASES_H
 
-#include "tile/Analysis/Buffers.h"
+#include "tile/Analysis/Effects.h"
 
 namespace mlir::tile {
 

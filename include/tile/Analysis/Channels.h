@@ -3,7 +3,7 @@
 #ifndef TILE_ANALYSIS_CHANNELS_H
 #define TILE_ANALYSIS_CHANNELS_H
 
-#include "tile/Analysis/Buffers.h"
+#include "tile/Analysis/Effects.h"
 
 namespace mlir::tile {
 

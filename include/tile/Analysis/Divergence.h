@@ -2,7 +2,7 @@
 #ifndef TILE_ANALYSIS_DIVERGENCE_H
 #define TILE_ANALYSIS_DIVERGENCE_H
 
-#include "tile/Analysis/Buffers.h"
+#include "tile/Analysis/Effects.h"
 
 namespace mlir::tile {
 

@@ -19,11 +19,11 @@ public:
   bool isOrderedByAuthor(AllocOp buffer) const;
 
   const Divergence divergence;
+  const SmallVector<Operation *> opaqueOps;
 
 private:
   Ranges ranges;
   bool hasHandshakes;
-  SmallVector<Operation *> opaqueOps;
 };
 
 } // namespace mlir::tile

@@ -3,7 +3,7 @@
 #ifndef TILE_ANALYSIS_INTEGERS_H
 #define TILE_ANALYSIS_INTEGERS_H
 
-#include "tile/Analysis/Buffers.h"
+#include "tile/Analysis/Windows.h"
 
 namespace mlir::tile {
 

@@ -28,6 +28,7 @@ public:
 
 private:
   DenseMap<Operation *, Span> spans;
+  SmallVector<Operation *> opaqueOps;
   ExplicitRoles explicitRoles;
   Divergence divergence;
   bool loadsRunAhead;

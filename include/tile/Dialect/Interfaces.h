@@ -84,12 +84,12 @@ struct Internal : OpTrait::TraitBase<Op, Internal> {};
 namespace mlir::tile {
 
 /// Whether `op` leaves unsaid which memory it touches. Such an op touches every buffer, may
-/// synchronize with anyone, and may give each thread another result.
+/// synchronize with anyone, may be seen by the user, and may give each thread another result.
 bool isOpaque(Operation *op);
 /// Whether `op` does nothing but make a new buffer, channel or array of barriers.
 bool isAllocation(Operation *op);
-inline bool isThreadVarying(Operation *op) { return op->hasTrait<ThreadVarying>(); }
-inline bool isObservable(Operation *op) { return op->hasTrait<Observable>(); }
+inline bool isThreadVarying(Operation *op) { return op->hasTrait<ThreadVarying>() || isOpaque(op); }
+inline bool isObservable(Operation *op) { return op->hasTrait<Observable>() || isOpaque(op); }
 
 Participants participantsOf(Operation *op);
 inline bool isCollective(Operation *op) { return participantsOf(op) == Participants::Role; }
@@ -98,7 +98,7 @@ inline bool isIssuedOnce(Operation *op) { return participantsOf(op) == Participa
 
 Synchronization synchronizationOf(Operation *op);
 inline SyncScope syncScopeOf(Operation *op) { return synchronizationOf(op).scope; }
-/// Whether `op` synchronizes with other roles or blocks, whose writes it may so let in.
+/// Whether `op` synchronizes with other roles or blocks, after which their writes may be visible.
 inline bool isHandshake(Operation *op) { return syncScopeOf(op) >= SyncScope::Block; }
 /// Whether `op` is such a handshake between the threads of one block.
 inline bool isBlockHandshake(Operation *op) { return syncScopeOf(op) == SyncScope::Block; }

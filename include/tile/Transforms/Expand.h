@@ -3,7 +3,7 @@
 #ifndef TILE_TRANSFORMS_EXPAND_H
 #define TILE_TRANSFORMS_EXPAND_H
 
-#include "tile/Analysis/Buffers.h"
+#include "tile/Analysis/Effects.h"
 
 namespace mlir::tile {
 

@@ -1,6 +1,6 @@
 #include "tile/Conversion/Common/LaunchPlan.h"
 
-#include "tile/Analysis/Buffers.h"
+#include "tile/Analysis/Effects.h"
 
 namespace mlir::tile {
 

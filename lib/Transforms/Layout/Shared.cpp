@@ -1,3 +1,4 @@
+#include "tile/Analysis/Effects.h"
 #include "tile/Analysis/Contiguity.h"
 #include "tile/Analysis/Mma.h"
 #include "tile/Transforms/Layout/Layouts.h"

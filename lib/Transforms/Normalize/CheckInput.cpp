@@ -7,7 +7,7 @@
 //  4. Every attribute is one that some pass reads. Flags that only permit, such as `nsw` and
 //     `fastmath`, are dropped, since the passes move ops to where their promises may not hold.
 
-#include "tile/Analysis/Buffers.h"
+#include "tile/Analysis/Windows.h"
 #include "tile/Transforms/Passes.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"

@@ -86,9 +86,11 @@ static void hoist(AllocOp buffer, const Divergence &divergence) {
       buffer->moveBefore(region->getParentOp());
 }
 
-static void clearBeforeFirstUse(Block &block, AllocOp buffer, const Divergence &divergence) {
+static void clearBeforeFirstUse(Block &block, AllocOp buffer, const Initialization &analysis) {
+  const Divergence &divergence = analysis.divergence;
+  SmallVector<Operation *> uses = accessorsOf(buffer, analysis.opaqueOps);
   SetVector<Operation *> statements;
-  for (Operation *use : accessorsOf(buffer))
+  for (Operation *use : uses)
     if (Operation *statement = block.findAncestorOpInBlock(*use))
       statements.insert(statement);
   if (statements.empty())
@@ -98,7 +100,7 @@ static void clearBeforeFirstUse(Block &block, AllocOp buffer, const Divergence &
   // The two sides of a test on the thread share a shared buffer, but have registers of their own.
   auto canHoldFill = [&](Region &side) {
     auto isInside = [&](Operation *use) { return side.isAncestor(use->getParentRegion()); };
-    return llvm::none_of(accessorsOf(buffer), isInside) ||
+    return llvm::none_of(uses, isInside) ||
            (spaceOf(buffer) == Space::Shared
                 ? !divergence.splitsThreads(first)
                 : spaceOf(buffer) == Space::Local || admitsTileOperations(side, divergence));
@@ -110,7 +112,7 @@ static void clearBeforeFirstUse(Block &block, AllocOp buffer, const Divergence &
   }
   for (Region &side : first->getRegions())
     for (Block &inner : side)
-      clearBeforeFirstUse(inner, buffer, divergence);
+      clearBeforeFirstUse(inner, buffer, analysis);
 }
 
 /// Any thread, and any block of the cluster, may write such a buffer as soon as it starts.
@@ -143,7 +145,7 @@ static void clearUnwritten(KernelOp kernel) {
       clearAtStart(kernel, buffer);
     } else {
       hoist(buffer, analysis.divergence);
-      clearBeforeFirstUse(*buffer->getBlock(), buffer, analysis.divergence);
+      clearBeforeFirstUse(*buffer->getBlock(), buffer, analysis);
     }
   }
 }

@@ -14,7 +14,7 @@ namespace mlir::tile {
 
 namespace {
 /// A shared buffer that one block of statements fills and stores, over and over.
-struct Outbox {
+struct StagingBuffer {
   Value buffer;
   SmallVector<TmaStoreOp> stores;
   /// The statements of that block which hold the stores, and those which write the buffer.
@@ -36,47 +36,47 @@ static bool ownsDestination(TmaStoreOp store, Operation *sender) {
                       isOnOtherSide);
 }
 
-static std::optional<Outbox> outboxOf(AllocOp buffer) {
-  Outbox outbox{buffer};
+static std::optional<StagingBuffer> stagingBufferOf(AllocOp buffer) {
+  StagingBuffer staging{buffer};
   SmallVector<Operation *> writes;
   for (Operation *op : accessorsOf(buffer)) {
     if (auto store = dyn_cast<TmaStoreOp>(op))
-      outbox.stores.push_back(store);
+      staging.stores.push_back(store);
     else if (Effects::of(op).writes.contains(buffer))
       writes.push_back(op);
   }
-  if (outbox.stores.empty() || writes.empty() || buffer.getChannel())
+  if (staging.stores.empty() || writes.empty() || buffer.getChannel())
     return std::nullopt;
   // The store may be one side of a branch whose other side has threads make the copy.
-  Block *block = outbox.stores.front()->getBlock();
+  Block *block = staging.stores.front()->getBlock();
   if (!block->findAncestorOpInBlock(*writes.front()) && isa<scf::IfOp>(block->getParentOp()))
     block = block->getParentOp()->getBlock();
   if (!block->front().getParentOfType<LoopLikeOpInterface>())
     return std::nullopt;
   for (Operation *write : writes)
-    outbox.writers.insert(block->findAncestorOpInBlock(*write));
-  for (TmaStoreOp store : outbox.stores) {
+    staging.writers.insert(block->findAncestorOpInBlock(*write));
+  for (TmaStoreOp store : staging.stores) {
     Operation *sender = block->findAncestorOpInBlock(*store);
-    if (!sender || outbox.writers.contains(sender) ||
+    if (!sender || staging.writers.contains(sender) ||
         (sender != store && !isa<scf::IfOp>(sender)) ||
         (store.getDrain() && !ownsDestination(store, sender)))
       return std::nullopt;
-    outbox.senders.insert(sender);
+    staging.senders.insert(sender);
   }
-  return outbox.writers.contains(nullptr) ? std::nullopt : std::optional(outbox);
+  return staging.writers.contains(nullptr) ? std::nullopt : std::optional(staging);
 }
 
 /// Waits before `writer` for the latest store of the buffer, unless an earlier writer has.
-static void placeWait(const Outbox &outbox, Operation *writer) {
+static void placeWait(const StagingBuffer &staging, Operation *writer) {
   int64_t commits = 0;
   Operation *op = writer;
   do {
     op = op->getPrevNode() ? op->getPrevNode() : &op->getBlock()->back();
-    if (outbox.writers.contains(op))
+    if (staging.writers.contains(op))
       return;
     commits += isa<CommitOp>(op) && cast<CommitOp>(op).getEngine() == Engine::Tma ? 1 : 0;
-  } while (!outbox.senders.contains(op));
-  bool drains = llvm::any_of(outbox.stores, [](TmaStoreOp store) { return store.getDrain(); });
+  } while (!staging.senders.contains(op));
+  bool drains = llvm::any_of(staging.stores, [](TmaStoreOp store) { return store.getDrain(); });
   ScalarBuilder b(writer);
   GroupWaitOp::create(b, Engine::Tma, commits - 1, /*only_read=*/!drains);
 }
@@ -84,42 +84,42 @@ static void placeWait(const Outbox &outbox, Operation *writer) {
 static LogicalResult overlapStores(KernelOp kernel, const Chip &chip) {
   // An author's waits count groups, and a handshake may publish what was stored.
   auto isByHand = [](Operation *op) {
-    return isHandshake(op) || isLeftInFlight(op) || isa<CommitOp, GroupWaitOp>(op);
+    return isHandshake(op) || isLeftInFlight(op) || isa<AsyncGroupOpInterface>(op);
   };
   if (!containsOp(kernel, llvm::IsaPred<TmaStoreOp>) || containsOp(kernel, isByHand) ||
       hasOption(kernel, "disable_async_stores"))
     return success();
   SharedBudget budget = SharedBudget::of(kernel, chip);
-  SmallVector<Outbox> outboxes;
+  SmallVector<StagingBuffer> overlapped;
   for (AllocOp buffer : collect<AllocOp>(kernel)) {
-    std::optional<Outbox> outbox = outboxOf(buffer);
-    if (!outbox)
+    std::optional<StagingBuffer> staging = stagingBufferOf(buffer);
+    if (!staging)
       continue;
     auto setAsync = [&](bool isAsync) {
-      llvm::for_each(outbox->stores, [&](TmaStoreOp store) { store.setIsAsync(isAsync); });
+      llvm::for_each(staging->stores, [&](TmaStoreOp store) { store.setIsAsync(isAsync); });
     };
     setAsync(true);
     if (!budget.admits(kernel)) {
       setAsync(false);
-      remarkMissed(outbox->stores.front(), "store-waited-for",
+      remarkMissed(staging->stores.front(), "store-waited-for",
                    "the store of {buffer} is waited for, as other buffers need its memory",
                    {{"buffer", buffer}});
       continue;
     }
-    remarkPassed(outbox->stores.front(), "store-in-flight",
+    remarkPassed(staging->stores.front(), "store-in-flight",
                  "the store of {buffer} stays in flight until the buffer is written again",
                  {{"buffer", buffer}});
-    for (Operation *sender : outbox->senders) {
+    for (Operation *sender : staging->senders) {
       ScalarBuilder b(sender);
       b.setInsertionPointAfter(sender);
       CommitOp::create(b, Engine::Tma);
     }
-    outboxes.push_back(std::move(*outbox));
+    overlapped.push_back(std::move(*staging));
   }
-  for (const Outbox &outbox : outboxes) {
-    for (Operation *writer : outbox.writers)
-      placeWait(outbox, writer);
-    llvm::for_each(outbox.stores, [](TmaStoreOp store) { store.setDrain(false); });
+  for (const StagingBuffer &staging : overlapped) {
+    for (Operation *writer : staging.writers)
+      placeWait(staging, writer);
+    llvm::for_each(staging.stores, [](TmaStoreOp store) { store.setDrain(false); });
   }
   return success();
 }

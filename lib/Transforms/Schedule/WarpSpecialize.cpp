@@ -34,7 +34,7 @@ private:
       if (spaceOf(root) != Space::Global || effects.mayWrite(root))
         refusal = "its loads depend on " + nameOf(root) + ", which the kernel " +
                   (effects.writes.contains(root) ? "writes" : "may change");
-    if (containsOp(op, llvm::IsaPred<ThreadIdOp, ShuffleOp, BallotOp>))
+    if (containsOp(op, isThreadVarying))
       refusal = "its loads depend on the thread";
     op->walk([&](Operation *nested) { ops.insert(nested); });
     op->walk([&](Operation *nested) {
@@ -214,7 +214,7 @@ static LogicalResult specialize(KernelOp kernel, const Chip &chip) {
   auto threads = static_cast<int64_t>(kernel.getThreads());
   if (!collect<RolesOp>(kernel).empty())
     return decline("has-roles", "its threads already have roles");
-  if (containsOp(kernel, llvm::IsaPred<ClusterArriveOp, ClusterWaitOp>))
+  if (containsOp(kernel, [](Operation *op) { return syncScopeOf(op) == SyncScope::Cluster; }))
     return decline("cluster-barrier", "they would be missed at the cluster's barrier");
   if (hasOption(kernel, "disable_warp_specialization"))
     return decline("disabled", "they are switched off");

@@ -6,6 +6,7 @@
 #ifndef TILE_CONVERSION_COMMON_EMITTER_H
 #define TILE_CONVERSION_COMMON_EMITTER_H
 
+#include "tile/Analysis/Effects.h"
 #include "tile/Analysis/Integers.h"
 #include "tile/Conversion/Common/LaunchPlan.h"
 #include "tile/Target/Chip.h"
