@@ -14,8 +14,8 @@ _NOTE = "<!-- Written by tools/write_reference.py. Edit {} and run that again. -
 _PASSES_TITLE = """\
 # The passes
 
-These are `tile-opt`'s flags, in alphabetical order. [Architecture](architecture.md#the-pipeline)
-gives the order in which they run, and [Your own passes](passes.md) shows how to add one in Python.
+These are `tile-opt`'s flags, layer by layer. [Architecture](architecture.md#the-pipeline) gives the
+order in which they run, and [Your own passes](passes.md) shows how to add one in Python.
 """
 _REMARKS_TITLE = """\
 # The remarks
@@ -95,7 +95,7 @@ def _remarks_page() -> str:
 
 def pages(tblgen: Path) -> dict[str, str]:
     dialect = _generate(tblgen, "Dialect/Ops.td", "-gen-dialect-doc", "-dialect=tile")
-    layers = ("Pipeline", "Transforms", "Conversion")
+    layers = ("Pipeline", "Transforms", "Conversion", "Analysis")
     passes = "\n".join(_generate(tblgen, f"{name}/Passes.td", "-gen-pass-doc") for name in layers)
     return {
         "reference-dialect.md": _NOTE.format("include/tile/Dialect/*.td") + _tidy(dialect),

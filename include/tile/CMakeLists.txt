@@ -1,4 +1,4 @@
-foreach(layer Dialect Transforms Conversion Pipeline)
+foreach(layer Dialect Analysis Transforms Conversion Pipeline)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${layer})
 endforeach()
 
@@ -20,6 +20,9 @@ set(LLVM_TARGET_DEFINITIONS Dialect/Ops.td)
 mlir_tablegen(Dialect/Ops.h.inc -gen-op-decls)
 mlir_tablegen(Dialect/Ops.cpp.inc -gen-op-defs)
 mlir_tablegen(Dialect/_tile_ops_gen.py -gen-python-op-bindings -bind-dialect=tile)
+
+set(LLVM_TARGET_DEFINITIONS Analysis/Passes.td)
+mlir_tablegen(Analysis/Passes.h.inc -gen-pass-decls -name TileAnalysis)
 
 set(LLVM_TARGET_DEFINITIONS Transforms/Passes.td)
 mlir_tablegen(Transforms/Passes.h.inc -gen-pass-decls -name TileTransforms)

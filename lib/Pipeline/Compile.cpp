@@ -1,6 +1,7 @@
 // The pipeline, and the registration of everything that it needs.
 
 #include "tile/Pipeline/Compile.h"
+#include "tile/Analysis/Passes.h"
 #include "tile/Conversion/Passes.h"
 
 #include "mlir/Dialect/Arith/Transforms/BufferizableOpInterfaceImpl.h"
@@ -26,6 +27,8 @@ namespace mlir::tile {
 #include "tile/Conversion/Passes.h.inc"
 #define GEN_PASS_REGISTRATION
 #include "tile/Transforms/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "tile/Analysis/Passes.h.inc"
 
 SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   SmallVector<std::unique_ptr<Pass>> passes;
@@ -93,6 +96,7 @@ struct Compile : impl::TileCompileBase<Compile> {
 } // namespace
 
 void registerPasses() {
+  registerTileAnalysisPasses();
   registerTileTransformsPasses();
   registerTileConversionPasses();
   registerTilePipelinePasses();

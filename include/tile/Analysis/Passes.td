@@ -1,0 +1,56 @@
+// Passes that change nothing, and report the answers of an analysis as remarks.
+
+#ifndef TILE_ANALYSIS_PASSES_TD
+#define TILE_ANALYSIS_PASSES_TD
+
+include "tile/Dialect/PassBase.td"
+
+def TilePrintAliases : Tile_Pass<"tile-print-aliases"> {
+  let summary = "Reports the other buffers that each write may change";
+}
+
+def TilePrintCollisions : Tile_Pass<"tile-print-collisions"> {
+  let summary = "Reports whether the iterations of each parallel loop meet in an element";
+}
+
+def TilePrintContiguity : Tile_Pass<"tile-print-contiguity"> {
+  let summary = "Reports how each access of a parallel loop moves along each of its dimensions";
+}
+
+def TilePrintDivergence : Tile_Pass<"tile-print-divergence"> {
+  let summary = "Reports the values and paths that may differ between threads";
+}
+
+def TilePrintEffects : Tile_Pass<"tile-print-effects"> {
+  let summary = "Reports what each op reads and writes, and what its interfaces say";
+}
+
+def TilePrintFootprints : Tile_Pass<"tile-print-footprints"> {
+  let summary = "Reports the bytes that each op may touch";
+}
+
+def TilePrintHazards : Tile_Pass<"tile-print-hazards"> {
+  let summary = "Reports what must separate each outermost statement from the earlier ones";
+}
+
+def TilePrintInitialization : Tile_Pass<"tile-print-initialization"> {
+  let summary = "Reports the first op that may read each on-chip buffer before it is written";
+}
+
+def TilePrintIntegers : Tile_Pass<"tile-print-integers"> {
+  let summary = "Reports the range and the alignment of each index of an element access";
+}
+
+def TilePrintLiveness : Tile_Pass<"tile-print-liveness"> {
+  let summary = "Reports the buffers that are alive together with each on-chip buffer";
+}
+
+def TilePrintRectangles : Tile_Pass<"tile-print-rectangles"> {
+  let summary = "Reports the accesses of parallel loops that sweep a rectangle";
+}
+
+def TilePrintUpdates : Tile_Pass<"tile-print-updates"> {
+  let summary = "Reports the stores of parallel loops that combine a value into their element";
+}
+
+#endif // TILE_ANALYSIS_PASSES_TD
