@@ -19,7 +19,8 @@ public:
       dims[dim] = extent == 1;
   }
 
-  /// Learns from one index that two iterations have in common. Tells whether that was news.
+  /// Deduces which values are equal in two iterations that agree on this index. Returns whether it
+  /// found a new one.
   bool learnFrom(Value index) {
     LinearForm form;
     addTerms(index, 1, form, 0);
@@ -222,7 +223,7 @@ private:
       places.push_back(values[position]);
     }
     Visit now = visits.emplace_back(Visit{site, step, guard});
-    // The top bit is dropped, as a map keeps two keys for itself.
+    // The top bit is dropped, since DenseMap reserves the two largest keys.
     auto &[read, written] = elements[static_cast<uint64_t>(element) >> 1];
     auto isOthers = [&](const std::optional<Visit> &earlier) {
       return earlier && iterationOf(earlier->step) != iterationOf(step);
@@ -262,7 +263,7 @@ private:
                                 indicesAt(later.step)};
   }
 
-  /// Many iterations often store one value, and then some pairs must speak for the rest.
+  /// Many iterations often store the same value, so after the first pairs only a sample is compared.
   bool isWorthComparing() {
     constexpr int64_t kAlwaysCompared = 256, kStride = 61;
     ++comparisons;

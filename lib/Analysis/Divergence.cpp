@@ -30,7 +30,7 @@ void Divergence::visitWrite(Operation *op, Value root) {
   auto isSeenByOthers = [&](Operation *use) { return !threadsOf(op).contains(threadsOf(use)); };
   auto store = dyn_cast<StoreOp>(op);
   bool isInLoop = op->getParentOfType<ParallelOp>();
-  // Each holder of a fragment's element keeps what it writes there outside a parallel loop.
+  // Outside a parallel loop, each thread writes its own copy of a replicated fragment's element.
   if (spaceOf(root) == Space::Local
           ? isInLoop || isPerThread(op) || llvm::any_of(accessorsOf(root), isSeenByOthers)
           : spaceOf(root) == Space::Fragment && store && !isInLoop && isPerThread(op) &&

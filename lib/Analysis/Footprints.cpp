@@ -9,7 +9,8 @@ Footprint Footprint::ofWhole(Value root, bool isWrite) {
   return {root, {0, bytes}, isWrite};
 }
 
-/// If two threads met in the element, the one access that writes would already race with itself.
+/// Whether both accesses have the same per-thread indices. They need no barrier then: if two
+/// threads had the same element, the write would already race with itself.
 static bool staysInEachThread(Operation *first, Operation *second) {
   if (!first || !second || threadsOf(first) != threadsOf(second))
     return false;

@@ -165,7 +165,7 @@ int64_t IntegerFacts::sizeMultiple(Value buffer, int64_t dim) {
     return multipleOf(view.getDynamicSizes()[type.getDynamicDimIndex(dim)]);
   if (dim == 0 || dim != type.getRank() - 1 || !isa<BlockArgument>(buffer))
     return 1;
-  // The promise covers a row's length where that is its pitch, and always on AMD's chips.
+  // `tile.aligned` also covers a row's length where that is its pitch, and always on AMD's chips.
   const Chip *chip = Chip::find(buffer.getParentBlock()->getParentOp());
   bool isPromised = type.getLayout().isIdentity() || (chip && chip->vendor == Vendor::Amd);
   return isPromised ? promisedMultiple(buffer) : 1;

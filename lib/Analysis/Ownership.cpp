@@ -146,7 +146,8 @@ std::optional<SmallVector<int64_t>> registersUsed(ParallelOp loop, const Layout 
       return std::nullopt;
   }
 
-  // The digits prove the common case, and then thread zero speaks for all. Otherwise try them all.
+  // Where the layouts' digits prove that all threads agree, checking thread zero is enough.
+  // Otherwise every thread is checked.
   std::optional<Coordinates> projection = projectionOf(loop, access);
   bool proved = projection &&
                 projectToFragment(loopLayout, extents.size(), *projection) == fragmentLayout &&

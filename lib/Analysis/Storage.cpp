@@ -16,9 +16,9 @@ Liveness::Liveness(KernelOp kernel, bool loadsRunAhead)
   });
 }
 
-/// Whether several roles use shared memory other than by filling multi-buffers. If not, the order
-/// of the text is the order in time.
-static bool hasRivals(Operation *roles) {
+/// Whether several roles use shared memory at once, other than by filling multi-buffers. If not,
+/// their uses happen in program order.
+static bool hasConcurrentUsers(Operation *roles) {
   return llvm::count_if(roles->getRegions(), [](Region &role) {
            return llvm::any_of(role.front(), [](Operation &op) {
              Effects effects = Effects::of(&op);
@@ -36,7 +36,7 @@ Span Liveness::lifetimeOf(AllocOp buffer) const {
   ChannelOp channel = multiBufferChannelOf(buffer);
   bool runsAhead = channel && (loadsRunAhead || crossesRoles(channel));
   for (Operation *use : accessorsOf(buffer, opaqueOps)) {
-    // Only the author knows when such a use is over.
+    // The author's own waits end such a use, so the buffer stays alive throughout.
     if (spaceOf(buffer) == Space::Shared && (isLeftInFlight(use) || explicitRoles.around(use) ||
                                              (isa<GemmOp>(use) && cast<GemmOp>(use).getIsAsync())))
       return spanOf(buffer->getParentOfType<KernelOp>());
@@ -75,9 +75,9 @@ Span Liveness::lifetimeOf(AllocOp buffer) const {
     for (Operation *op = use->getParentOp(); !isa<KernelOp>(op); op = op->getParentOp()) {
       bool repeats =
           isa<scf::ForOp, scf::WhileOp>(op) && !op->isAncestor(buffer) && !startsAfresh(op);
-      // No barrier can part two buffers inside a statement.
+      // Reusing bytes needs a barrier in between, which cannot stand inside these ops.
       if (repeats || isa<ParallelOp, ProduceOp>(op) || divergence.splitsThreads(op) ||
-          vectorLoopLength(op) || (isa<RolesOp>(op) && hasRivals(op)))
+          vectorLoopLength(op) || (isa<RolesOp>(op) && hasConcurrentUsers(op)))
         include(op);
     }
   }

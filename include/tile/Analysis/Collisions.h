@@ -22,13 +22,13 @@ struct Collision {
 struct Collisions {
   /// If not, it is proved that iterations share no element that one of them writes.
   bool areSuspected = false;
-  /// Unless conditions on data part them, two iterations share an element in a way that makes the
-  /// result depend on their order. Choosing among the values of one store does not count.
+  /// Two iterations share an element so that the result depends on their order, unless run-time
+  /// conditions keep them apart. It does not count if only one store races with itself.
   bool needOrder = false;
-  /// Unless conditions on data part them, two iterations reach one element through one write.
+  /// One store writes the same element in two iterations, unless run-time conditions prevent it.
   bool shareWrite = false;
-  /// Where one access is made, so is the other: two writes of different values, or a write and a
-  /// later read.
+  /// A pair of accesses of which both happen if either does: two writes of different values, or a
+  /// write and a later read.
   std::optional<Collision> certain;
 
   static Collisions of(ParallelOp loop, ArrayRef<ElementAccess> accesses,

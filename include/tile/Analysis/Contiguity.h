@@ -46,7 +46,7 @@ private:
 /// it has.
 std::optional<int64_t> vectorLoopLength(Operation *op);
 
-/// How a loop's memory accesses would like its iterations to be dealt out.
+/// The dimension of a loop along which its accesses make vectors, and the width of those.
 struct Vectorization {
   int64_t dim, width;
 };

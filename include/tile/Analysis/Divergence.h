@@ -32,7 +32,7 @@ private:
   DenseSet<Value> varying;
 };
 
-/// Whether a kernel is written in terms of threads, and so can tell how many it has.
+/// Whether a kernel is written in terms of threads, so that its result may depend on their number.
 bool isThreadLevel(KernelOp kernel);
 
 } // namespace mlir::tile

@@ -1,4 +1,4 @@
-// The parts of a kernel whose order its author has taken over.
+// The parts of a kernel that its author synchronizes by hand.
 
 #ifndef TILE_ANALYSIS_EXPLICIT_H
 #define TILE_ANALYSIS_EXPLICIT_H

@@ -18,8 +18,8 @@ struct Footprint {
   std::optional<AtomicKind> update;
   /// Set for a load or store that each thread makes at an element of its own.
   Operation *perThread = nullptr;
-  /// The explicit role that makes the access, if one does, and whether its own threads need no more
-  /// order.
+  /// The explicit role that makes the access, if any, and whether that role's own barriers already
+  /// order it for the role's threads.
   std::optional<ThreadRange> explicitRole;
   bool isSettled = false;
 
@@ -32,7 +32,7 @@ struct Footprint {
 
 /// One for each access of `op`, or of an op inside it.
 SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts);
-/// The same, and it tells if the statement is an access of each thread's own element.
+/// The same, with `perThread` set if the statement accesses a different element in each thread.
 SmallVector<Footprint> statementFootprints(Operation *op, IntegerFacts &facts,
                                            const Divergence &divergence);
 

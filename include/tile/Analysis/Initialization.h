@@ -14,8 +14,8 @@ public:
 
   /// The first op that may read an element of `buffer` that nothing has written, or null.
   Operation *firstUnwrittenRead(AllocOp buffer);
-  /// Whether the author's barriers and waits, and not the text, put its writes before its reads.
-  /// Every write that it has then counts from the start.
+  /// Whether the author's barriers and waits order the buffer's writes before its reads, which
+  /// program order then need not show. All its writes count as made from the start.
   bool isOrderedByAuthor(AllocOp buffer) const;
 
   const Divergence divergence;

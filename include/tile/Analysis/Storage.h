@@ -10,7 +10,7 @@
 
 namespace mlir::tile {
 
-/// A half-open range of bytes, or of positions in a kernel's text.
+/// A half-open range of bytes, or of positions in program order.
 struct Span {
   int64_t begin, end;
 

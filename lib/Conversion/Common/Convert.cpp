@@ -64,7 +64,7 @@ static LogicalResult lowerToLLVM(ModuleOp module) {
   config.foldingMode = DialectConversionFoldingMode::Never;
   if (failed(applyFullConversion(module, target, std::move(patterns), config)))
     return failure();
-  // Variables that a loop carries in vain, and index arithmetic of lanes that a vector covers.
+  // This removes unused loop-carried values, and the index arithmetic of vectorised accesses.
   (void)runRegionDCE(rewriter, module->getRegions());
   return success();
 }

@@ -38,7 +38,7 @@ void GpuEmitter::emitKernel() {
     launch["persistent"] = true;
   launch["shared_bytes"] = kernel.getSharedBytes().value_or(0);
 
-  // A promise about a tensor that changes would let LLVM move its accesses across barriers.
+  // `noalias` on a tensor that is written would let LLVM move its accesses across barriers.
   ValueRange arguments = kernel->getParentOfType<func::FuncOp>().getArguments();
   SmallVector<Attribute> attributes;
   for (const llvm::json::Value &entry : parameters) {

@@ -216,7 +216,7 @@ std::function<Value(int64_t, int64_t)> NvvmEmitter::descriptorsOf(GemmOp gemm, O
     };
   SmallVector<Value> words = unpack(bitcast(matrixDescriptor(gemm, which, {across, b.i32(0)}),
                                             VectorType::get(2, b.getI32Type())));
-  // Or LLVM would work out every descriptor before the loop, and hold each in a register.
+  // Without this, LLVM would hoist every descriptor out of the loop, and hold each in a register.
   InlinePtx ptx(b);
   std::string copy = ptx.output(b.getI32Type());
   Value first = ptx.emit("mov.b32 " + copy + ", " + ptx.input(words[0]) + ";").front();

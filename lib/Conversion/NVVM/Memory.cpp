@@ -40,7 +40,7 @@ struct Words {
 };
 } // namespace
 
-/// LLVM has no predicated access, and a branch around each one would cost it dearly.
+/// LLVM has no predicated load or store, and a branch around each one is slow to compile.
 static bool needsPtx(const MemoryAccess &access, Value policy) {
   return spaceOf(access.buffer) != Space::Local && (access.condition || policy || access.rank);
 }

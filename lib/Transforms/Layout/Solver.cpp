@@ -149,7 +149,7 @@ private:
     std::vector<Layout> layouts;
     DenseSet<Value> asked;
     for (const ElementAccess &access : fragmentAccessesIn(loop)) {
-      // An unrolled loop has many accesses of a fragment, which all say the same.
+      // An unrolled loop has many accesses of a fragment, which all ask for the same layout.
       if (!layoutOf(access.buffer) ||
           (!projectionOf(loop, access) && !asked.insert(access.buffer).second))
         continue;

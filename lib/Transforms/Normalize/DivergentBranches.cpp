@@ -50,7 +50,7 @@ static SmallVector<Operation *> exchangesIn(Region &side, const Divergence &dive
     SmallVector<Footprint> own = statementFootprints(&op, facts, divergence);
     llvm::erase_if(own,
                    [](const Footprint &access) { return spaceOf(access.root) != Space::Shared; });
-    // Such a fragment has no bytes yet, and counts as a whole.
+    // A fragment that will move to shared memory has no addresses yet, so it counts as one element.
     for (const ElementAccess &access : elementAccessesIn(&op))
       if (spaceOf(access.buffer) == Space::Fragment &&
           isExchangedThrough(access.buffer, divergence))
@@ -124,7 +124,7 @@ static void split(scf::IfOp branch, const Divergence &divergence) {
 
 void splitBranchesAtExchanges(KernelOp kernel) {
   Divergence divergence(kernel);
-  // `thread == n` leaves nobody to exchange with.
+  // A branch on `thread == n` has only one thread, so it needs no barrier.
   auto picksOneThread = [&](scf::IfOp branch) {
     auto test = branch.getCondition().getDefiningOp<arith::CmpIOp>();
     return test && test.getPredicate() == arith::CmpIPredicate::eq && !branch.elseBlock() &&

@@ -55,8 +55,9 @@ static bool areOneReduction(ArrayRef<Update> updates, ParallelOp loop) {
   });
 }
 
-/// As in `y[i] = x if x > y[i] else y[i]`, where the order often makes no difference.
-static bool decides(Operation *load) {
+/// Whether the loaded value feeds a comparison, as in `y[i] = x if x > y[i] else y[i]`. The order
+/// of such iterations often makes no difference.
+static bool feedsComparison(Operation *load) {
   SetVector<Operation *> users;
   getForwardSlice(load, &users);
   return load->getResult(0).getType().isInteger(1) ||
@@ -124,7 +125,7 @@ static LogicalResult resolve(ParallelOp loop, const Divergence &divergence) {
     if (!updates.empty() && areOneReduction(updates, loop)) {
       llvm::append_range(reductions, updates);
     } else if (collisions.certain && llvm::none_of(accesses, [](const ElementAccess &access) {
-                 return !access.isWrite && decides(access.op);
+                 return !access.isWrite && feedsComparison(access.op);
                })) {
       return refuse(*collisions.certain);
     } else if (collisions.needOrder || !updates.empty() ||

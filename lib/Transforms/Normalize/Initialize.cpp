@@ -77,7 +77,8 @@ static bool admitsTileOperations(Region &region, const Divergence &divergence) {
                        [&](Operation &op) { return containsOp(&op, isTileOperation); }));
 }
 
-/// Moves the allocation out of whatever cannot hold its fill. A schedule counts its statements.
+/// Hoists the allocation out of each region that cannot hold its fill. A manually scheduled loop is
+/// one, since its lists have an entry for each statement.
 static void hoist(AllocOp buffer, const Divergence &divergence) {
   for (Region *region = buffer->getParentRegion(); !isa<KernelOp>(region->getParentOp());
        region = region->getParentRegion())

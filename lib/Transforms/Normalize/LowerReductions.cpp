@@ -161,7 +161,7 @@ private:
              getValueType(op.getBuffer().getType()) != partialTypeOf(op)));
   }
 
-  /// Whether nothing in `statement` could tell that the buffer's updates have been put off.
+  /// Whether the buffer's updates can be deferred past `statement` without changing what it sees.
   static bool onlyAccumulates(Operation *statement, AccumulateOp op) {
     return !synchronizes(statement) && !containsOp(statement, [&](Operation *other) {
       auto sibling = dyn_cast<AccumulateOp>(other);

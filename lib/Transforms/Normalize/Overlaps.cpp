@@ -223,7 +223,7 @@ static void separate(ParallelOp loop, const Divergence &divergence) {
   auto loads = std::ssize(clobberedLoads(loop, ReplayableSlice(loop)));
   if (loads == 0 || loop.getExtents().empty() || llvm::is_contained(loop.getExtents(), 0))
     return;
-  // These tie iterations to threads, or to what others do in between.
+  // A loop cannot be split if its iterations depend on their thread, or synchronize with others.
   SetVector<Value> inputs;
   getUsedValuesDefinedAbove(loop.getBodyRegion(), inputs);
   if (loop.getLayout() || divergence.varies(inputs.getArrayRef()) || synchronizes(loop) ||

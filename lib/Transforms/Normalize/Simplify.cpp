@@ -46,8 +46,9 @@ static LogicalResult checkPrivateValues(KernelOp kernel) {
   return success();
 }
 
-/// Division counts, since the conversions make it safe for any divisor.
-static bool isHarmless(Operation &op) { return op.getNumRegions() == 0 && isMemoryEffectFree(&op); }
+/// Whether `op` may run speculatively. Division may, as the conversions make it safe for any
+/// divisor.
+static bool canSpeculate(Operation &op) { return op.getNumRegions() == 0 && isMemoryEffectFree(&op); }
 
 namespace {
 /// `if c: B[i] = x  else: B[i] = y` becomes `B[i] = x if c else y`.
@@ -85,7 +86,7 @@ struct FlattenBranch : OpRewritePattern<scf::IfOp> {
     auto isFlat = [](Block *block) {
       return llvm::all_of(*block, [](Operation &op) {
         auto load = dyn_cast<LoadOp>(op);
-        return load ? spaceOf(load.getBuffer()) != Space::Local : isHarmless(op);
+        return load ? spaceOf(load.getBuffer()) != Space::Local : canSpeculate(op);
       });
     };
     if (branch.getNumResults() == 0 || !isFlat(branch.thenBlock()) || !isFlat(branch.elseBlock()))
@@ -153,7 +154,7 @@ struct HoistInvariants : OpRewritePattern<ParallelOp> {
   LogicalResult matchAndRewrite(ParallelOp loop, PatternRewriter &rewriter) const override {
     bool changed = false;
     loop.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
-      if (!isHarmless(*op) || op->hasTrait<OpTrait::IsTerminator>() ||
+      if (!canSpeculate(*op) || op->hasTrait<OpTrait::IsTerminator>() ||
           !areValuesDefinedAbove(op->getOperands(), loop.getBodyRegion()))
         return WalkResult::advance();
       rewriter.moveOpBefore(op, loop);

@@ -22,7 +22,8 @@ struct StagingBuffer {
 };
 } // namespace
 
-/// Whether only the same store's next run, which comes after a wait, can touch what it writes.
+/// Whether nothing else in the kernel touches what the store writes. The store's own next iteration
+/// comes after a wait.
 static bool ownsDestination(TmaStoreOp store, Operation *sender) {
   auto branch = dyn_cast<scf::IfOp>(sender);
   if (branch && store->getParentOp() != branch)

@@ -65,7 +65,8 @@ public:
 private:
   InFlightDiagnostic error() { return emitError(loop.getLoc()); }
 
-  /// A schedule is checked buffer by buffer, and its author could not foresee these dependences.
+  /// Whether the loop writes a tensor that may alias another of its tensors. The author's schedule
+  /// cannot have allowed for such a dependence.
   bool writesThroughAlias() {
     Effects effects = Effects::of(loop);
     return llvm::any_of(llvm::concat<const Value>(effects.reads, effects.writes), [&](Value root) {

@@ -170,14 +170,14 @@ def _select(
     except TypeError:
         raise TypeError(f"blocks is a list of indices or of tuples, not {blocks!r}") from None
     for index in dict.fromkeys(index + (0,) * (3 - len(index)) for index in given):
-        homes = [
+        containing = [
             (selection, cluster)
             for selection, grid, cluster in zip(selections, grids, clusters, strict=True)
             if len(index) == len(grid) and all(0 <= i < n for i, n in zip(index, grid, strict=True))
         ]
-        if not homes:
+        if not containing:
             raise ValueError(f"block {index} is outside the grid {' and '.join(map(str, grids))}")
-        for selection, cluster in homes:
+        for selection, cluster in containing:
             selection.append(tuple(i - i % n for i, n in zip(index, cluster, strict=True)))
     return [list(dict.fromkeys(selection)) for selection in selections]
 
