@@ -263,7 +263,8 @@ private:
                                 indicesAt(later.step)};
   }
 
-  /// Many iterations often store the same value, so after the first pairs only a sample is compared.
+  /// Many iterations often store the same value, so after the first pairs only a sample is
+  /// compared.
   bool isWorthComparing() {
     constexpr int64_t kAlwaysCompared = 256, kStride = 61;
     ++comparisons;

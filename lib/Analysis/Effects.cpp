@@ -127,9 +127,8 @@ bool overwrites(Operation *op, Value root) {
     return llvm::any_of(*produce.getBody(), [&](Operation &o) { return overwrites(&o, root); });
   auto loop = dyn_cast<ParallelOp>(op);
   return loop && llvm::any_of(elementAccessesIn(op), [&](const ElementAccess &access) {
-           return access.isWrite && !reachesPeer(access.op) &&
-                  access.op->getParentOp() == op && isAll(access.buffer) &&
-                  sweeps(loop, access.buffer, access.indices);
+           return access.isWrite && !reachesPeer(access.op) && access.op->getParentOp() == op &&
+                  isAll(access.buffer) && sweeps(loop, access.buffer, access.indices);
          });
 }
 

@@ -83,8 +83,8 @@ static void printCollisions(KernelOp kernel) {
         continue;
       Collisions collisions = Collisions::of(loop, accesses, divergence);
       report.add(nameOf(buffer) + (collisions.certain        ? " certainly collides"
-                                 : collisions.areSuspected ? " may collide"
-                                                           : " has no collision"));
+                                   : collisions.areSuspected ? " may collide"
+                                                             : " has no collision"));
       report.addIf(collisions.needOrder, "the order matters");
       report.addIf(collisions.shareWrite, "one store writes an element twice");
     }

@@ -6,7 +6,8 @@
 namespace mlir::tile {
 
 Liveness::Liveness(KernelOp kernel, bool loadsRunAhead)
-    : opaqueOps(collectIf(kernel, isOpaque)), explicitRoles(kernel), divergence(kernel), loadsRunAhead(loadsRunAhead) {
+    : opaqueOps(collectIf(kernel, isOpaque)), explicitRoles(kernel), divergence(kernel),
+      loadsRunAhead(loadsRunAhead) {
   int64_t position = 0;
   kernel->walk([&](Operation *op, const WalkStage &stage) {
     if (stage.isBeforeAllRegions())

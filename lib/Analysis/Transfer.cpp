@@ -1,7 +1,7 @@
 #include "tile/Analysis/Transfer.h"
 
-#include "tile/Analysis/Effects.h"
 #include "tile/Analysis/Contiguity.h"
+#include "tile/Analysis/Effects.h"
 #include "tile/Analysis/Explicit.h"
 #include "tile/Analysis/Waves.h"
 

@@ -52,8 +52,10 @@ func.func @asynchronous_ops_name_their_unit(%A: !tensor {tile.name = "A"}, %v: f
     %full = tile.barriers "full" [1]
     // expected-remark @+1 {{reads 'A'; writes 's'; overwrites 's'; issued once; runs on TMA; left in flight}}
     tile.tma_load %A to %s on %full[%n] : !tensor to !shared
-    // expected-remark @+1 {{reads 'A'; writes 's'; runs on cp.async; left in flight}}
-    tile.async_load %A[%n] to %s[%n] : !tensor to !shared
+    tile.parallel (%i) in (64) {
+      // expected-remark @+1 {{reads 'A'; writes 's'; runs on cp.async; left in flight}}
+      tile.async_load %A[%i] to %s[%i] : !tensor to !shared
+    }
     // expected-remark @+1 {{writes 's'; runs on the cluster's interconnect; left in flight; reaches a peer}}
     tile.peer_store %v, %s[%n] at %n : !shared
   }

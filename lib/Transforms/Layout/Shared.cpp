@@ -1,5 +1,5 @@
-#include "tile/Analysis/Effects.h"
 #include "tile/Analysis/Contiguity.h"
+#include "tile/Analysis/Effects.h"
 #include "tile/Analysis/Mma.h"
 #include "tile/Transforms/Layout/Layouts.h"
 

@@ -176,8 +176,8 @@ static Value writesAhead(ScalarBuilder &b, ParallelOp loop, ValueRange extents) 
 /// over one chunk.
 static ParallelOp cutIntoChunks(ParallelOp loop, int64_t room) {
   ScalarBuilder b(loop);
-  SmallVector<Value> extents = llvm::map_to_vector(
-      loop.getMixedExtents(), [&](OpFoldResult extent) {
+  SmallVector<Value> extents =
+      llvm::map_to_vector(loop.getMixedExtents(), [&](OpFoldResult extent) {
         auto dynamic = dyn_cast<Value>(extent);
         return dynamic ? dynamic : b.i32(*getConstantIntValue(extent));
       });
@@ -227,9 +227,7 @@ static void separate(ParallelOp loop, const Divergence &divergence) {
   SetVector<Value> inputs;
   getUsedValuesDefinedAbove(loop.getBodyRegion(), inputs);
   if (loop.getLayout() || divergence.varies(inputs.getArrayRef()) || synchronizes(loop) ||
-      containsOp(loop, [](Operation *op) {
-        return isThreadVarying(op) || isa<AsyncLoadOp>(op);
-      }))
+      containsOp(loop, [](Operation *op) { return isThreadVarying(op) || isa<AsyncLoadOp>(op); }))
     return;
   int64_t threads = threadsOf(loop).size();
   bool fits = loop.hasStaticExtents() &&

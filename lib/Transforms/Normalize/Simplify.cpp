@@ -48,7 +48,9 @@ static LogicalResult checkPrivateValues(KernelOp kernel) {
 
 /// Whether `op` may run speculatively. Division may, as the conversions make it safe for any
 /// divisor.
-static bool canSpeculate(Operation &op) { return op.getNumRegions() == 0 && isMemoryEffectFree(&op); }
+static bool canSpeculate(Operation &op) {
+  return op.getNumRegions() == 0 && isMemoryEffectFree(&op);
+}
 
 namespace {
 /// `if c: B[i] = x  else: B[i] = y` becomes `B[i] = x if c else y`.

@@ -34,8 +34,7 @@ static std::string dependenceOnLoop(scf::ForOp loop, const Effects &loopEffects,
   for (Value root : effects.reads)
     if (loopEffects.mayWrite(root) || spaceOf(root) == Space::Local)
       return "it depends on " + nameOf(root) + ", which the loop may change";
-  if (containsOp(op, isObservable) ||
-      (!isa<ProduceOp>(op) && !effects.writes.empty()))
+  if (containsOp(op, isObservable) || (!isa<ProduceOp>(op) && !effects.writes.empty()))
     return "its address comes from a statement with side effects";
 
   SetVector<Value> inputs(op->operand_begin(), op->operand_end());

@@ -113,8 +113,7 @@ private:
       Operation *next = op->getNextNode();
       while (next && Effects::of(next).writes.empty())
         next = next->getNextNode();
-      if (!effects.writes.empty() || synchronizes(op) ||
-          containsOp(op, isObservable))
+      if (!effects.writes.empty() || synchronizes(op) || containsOp(op, isObservable))
         statements.push_back({op});
       else if (op->getNumResults() == 1 && !feedsNextStatement(op, next) &&
                llvm::any_of(effects.reads, [&](Value root) { return written.contains(root); }))
