@@ -126,6 +126,12 @@ class Branch:
 
 
 def _merged(branch: If, name: str, first: Any, second: Any) -> Any:
+    if sum(returned := branch.has_returned()) == 1:
+        # Only the other side leads on. A value that it has computed still needs a way out.
+        kept = second if returned[0] else first
+        if not (isinstance(kept, Expr) and _is_value(kept)) or kept._is_available():
+            return kept
+        first, second = (kept.dtype(0), kept) if returned[0] else (kept, kept.dtype(0))
     if is_same(first, second) or (_is_value(first) and _is_value(second)):
         return branch.merge(name, first, second)
     return Unavailable(
@@ -178,7 +184,10 @@ def items_until(is_over: Callable[[], Any], iterable: Any) -> Iterator[Any]:
 class _Carried:
     """The names that a run-time loop assigns. A parallel loop passes none of them on."""
 
-    def __init__(self, names: Sequence[str], scope: Mapping[str, Any], is_parallel: bool) -> None:
+    def __init__(
+        self, names: Sequence[str], scope: Mapping[str, Any], is_parallel: bool, flag: str
+    ) -> None:
+        self.flag = flag
         self.trace = trace = kernel_trace("a run-time loop")
         self.names, self.is_parallel = names, is_parallel
         self.before, self.watch = values_of(names, scope), Watch(trace.python_state, scope)
@@ -193,6 +202,12 @@ class _Carried:
                     name,
                     "changes in a run-time loop, from which only a number can be passed on; use a "
                     "new name, or loop over a Python list to unroll the loop",
+                )
+            elif ("cut short", *key) in trace.lessons:
+                self._lose(
+                    name,
+                    "changes in a loop that T.loop_break or T.continue_loop leaves; write `break` "
+                    "or `continue`, or keep it in a T.alloc_var",
                 )
             elif _is_value(value) and not is_parallel:
                 kind = trace.lessons.get(key) or dtype_of(value)
@@ -219,6 +234,11 @@ class _Carried:
         # The type that a name needs, or None if it cannot be carried.
         learnt: dict[str, dtype | None] = {}
         after = values_of(self.names, scope)
+        # Such an exit would skip the stores below. It never follows a `break`, whose flag is safe.
+        skipped = [x for x in self.variables if self.trace.scope.is_cut_short and x != self.flag]
+        if skipped:
+            self.trace.lessons |= {("cut short", self.number, name): True for name in skipped}
+            raise Retrace
         for name, old, new in zip(self.names, self.before, after, strict=True):
             variable = self.variables.get(name)
             if variable is not None and _is_value(new):
@@ -249,6 +269,9 @@ class Loop:
         self.unrolled = 0
 
     def iterate(self, iterable: Any, scope: Mapping[str, Any]) -> Any:
+        if isinstance(iterable, Expr):
+            # A named T.thread_binding is both a number and a loop.
+            iterable = vars(iterable).get("_loop", iterable)
         if not isinstance(iterable, DeviceRange):
             iterable = untainted(iterable)
             return items_until(lambda: self.has_left, iterable) if self.flag else iterable
@@ -257,7 +280,7 @@ class Loop:
                 "`break` cannot leave T.Parallel, whose iterations have no order; use `continue` "
                 "or a serial loop"
             )
-        self.carried = _Carried(self.names, scope, iterable.is_parallel)
+        self.carried = _Carried(self.names, scope, iterable.is_parallel, self.flag)
         self.close = iterable.close
         return [iterable.open()]
 
@@ -288,7 +311,7 @@ class Loop:
                     "give it a run-time condition or a `break`"
                 )
             return bool(condition)
-        self.carried = _Carried(self.names, scope, is_parallel=False)
+        self.carried = _Carried(self.names, scope, is_parallel=False, flag=self.flag)
         self.on_device = While()
         self.close = self.on_device.close
         return True

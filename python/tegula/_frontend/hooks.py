@@ -4,10 +4,11 @@ import builtins
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, MutableSet
-from typing import Any
+from typing import Any, NamedTuple
 
 from tegula._frontend.control import Branch, Loop, PassedVariable, checked, choose, items_until
 from tegula._frontend.effects import refuse_change, untainted
+from tegula._ir import exits
 from tegula._ir.buffer import Buffer, Element, Named, Region, Variable
 from tegula._ir.control import device_assert, if_then_else
 from tegula._ir.dtypes import float32, int32
@@ -25,9 +26,10 @@ from tegula._ir.expr import (
     select,
     truth,
 )
-from tegula._ir.loops import Range
+from tegula._ir.loops import DeviceRange, Range
 from tegula._ir.parameters import pointer
-from tegula._ir.trace import current_trace, refuse
+from tegula._ir.placeholders import Placeholder
+from tegula._ir.trace import current_trace, refuse, user_line
 
 __all__ = ["Branch", "Loop", "choose", "locals"]
 
@@ -37,6 +39,8 @@ Thunk = Callable[[], Any]
 
 def read(name: str, value: Any) -> Any:
     """What the expression `name` gives."""
+    if isinstance(value, Placeholder) and value.bound is not None:
+        value = value.bound
     value = checked(name, value)
     return value._fail() if isinstance(value, Unavailable) else untainted(value)
 
@@ -77,7 +81,7 @@ def assign(name: str, value: Any, scope: Mapping[str, Any]) -> Any:
     if type(old) is Variable and old._is_available() and not _is_new(value):
         old.store(value)
         return old
-    value = as_named(frozen(value))
+    value = as_named(frozen(value.named() if isinstance(value, DeviceRange) else value))
     _christen(value, name)
     if isinstance(value, list | tuple):
         for position, item in enumerate(value):
@@ -190,24 +194,37 @@ def depth() -> int:
     return sum(scope.kind not in ("host", "kernel") for scope in current_trace("a macro").scopes)
 
 
-def entered() -> int:
-    """The depth at which a kernel's or a macro's body starts."""
-    current_trace("a macro").budget.count_step()
-    return depth()
+class Entry(NamedTuple):
+    """Where the body of a kernel or a macro starts."""
+
+    depth: int
+    is_in_kernel: bool
 
 
-def returned(value: Any, depth_at_entry: int) -> Any:
-    if depth() != depth_at_entry:
+def entered() -> Entry:
+    trace = current_trace("a macro")
+    trace.budget.count_step()
+    return Entry(depth(), trace.kernel is not None)
+
+
+def returns(value: Any, entry: Entry) -> bool:
+    """Whether Python's function returns. Under a run-time test, the device leaves the kernel."""
+    if depth() == entry.depth:
+        return True
+    if entry.is_in_kernel:
         raise refuse(
-            "`return` cannot stand in a run-time loop or branch; assign the result to a name and "
-            "return it afterwards, or put the rest under `else`"
+            "a macro's `return` cannot stand in a run-time loop or branch; assign the result to a "
+            "name and return it afterwards, or end the kernel with T.thread_return()"
         )
-    return value
+    exits.leave("kernel", "`return`")
+    if value is not None:
+        current_trace("`return`").early_results.append((value, user_line()))
+    return False
 
 
-def raising(depth_at_entry: int) -> bool:
+def raising(entry: Entry) -> bool:
     """Whether a `raise` takes effect. Checks of a probe's made-up sizes do not."""
-    if depth() != depth_at_entry:
+    if depth() != entry.depth:
         raise refuse(
             "`raise` happens while the kernel is built, so it cannot stand in a run-time loop or "
             "branch; check before it, or write a flag to a tensor"

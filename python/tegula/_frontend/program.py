@@ -7,7 +7,7 @@ import functools
 import inspect
 import itertools
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tegula._errors import CompileError, SourceLine
@@ -18,11 +18,14 @@ from tegula._ir import limits
 from tegula._ir.builder import Builder, build, plain_name
 from tegula._ir.dtypes import dtype
 from tegula._ir.expr import Unavailable
-from tegula._ir.parameters import Parameter
+from tegula._ir.parameters import Parameter, pointer
 from tegula._ir.program import PrimFunc
 from tegula._ir.signature import Signature, TensorType
 from tegula._ir.trace import Trace, is_user_file, location_of
 from tegula._support import tilelang_names
+
+#: Those of the arguments whose `dtype` a function reads before their annotations.
+Dtypes = Mapping[str, dtype | None]
 
 
 class ProbeDone(Exception):
@@ -44,6 +47,22 @@ class ConstPlace(NamedTuple):
     dim: int
     packing: int
     rank: int
+
+
+class _Undeclared(Unavailable):
+    """A tensor parameter before its annotation, which may take the argument's own `dtype`."""
+
+    def __init__(self, name: str, dtypes: Dtypes) -> None:
+        super().__init__(f"'{name}' is used before its annotation")
+        self._name, self._dtypes = name, dtypes
+
+    @property
+    def dtype(self) -> dtype:
+        if self._name not in self._dtypes:
+            self._fail()
+        if (kind := self._dtypes[self._name]) is None:
+            raise TypeError(f"{self._name}.dtype is that of the tensor passed, and there is none")
+        return kind
 
 
 class EagerSignature(Signature):
@@ -82,6 +101,10 @@ def is_runtime_annotation(annotation: Any) -> bool:
     return isinstance(annotation, TensorType | dtype)
 
 
+def _listed(result: Any) -> Sequence[Any]:
+    return [] if result is None else result if isinstance(result, tuple | list) else [result]
+
+
 def _blame_user_line(error: Exception, fallback: SourceLine) -> None:
     frames = [
         SourceLine(frame.f_code.co_filename, line)
@@ -99,6 +122,7 @@ class Function:
         function = layers[-1]
         self._walk = functools.partial(Reads.of_call, layers[0], outer=outer)
         self.in_body = source.annotated_in_body(source.definition_of(function))
+        self.typed_by_argument = source.typed_by_argument(source.definition_of(function))
         self.name = plain_name(function.__name__)
         self.line = source.first_line(function)
         self.run = recompile.rewritten(layers, outer)
@@ -115,7 +139,7 @@ class Function:
                 )
                 raise CompileError(self.line.annotate(message))
 
-    def _call(self, builder: Builder, state: PythonState) -> Any:
+    def _call(self, builder: Builder, state: PythonState, dtypes: Dtypes) -> Any:
         statics, builder.trace.python_state = state.statics, state
         arguments = {}
         try:
@@ -123,7 +147,7 @@ class Function:
                 if name in statics:
                     arguments[name] = statics[name]
                 elif name in self.in_body:
-                    arguments[name] = Unavailable(f"'{name}' is used before its annotation")
+                    arguments[name] = _Undeclared(name, dtypes)
                 else:
                     arguments[name] = builder.input(name, self.annotations.get(name))
             bound = inspect.BoundArguments(self.signature, arguments)
@@ -145,24 +169,24 @@ class Function:
             raise
 
     def find_consts(
-        self, statics: Mapping[str, Any], replays: Replays | None = None
-    ) -> dict[str, ConstPlace]:
+        self, statics: Mapping[str, Any], dtypes: Dtypes, replays: Replays | None = None
+    ) -> dict[str, list[ConstPlace]]:
         """The same `replays` lets `trace` have the items that this takes from iterators."""
         trace = Trace({})
         with PythonState(self._walk, statics, replays, self.line).entered() as state:
             with trace.activate(), contextlib.suppress(ProbeDone):
                 place = trace, self.name, location_of(self.line)
                 trace.signature = EagerSignature(None, self.in_body, *place)
-                self._call(Builder(trace), state)
+                self._call(Builder(trace), state, dtypes)
             state.rewind()
-        places: dict[str, ConstPlace] = {}
+        places: dict[str, list[ConstPlace]] = {}
         for parameter, annotation in trace.signature.types.items():
             for field in ("shape", "strides"):
                 for dim, size in enumerate(getattr(annotation, field, None) or ()):
                     if isinstance(size, Const):
                         packing = Parameter(parameter, annotation.dtype)._packing
                         found = ConstPlace(parameter, field, dim, packing, len(annotation.shape))
-                        places.setdefault(size.name, found)
+                        places.setdefault(size.name, []).append(found)
         for name in trace.signature.probed_names:
             if name not in places:
                 raise CompileError(
@@ -174,19 +198,27 @@ class Function:
         return places
 
     def trace(
-        self, statics: Mapping[str, Any], consts: Mapping[str, int], replays: Replays | None = None
+        self,
+        statics: Mapping[str, Any],
+        consts: Mapping[str, int],
+        dtypes: Dtypes | None = None,
+        replays: Replays | None = None,
     ) -> PrimFunc:
         with PythonState(self._walk, statics, replays, self.line).entered() as state:
-            return state.checked(functools.partial(self._trace, state, consts))
+            return state.checked(functools.partial(self._trace, state, consts, dtypes or {}))
 
-    def _trace(self, state: PythonState, consts: Mapping[str, int]) -> PrimFunc:
+    def _trace(self, state: PythonState, consts: Mapping[str, int], dtypes: Dtypes) -> PrimFunc:
         attempts = itertools.count()
 
         def attempt(builder: Builder) -> None:
             if next(attempts):
                 state.rewind()
-            result = self._call(builder, state)
+            result = self._call(builder, state, dtypes)
             self._order_outputs(builder.trace.signature, result)
+            for value, line in builder.trace.early_results:
+                if list(map(id, _listed(value))) != list(map(id, _listed(result))):
+                    message = "an early `return` gives nothing, or the same tensors as the last one"
+                    raise CompileError(line.annotate(message))
             self._order_inputs(builder.trace.signature, state.statics)
 
         signature = functools.partial(EagerSignature, consts, self.in_body)
@@ -194,7 +226,7 @@ class Function:
 
     def _order_outputs(self, signature: Signature, result: Any) -> None:
         """As the function returns them."""
-        results = [] if result is None else result if isinstance(result, tuple | list) else [result]
+        results = _listed(result)
         positions = {id(buffer): position for position, buffer in signature.outputs.items()}
         if sorted(map(id, results)) != sorted(positions):
             message = f"'{self.name}' must return each tensor made by T.empty, and nothing else"
@@ -203,9 +235,11 @@ class Function:
 
     def _order_inputs(self, signature: Signature, statics: Mapping[str, Any]) -> None:
         """As the `def` lists them, whatever the order of their annotations in the body."""
-        positions = {signature.parameters[n].name: n for n in signature.declared}
         names = [name for name in self.signature.parameters if name not in statics]
-        if missing := [name for name in names if name not in positions]:
-            message = f"the annotation of '{missing[0]}' was never reached; move it to the top"
-            raise CompileError(self.line.annotate(message))
+        reached = {signature.parameters[n].name for n in signature.declared}
+        for name in names:
+            # A static `if` has skipped its annotation, so it takes None or any tensor.
+            if name not in reached:
+                signature.declare(name, pointer)
+        positions = {signature.parameters[n].name: n for n in signature.declared}
         signature.declared = [positions[name] for name in names]

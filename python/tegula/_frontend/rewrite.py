@@ -7,6 +7,7 @@ from typing import Any
 from tegula._errors import CompileError, SourceLine
 from tegula._frontend.effects import HOOKS
 from tegula._frontend.jumps import jumps_in, unless, with_flags
+from tegula._frontend.sugar import as_branch
 from tegula._frontend.syntax import position_of, replace_children, statements
 
 _SCOPE = f"{HOOKS}.locals()"
@@ -94,7 +95,7 @@ class Rewriter(ast.NodeTransformer):
         self.first_parameter = next(
             (x.arg for x in (*node.args.posonlyargs, *node.args.args)), None
         )
-        return statements(f"_depth_ = {HOOKS}.entered()", node) + self.block(node.body)
+        return statements(f"_entry_ = {HOOKS}.entered()", node) + self.block(node.body)
 
     def block(self, body: list[ast.stmt]) -> list[ast.stmt]:
         module = ast.Module(list(body), [])
@@ -124,6 +125,11 @@ class Rewriter(ast.NodeTransformer):
         if isinstance(node.ctx, ast.Load) and node.id in self.variables:
             return _hook("read", node, node.id, node)
         return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        # A tensor parameter has this one attribute even before its annotation.
+        is_early = node.attr == "dtype" and getattr(node.value, "id", None) in self.parameters
+        return node if is_early else self.generic_visit(node)
 
     def kept(self, node: ast.expr, hook: str = "frozen") -> ast.expr:
         """A value that is used later than it is read, and so must not follow its variable."""
@@ -254,13 +260,8 @@ if {branch}.takes_else: ELSE
         return statements(source, node, TEST=self.visit(node.test), **sides)
 
     def visit_With(self, node: ast.With) -> Any:
-        """`with T.ws(...)` is a test on the thread index."""
-        (item, *others), call = node.items, node.items[0].context_expr
-        name = ast.unparse(call.func).rpartition(".")[2] if isinstance(call, ast.Call) else ""
-        if name != "ws" or others or item.optional_vars:
-            return self.generic_visit(node)
-        test = ast.copy_location(ast.Attribute(call, "is_member", ast.Load()), call)
-        return self.visit_If(ast.copy_location(ast.If(test, node.body, []), node))
+        branch = as_branch(node)
+        return self.generic_visit(node) if branch is None else self.visit_If(branch)
 
     def loop(
         self, node: ast.For | ast.While, header: str, bind: list[ast.stmt], **parts: Any
@@ -310,11 +311,12 @@ ELSE
 
     def visit_Return(self, node: ast.Return) -> list[ast.stmt]:
         value = self.visit(node.value) if node.value else _expression("None", node)
-        return statements(f"return {HOOKS}.returned(VALUE, _depth_)", node, VALUE=value)
+        source = f"_result_ = VALUE\nif {HOOKS}.returns(_result_, _entry_): return _result_"
+        return statements(source, node, VALUE=value)
 
     def visit_Raise(self, node: ast.Raise) -> list[ast.stmt]:
         self.generic_visit(node)
-        return statements(f"if {HOOKS}.raising(_depth_): RAISE", node, RAISE=[node])
+        return statements(f"if {HOOKS}.raising(_entry_): RAISE", node, RAISE=[node])
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         message = node.msg or _expression(repr(ast.unparse(node.test)), node)

@@ -139,6 +139,27 @@ def annotated_in_body(definition: ast.FunctionDef) -> set[str]:
     }
 
 
+def typed_by_argument(definition: ast.FunctionDef) -> list[str]:
+    """The parameters whose `dtype` is read before the end of their annotation in the body."""
+    names = annotated_in_body(definition)
+    ends = {
+        node.target.id: node.end_lineno or node.lineno
+        for node in syntax.statements_within(definition)
+        if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)
+        if node.target.id in names and node.value is None
+    }
+    head = [node for node in definition.body if node.lineno <= max(ends.values(), default=0)]
+    reads = (x for node in head for x in ast.walk(node) if isinstance(x, ast.Attribute))
+    return sorted(
+        {
+            read.value.id
+            for read in reads
+            if read.attr == "dtype" and isinstance(read.value, ast.Name)
+            if read.lineno <= ends.get(read.value.id, 0)
+        }
+    )
+
+
 def surroundings(frame: types.FrameType) -> dict[str, Any]:
     """The local variables where a function is defined, if its annotations are only strings."""
     is_postponed = frame.f_code.co_flags & _POSTPONED

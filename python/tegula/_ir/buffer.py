@@ -142,7 +142,26 @@ class Named(abc.ABC):
     def _christen(self, name: str) -> None: ...
 
 
-class Buffer(Named):
+class _Tile:
+    """What holds many elements, and so has no arithmetic of its own."""
+
+    def _refuse_arithmetic(self, *_: Any) -> Any:
+        raise TypeError(
+            f"{self!r} has no arithmetic as a whole; compute with its elements in a loop, as in "
+            "`for i, j in T.Parallel(m, n): x[i, j] *= 2`"
+        )
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = _refuse_arithmetic
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _refuse_arithmetic
+    __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __pow__ = _refuse_arithmetic
+    __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __rpow__ = _refuse_arithmetic
+    __neg__ = __abs__ = __invert__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
+
+    def __matmul__(self, other: Any) -> Any:
+        raise TypeError(f"{self!r} has no `@`; add a product to a fragment with T.gemm(A, B, C)")
+
+
+class Buffer(_Tile, Named):
     """A tensor in global memory, or a tile in shared memory or registers."""
 
     #: Whether the IR has this very buffer, so that its tile operations can take it.
@@ -373,7 +392,7 @@ class Variable(Expr):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Region:
+class Region(_Tile):
     """A slice of a buffer, with an origin, an extent and a step for each of its dimensions."""
 
     buffer: Buffer

@@ -123,8 +123,8 @@ class Builder:
     @contextlib.contextmanager
     def else_(self) -> Iterator[None]:
         """The other side of the `if_` that has just ended."""
-        branch, operations = self._branch, self.trace.scope.block.operations
-        if branch is None or not len(operations) or operations[len(operations) - 1] != branch.op:
+        self._check_is_current()
+        if (branch := self._branch) is None or not branch.is_last():
             raise refuse("`else_` must directly follow an `if_`")
         branch.open_side()
         yield

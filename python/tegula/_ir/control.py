@@ -42,6 +42,16 @@ class If:
 
     def close_side(self) -> None:
         end_body(self._trace)
+        self._trace.scope.has_returned |= self.has_returned() == [True, True]
+
+    def is_last(self) -> bool:
+        """Whether nothing has followed the branch, so that it can still get its second side."""
+        operations = self._trace.scope.block.operations
+        return len(operations) > 0 and operations[len(operations) - 1] == self.op
+
+    def has_returned(self) -> list[bool]:
+        """For each side, whether it certainly leaves the kernel."""
+        return [side.has_returned for side in self._sides]
 
     def merge(self, name: str, first: Any, second: Any) -> Any:
         """Once both sides are closed, the scalar from the one that ran.

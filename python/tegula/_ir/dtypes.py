@@ -39,6 +39,8 @@ class dtype(str):
     _known: ClassVar[dict[str, dtype]] = {}
     #: What calling one does. `expr`, which is built on this module, supplies it.
     _cast: ClassVar[Callable[[Any, dtype], Expr]]
+    #: What calling one without a value does, which `placeholders` supplies.
+    _declare: ClassVar[Callable[[dtype], Expr]]
 
     def __new__(cls, value: Any) -> dtype:
         if isinstance(value, dtype) and value is not tfloat32:
@@ -49,7 +51,9 @@ class dtype(str):
             raise TypeError(f"{value!r} is not a dtype; the dtypes are {names}")
         return cls._known[name]
 
-    def __call__(self, value: Any) -> Expr:
+    def __call__(self, value: Any = ...) -> Expr:
+        if value is ...:
+            return dtype._declare(dtype(self))
         return dtype._cast(value, dtype(self))
 
     def __repr__(self) -> str:

@@ -52,6 +52,8 @@ class Expr:
     #: What an opaque value came from: a tree that grew too big, or else a variable or a loop.
     _tree: Expr | None = None
     _holder: widening.Holder | None = None
+    #: For the thread's index along one dimension of the block, which.
+    _thread_axis: int | None = None
 
     def __init__(self, op: str, operands: tuple[Any, ...], kind: dtype) -> None:
         self.op, self.operands, self.dtype = op, operands, kind
@@ -330,7 +332,9 @@ def dtype_of(value: Any, beside: dtype | None = None) -> dtype:
         raise ValueError(f"{value} does not fit in 64 bits")
     if is_number(value):
         return float32
-    hint = "; index it to get an element" if hasattr(value, "shape") else ""
+    hint = (
+        "; index it to get an element, as in a T.Parallel loop" if hasattr(value, "shape") else ""
+    )
     raise TypeError(f"a number is needed here, not {value!r}{hint}")
 
 

@@ -42,6 +42,10 @@ class DeviceRange(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
+    def named(self) -> Any:
+        """What a name holds after this is assigned to it."""
+        return self
+
     def __iter__(self) -> Iterator[Any]:
         raise TypeError(
             "a device loop must be the iterable of a `for` statement in a kernel or a @T.macro"

@@ -24,6 +24,8 @@ class _PointerType(dtype):
 
 pointer = str.__new__(_PointerType, int64)
 vars(pointer).update(vars(int64))
+# TVM's name for the type of an address.
+dtype._known["handle"] = pointer
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,6 +69,11 @@ class Parameter:
     def _packing(self) -> int:
         """How many elements of the last dimension share one element of the caller's tensor."""
         return 2 if self.dtype.bits == 4 else 1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ZeroedOutput(Parameter):
+    """A result that each call fills with zeros before the launch."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

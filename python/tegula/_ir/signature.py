@@ -7,9 +7,10 @@ from typing import Any
 
 from tegula._ir.buffer import Buffer, Size
 from tegula._ir.dtypes import dtype
+from tegula._ir.equations import sizes_of, solvable
 from tegula._ir.expr import Symbol
 from tegula._ir.intervals import Condition
-from tegula._ir.parameters import Parameter, Pointee, Scratch
+from tegula._ir.parameters import Parameter, Pointee, Scratch, ZeroedOutput
 from tegula._ir.program import PrimFunc
 from tegula._ir.sizes import symbols_in
 from tegula._ir.trace import Trace, refuse, value_type
@@ -97,9 +98,10 @@ class Signature:
         """Says that a tensor may overlap the others that are so marked."""
         self._aliased.update(n for n, each in self._buffers.items() if each._root is buffer._root)
 
-    def output(self, name: str | None, tensor: TensorType) -> Buffer:
+    def output(self, name: str | None, tensor: TensorType, is_zeroed: bool = False) -> Buffer:
         """A tensor that each call allocates and returns."""
-        parameter = Parameter(name or "output", tensor.dtype, tensor.shape)
+        kind = ZeroedOutput if is_zeroed else Parameter
+        parameter = kind(name or "output", tensor.dtype, tensor.shape)
         buffer = self._add_tensor(parameter, name)
         self.outputs[len(self.parameters) - 1] = buffer
         return buffer
@@ -152,13 +154,13 @@ class Signature:
                     size = arith.IndexCastOp(kind, stored).result
                     is_packed = is_last and parameter._packing == 2
                     return arith.AddIOp(size, size).result if is_packed else size
-        if any(_position(symbol, each.strides) is not None for each in given.values()):
+        if symbol.name in solvable(list(given.values())):
             # The call fills in a scalar whose name it has already bound.
             self.implied.add(len(self.parameters))
             return self._add(Parameter(symbol.name, symbol.dtype), value_type(symbol.dtype))
         raise refuse(
             f"no call can give '{symbol.name}' a value; use it on its own as a size or stride of "
-            "a tensor parameter"
+            f"a tensor parameter, or in a linear one such as 2 * {symbol.name} + 1"
         )
 
     def _shares_its_pointer(self, parameter: Parameter) -> bool:
@@ -179,8 +181,7 @@ class Signature:
         """Each goes to the parameter that gives its first size."""
         givers: dict[str, int] = {}
         for position, each in enumerate(self.parameters):
-            sizes = (each.shape or ()) + (each.strides or ())
-            names = [size.name for size in sizes if isinstance(size, Symbol)]
+            names = [symbol.name for symbol in symbols_in(sizes_of(each))]
             for name in [each.name] if each.shape is None and not each._is_pointer else names:
                 givers.setdefault(name, position)
         attached: dict[int, list[Condition]] = {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from tegula._ir.buffer import Size
 from tegula._ir.expr import Symbol
-from tegula._ir.parameters import Parameter
+from tegula._ir.parameters import Parameter, pointer
 from tegula._ir.scalar_ops import COMPARISONS
 
 #: A shape and its strides.
@@ -47,6 +47,11 @@ def symbols_in(sizes: Sequence[Any]) -> Iterator[Symbol]:
         if isinstance(size, Symbol):
             yield size
         yield from symbols_in(getattr(size, "operands", ()))
+
+
+def are_known_at_call(sizes: Sequence[Size]) -> bool:
+    has_address = any(symbol.dtype is pointer for symbol in symbols_in(sizes))
+    return all(map(is_computable, sizes)) and not has_address
 
 
 def evaluate(size: Size, symbols: Mapping[str, Any], parameter: str) -> int:

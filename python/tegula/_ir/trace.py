@@ -62,6 +62,12 @@ class Scope:
     is_empty: bool = False
     #: How often a serial loop's body runs for large sizes, where that is known.
     trips: int = 1
+    #: Whether every thread that comes this far has left the kernel.
+    has_returned: bool = False
+    #: Whether `T.loop_break` or `T.continue_loop` may skip the rest of it.
+    is_cut_short: bool = False
+    #: The `T.If` whose sides may open here.
+    open_if: Any = None
 
     def __post_init__(self) -> None:
         self.end = ir.InsertionPoint(self.block)
@@ -120,6 +126,12 @@ class Trace:
         self.holders: list[Any] = []
         #: What each call must check of its sizes.
         self.conditions: dict[Hashable, Condition] = {}
+        #: The open kernel's early exits, as `exits.Exits`, by their kind and what they leave.
+        self.exits: dict[tuple[str, Scope], Any] = {}
+        #: What each `return` in a run-time loop or branch gives, and its line.
+        self.early_results: list[tuple[Any, SourceLine]] = []
+        #: The `T.comm_reducer` that a "reduce_scope" has named.
+        self.thread_reducer: Any = None
         #: The outermost T.Parallel that is open.
         self.parallel: Any = None
         #: The scope in which each Python object was first named.
@@ -163,12 +175,17 @@ class Trace:
     def close(self) -> Scope:
         return self.scopes.pop()
 
-    @contextlib.contextmanager
-    def at_kernel_start(self) -> Iterator[None]:
+    def at_kernel_start(self) -> contextlib.AbstractContextManager[None]:
         """Emits what must happen once, though only a later statement shows the need."""
+        depth = [scope.kind for scope in self.scopes].index("kernel")
+        return self.emitting_at(depth, ir.InsertionPoint.at_block_begin(self.scopes[depth].block))
+
+    @contextlib.contextmanager
+    def emitting_at(self, depth: int, place: ir.InsertionPoint) -> Iterator[None]:
+        """At an earlier place in the open scope of that depth."""
         scopes = self.scopes
-        self.scopes = scopes[: [scope.kind for scope in scopes].index("kernel") + 1]
-        end, self.scope.end = self.scope.end, ir.InsertionPoint.at_block_begin(self.scope.block)
+        self.scopes = scopes[: depth + 1]
+        end, self.scope.end = self.scope.end, place
         try:
             yield
         finally:

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tegula._ir.expr import Symbol
-from tegula._ir.parameters import Parameter, Pointee, Scratch, pointer
-from tegula._ir.sizes import evaluate, span, stored_geometry
+from tegula._ir.equations import names_in, sizes_of, solve
+from tegula._ir.parameters import Parameter, Pointee, Scratch, ZeroedOutput, pointer
+from tegula._ir.sizes import evaluate, span, stored_geometry, symbols_in
 from tegula._launch import arrays, overlap, pointers
 from tegula._launch.accesses import Accesses
 from tegula._launch.arrays import HOST, Array, unpacked
@@ -52,6 +52,8 @@ class _Checked(NamedTuple):
     #: The memory behind the tensors and pointers that the kernel uses, but for the addresses.
     regions: dict[int, Array]
     neighbours: list[overlap.Neighbours]
+    #: What stands in for the tensors that were passed as None.
+    absent: dict[int, Array]
 
 
 def _scalar(parameter: Parameter, value: Any) -> int | float:
@@ -82,27 +84,46 @@ def _check_dtype(parameter: Parameter, array: Array) -> None:
         )
 
 
-def _bind_symbols(parameter: Parameter, array: Array, sizes: dict[str, Any]) -> None:
-    assert parameter.shape is not None
-    name = parameter.name
-    _check_dtype(parameter, array)
-    if len(array.shape) != len(parameter.shape):
-        raise ValueError(
-            f"parameter '{name}' has shape {parameter.shape}, but got {tuple(array.shape)}"
-        )
-    shape, strides = unpacked(array, parameter._packing)
-    pairs = zip(parameter.shape + (parameter.strides or ()), shape + strides, strict=False)
-    for size, actual in pairs:
-        if isinstance(size, Symbol):
-            if not size.dtype._holds(actual):
-                raise ValueError(
-                    f"parameter '{name}' makes '{size.name}' {actual}, too much for {size.dtype}; "
-                    "declare it with T.dynamic(name, 'int64')"
-                )
-            sizes.setdefault(size.name, actual)
+def _solve_sizes(
+    tensors: Sequence[tuple[Parameter, Array | None]], sizes: dict[str, Any]
+) -> dict[str, str]:
+    """Gives the name of the tensor that fixed each size."""
+    for parameter, array in tensors:
+        if array is None:
+            continue
+        _check_dtype(parameter, array)
+        if len(array.shape) != len(parameter.shape or ()):
+            raise ValueError(
+                f"parameter '{parameter.name}' has shape {parameter.shape}, but got "
+                f"{tuple(array.shape)}"
+            )
+    origins = solve([(x, array and unpacked(array, x._packing)) for x, array in tensors], sizes)
+    for symbol in symbols_in([size for each, _ in tensors for size in sizes_of(each)]):
+        if symbol.name in origins and not symbol.dtype._holds(actual := sizes[symbol.name]):
+            raise ValueError(
+                f"parameter '{origins[symbol.name]}' makes '{symbol.name}' {actual}, too much for "
+                f"{symbol.dtype}; declare it with T.dynamic(name, 'int64')"
+            )
+    return origins
 
 
-def _check_geometry(parameter: Parameter, array: Array, sizes: dict[str, Any]) -> None:
+def _origins_of(
+    declared: Sequence[Any], sizes: Mapping[str, Any], origins: Mapping[str, str]
+) -> str:
+    """The end of a message, which says where these sizes come from."""
+    names = sorted(names_in(declared))
+    causes = [f"'{origins.get(name, name)}' makes {name} = {sizes[name]}" for name in names]
+    return "; " * bool(causes) + ", ".join(causes)
+
+
+def _stand_in(parameter: Parameter, sizes: dict[str, Any]) -> Array:
+    """For a tensor that was passed as None. The kernel may still read its sizes."""
+    return Array(0, *stored_geometry(parameter, sizes), arrays.one_byte().dtype, HOST)
+
+
+def _check_geometry(
+    parameter: Parameter, array: Array, sizes: dict[str, Any], origins: Mapping[str, str]
+) -> None:
     name = parameter.name
     shape, strides = stored_geometry(parameter, sizes)
     if tuple(array.shape) != shape:
@@ -110,12 +131,14 @@ def _check_geometry(parameter: Parameter, array: Array, sizes: dict[str, Any]) -
         unit = " in bytes" * (parameter._packing > 1)
         raise ValueError(
             f"parameter '{name}' has shape {declared}{shape}{unit}, but got {tuple(array.shape)}"
+            + _origins_of(parameter.shape or (), sizes, origins)
         )
     advice = "; pass a contiguous tensor" * (parameter.strides is None)
     differs = any(n > 1 and a != b for n, a, b in zip(shape, strides, array.strides, strict=True))
     if differs and 0 not in shape:
         raise ValueError(
             f"parameter '{name}' has strides {strides}, but got {array.strides}{advice}"
+            + _origins_of(parameter.strides or (), sizes, origins)
         )
 
 
@@ -127,6 +150,17 @@ def _has_aligned_pitches(parameter: Parameter, sizes: dict[str, Any]) -> bool:
         return False
     pitches = parameter.strides[:-1] if parameter.strides else parameter.shape[1:][-1:]
     return _are_aligned(pitches, parameter, sizes)
+
+
+def _may_count_as_aligned(parameter: Parameter, sizes: dict[str, Any]) -> bool:
+    """For a tensor that was passed as None, and should not need a variant of its own.
+
+    The promise says something of its sizes, which other tensors may share. Zero is aligned.
+    """
+    pitches = (*(parameter.strides or ())[:-1], *(parameter.shape or ())[1:][-1:])
+    return _are_aligned(
+        [n for n in pitches if evaluate(n, sizes, parameter.name)], parameter, sizes
+    )
 
 
 def _are_aligned(lengths: Sequence[Any], parameter: Parameter, sizes: dict[str, Any]) -> bool:
@@ -168,28 +202,36 @@ class Binder:
         self.parameters, self.inputs, self.outputs = parameters, inputs, outputs
         self._scratch = {n: p for n, p in enumerate(parameters) if isinstance(p, Scratch)}
         self._pointees = {n: p for n, p in enumerate(parameters) if isinstance(p, Pointee)}
-        self._undefined = (*outputs, *(n for n, p in self._scratch.items() if not p.is_zeroed))
+        self._zeroed = {n for n in outputs if isinstance(parameters[n], ZeroedOutput)}
+        self._zeroed |= {n for n, each in self._scratch.items() if each.is_zeroed}
+        self._undefined = tuple(n for n in (*outputs, *self._scratch) if n not in self._zeroed)
         self._tensor_count = sum(each.shape is not None for each in parameters)
         self._checked: dict[tuple[Any, ...], _Checked] = {}
 
     def _check(
-        self, given: dict[int, Argument], passed: dict[int, Array], on_gpu: bool, accesses: Accesses
+        self, given: dict[int, Any], passed: dict[int, Array], on_gpu: bool, accesses: Accesses
     ) -> _Checked:
         """`passed` has the tensors behind the pointers."""
         parameters = self.parameters
         sizes: dict[str, Any] = {}
-        tensors = []
+        tensors: list[tuple[Parameter, Array | None]] = []
         for position, argument in given.items():
-            if isinstance(argument, Array):
+            if argument is None and position in accesses.used:
+                raise TypeError(
+                    f"parameter '{parameters[position].name}' is None, but the kernel uses that "
+                    "tensor; pass one, or put its uses under a static `if`"
+                )
+            if parameters[position].shape is not None:
                 tensors.append((parameters[position], argument))
             elif not parameters[position]._is_pointer:
                 sizes[parameters[position].name] = argument
-        for parameter, array in tensors:
-            _bind_symbols(parameter, array, sizes)
+        origins = _solve_sizes(tensors, sizes)
+        absent = {n: _stand_in(parameters[n], sizes) for n, x in given.items() if x is None}
         device = None
-        for parameter, array in tensors:
-            _check_geometry(parameter, array, sizes)
-            device = _check_device(parameter.name, array.device, device, on_gpu)
+        for parameter, tensor in tensors:
+            if tensor is not None:
+                _check_geometry(parameter, tensor, sizes, origins)
+                device = _check_device(parameter.name, tensor.device, device, on_gpu)
         for position, array in passed.items():
             device = _check_device(parameters[position].name, array.device, device, on_gpu)
         shapes = {}
@@ -209,9 +251,17 @@ class Binder:
             )
             for position, each in self._pointees.items()
         }
-        aligned = [n for n, each in enumerate(parameters) if _has_aligned_pitches(each, sizes)]
+        aligned = [
+            n
+            for n, each in enumerate(parameters)
+            if (_may_count_as_aligned if n in absent else _has_aligned_pitches)(each, sizes)
+        ]
         if limit := self._span_limit:
-            aligned = [n for n in aligned if _suits_buffer_loads(parameters[n], sizes, limit)]
+            aligned = [
+                n
+                for n in aligned
+                if n in absent or _suits_buffer_loads(parameters[n], sizes, limit)
+            ]
         # Of a pointer that comes as a number, only the first byte is known.
         regions = {
             position: each._replace(address=0) if isinstance(each, Array) else arrays.one_byte()
@@ -219,13 +269,13 @@ class Binder:
             if position in accesses.used
         }
         # What is made of one pointer is traced as aliased.
-        origins = {n: each.pointer_position for n, each in self._pointees.items()}
+        owners = {n: each.pointer_position for n, each in self._pointees.items()}
         neighbours = [
             pair
             for pair in overlap.neighbours_among(regions, accesses.written)
-            if origins.get(pair.first, pair.first) != origins.get(pair.second, pair.second)
+            if owners.get(pair.first, pair.first) != owners.get(pair.second, pair.second)
         ]
-        return _Checked(sizes, shapes, pointees, aligned, device, regions, neighbours)
+        return _Checked(sizes, shapes, pointees, aligned, device, regions, neighbours, absent)
 
     def _aliased(self, checked: _Checked, arguments: Sequence[Argument]) -> tuple[int, ...]:
         found = set()
@@ -257,7 +307,10 @@ class Binder:
         for number, position in enumerate(self.inputs):
             parameter, is_written = parameters[position], number in accesses.written_inputs
             value = values[number] = arrays.with_memory(values[number], parameter.name, is_written)
-            if parameter.shape is not None:
+            if parameter.shape is not None and value is None:
+                given[position] = None
+                key.append(None)
+            elif parameter.shape is not None:
                 given[position] = array = arrays.describe(value, parameter.name)
                 key.append(array[1:])
             elif not parameter._is_pointer:
@@ -276,12 +329,13 @@ class Binder:
                 self._checked.clear()
             checked = self._checked[tuple(key)] = self._check(given, passed, on_gpu, accesses)
 
+        given |= checked.absent
         device = default_device() if checked.device is None else checked.device
         as_numpy = device == HOST and any(map(arrays.is_numpy, values))
         outputs, scratch = [], []
         for position in self.outputs:
-            shape = checked.shapes[position]
-            outputs.append(arrays.allocate(shape, parameters[position].dtype, device, as_numpy))
+            shape, kind = checked.shapes[position], parameters[position].dtype
+            outputs.append(arrays.allocate(shape, kind, device, as_numpy, position in self._zeroed))
             given[position] = arrays.describe(outputs[-1], "")
         for position, each in self._scratch.items():
             shape = checked.shapes[position]
@@ -296,7 +350,11 @@ class Binder:
         )
         # No tensor map can describe a tensor at null.
         aligned = tuple(
-            [n for n in checked.aligned if (start := given[n].address) and start % _ALIGNMENT == 0]
+            [
+                n
+                for n in checked.aligned
+                if (start := given[n].address) % _ALIGNMENT == 0 and (start or n in checked.absent)
+            ]
         )
         if len(aligned) != self._tensor_count:
             _check_elements_aligned(parameters, arguments)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tegula._ir.parameters import Parameter, Pointee, Scratch
+from tegula._ir.parameters import Parameter, Pointee, Scratch, ZeroedOutput
 from tegula._ir.sizes import symbols_in
 from tegula._launch import arrays, plan
 from tegula._launch.accesses import Accesses
@@ -61,7 +61,10 @@ class KernelShortcuts(Shortcuts):
         for position, each in enumerate(binder.parameters):
             if isinstance(each, Pointee) and each.pointer_position in sources:
                 sources[position] = sources[each.pointer_position]
-        allocations = [Allocation(tensor) for tensor in call.outputs]
+        allocations = [
+            Allocation(tensor, 0 if isinstance(binder.parameters[n], ZeroedOutput) else None)
+            for n, tensor in zip(binder.outputs, call.outputs, strict=True)
+        ]
         for each, tensor in zip(scratch.values(), call.scratch, strict=True):
             allocations.append(Allocation(tensor, 0 if each.is_zeroed else None))
         steps, results = [Step(program, launches, sources)], range(len(call.outputs))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tegula._ir.core import new_context, operations_in
+from tegula._ir.parameters import ZeroedOutput
 from tegula._ir.program import PrimFunc
 from tegula._launch import arrays
 from tegula._launch.launcher import Launcher
@@ -116,8 +117,9 @@ def _call(launcher: Launcher, arguments: Sequence[Any], bits: int) -> list[Any]:
         from tegula._simulator import launch
 
         run, call = launch.prepare(simulated or launcher, arguments, launch.Options(progress=False))
-    for output in call.outputs:
-        _view_of_bits(output)[...] = bits
+    for parameter, output in zip(launcher.outputs, call.outputs, strict=True):
+        if not isinstance(parameter, ZeroedOutput):
+            _view_of_bits(output)[...] = bits
     run()
     return call.outputs
 

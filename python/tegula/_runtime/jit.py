@@ -31,8 +31,8 @@ from tegula._frontend.specialization import MOST_ENTRIES, Entry, GuardedCache, k
 from tegula._ir.program import PrimFunc
 from tegula._ir.signature import TensorType
 from tegula._launch import arrays, dlpack, shortcuts
-from tegula._launch.arrays import unpacked
 from tegula._runtime import pickling, tilelang_members
+from tegula._runtime.constants import read_dtypes, read_size
 from tegula._runtime.kernel import JITKernel
 
 
@@ -126,7 +126,7 @@ class _Variant(NamedTuple):
 
     #: By the values of the `T.const` names, and the chip.
     kernels: dict[Hashable, JITKernel]
-    const_places: dict[str, ConstPlace]
+    const_places: dict[str, list[ConstPlace]]
 
 
 class Specialization(NamedTuple):
@@ -190,9 +190,11 @@ class _JitFunction(tilelang_members.OfJitFunction, abc.ABC):
         options = {**self._options, "pass_configs": pass_configs}
         return type(self)(function, options, wrapped, self._outer)
 
-    def _variant(self, statics: Mapping[str, Any], make: Callable[[], _Variant]) -> Entry[_Variant]:
+    def _variant(
+        self, statics: Mapping[str, Any], make: Callable[[], _Variant], *more: Hashable
+    ) -> Entry[_Variant]:
         # The language itself reads the default target, to choose a type of fp8.
-        return self._variants.entry(statics, make, os.environ.get("TEGULA_TARGET"))
+        return self._variants.entry(statics, make, os.environ.get("TEGULA_TARGET"), *more)
 
     def _kernel(
         self,
@@ -344,6 +346,7 @@ class EagerFunction(_JitFunction):
 
     def _specialize_bound(self, given: Mapping[str, Any], sizes: dict[str, Any]) -> Specialization:
         statics = self._pick(given, self._static)
+        dtypes = read_dtypes(self._function.typed_by_argument, given)
         replays: Replays = {}
 
         def probe() -> _Variant:
@@ -353,9 +356,9 @@ class EagerFunction(_JitFunction):
                         f"parameter '{name}' is static, but got a tensor; annotate it with "
                         "T.Tensor(shape, dtype)"
                     )
-            return _Variant({}, self._function.find_consts(statics, replays))
+            return _Variant({}, self._function.find_consts(statics, dtypes, replays))
 
-        variant = self._variant(statics, probe)
+        variant = self._variant(statics, probe, *dtypes.values())
         places = variant.value.const_places
         for name, size in sizes.items():
             if name not in places:
@@ -363,10 +366,10 @@ class EagerFunction(_JitFunction):
             if not isinstance(size, numbers.Integral):
                 raise TypeError(f"the T.const '{name}' takes an int, not {size!r}")
         consts = {
-            name: int(sizes[name]) if name in sizes else _read_size(name, given, place)
+            name: int(sizes[name]) if name in sizes else read_size(name, place, given)
             for name, place in places.items()
         }
-        trace = functools.partial(self._function.trace, statics, consts, replays)
+        trace = functools.partial(self._function.trace, statics, consts, dtypes, replays)
         return Specialization(variant, tuple(consts.values()), trace)
 
     def _remember(
@@ -417,22 +420,6 @@ class EagerFunction(_JitFunction):
             numbers = self._signature.bind_partial(*range(len(args)), **named).arguments
             self._remember(call, given, numbers, specialization.variant.holds, kernel)
         return results
-
-
-def _read_size(name: str, given: Mapping[str, Any], place: ConstPlace) -> int:
-    parameter, field, dim, packing, rank = place
-    tensor = given.get(parameter)
-    if tensor is None:
-        raise TypeError(f"the T.const '{name}' needs either the tensor '{parameter}' or {name}=...")
-    if dlpack.is_foreign(tensor.__class__):
-        tensor = dlpack.borrow(tensor, parameter)
-    shape, strides = unpacked(arrays.describe(tensor, parameter), packing)
-    if len(shape) != rank:
-        raise ValueError(
-            f"parameter '{parameter}' has {rank} dimension{'s' * (rank != 1)}, but got shape "
-            f"{tuple(tensor.shape)}"
-        )
-    return (shape if field == "shape" else strides)[dim]
 
 
 def _is_eager(function: Callable[..., Any], outer: Mapping[str, Any]) -> bool:

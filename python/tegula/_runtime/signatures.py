@@ -7,7 +7,7 @@ from tegula._ir.buffer import Size
 from tegula._ir.dtypes import dtype
 from tegula._ir.expr import Expr, Symbol
 from tegula._ir.intervals import Condition
-from tegula._ir.parameters import Parameter, Pointee, Scratch, pointer
+from tegula._ir.parameters import Parameter, Pointee, Scratch, ZeroedOutput, pointer
 from tegula._ir.program import PrimFunc
 
 
@@ -40,6 +40,8 @@ def _encode_parameter(parameter: Parameter) -> dict[str, Any]:
         ]
     if isinstance(parameter, Scratch):
         stored["scratch"] = "zeroed" if parameter.is_zeroed else "undefined"
+    if isinstance(parameter, ZeroedOutput):
+        stored["zeroed"] = True
     if isinstance(parameter, Pointee):
         stored["pointer"] = parameter.pointer_position
     return stored
@@ -56,7 +58,8 @@ def _decode_parameter(stored: dict[str, Any]) -> Parameter:
     if "pointer" in stored:
         return Pointee(stored["name"], kind, shape, strides, stored["pointer"])
     conditions = tuple(Condition(*each) for each in stored.get("conditions", ()))
-    return Parameter(stored["name"], kind, shape, strides, _conditions=conditions)
+    make = ZeroedOutput if stored.get("zeroed") else Parameter
+    return make(stored["name"], kind, shape, strides, _conditions=conditions)
 
 
 def encode(func: PrimFunc) -> dict[str, Any]:

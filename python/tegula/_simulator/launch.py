@@ -152,7 +152,10 @@ def _map_arguments(
     for position, argument in enumerate(call.arguments):
         if isinstance(argument, arrays.Array):
             tag = position + 1
-            tensors[tag] = argument
+            # One that was passed as None has sizes, but no elements.
+            tensors[tag] = (
+                argument if argument.address else argument._replace(shape=(0,), strides=(1,))
+            )
             arguments[position] = argument._replace(address=(tag << TAG_SHIFT) + argument.address)
     undefined = [position + 1 for position in call.undefined if poisons_outputs]
     return arguments, memory.map_tensors(tensors, dict(enumerate(names, 1)), undefined)

@@ -15,11 +15,14 @@ from tegula._ir.dtypes import dtype
 from tegula._ir.parameters import Parameter, pointer
 from tegula._ir.sizes import Geometry
 from tegula._launch.arrays import HOST, Array, unpacked
+from tegula._runtime.constants import read_dtypes, read_size
 from tegula._runtime.jit import EagerFunction
 from tegula._runtime.kernel import JITKernel
 from tegula.autotuner._function import TunedFunction
 
 _NO_DEFAULT = inspect.Parameter.empty
+#: Any tensor may be None, and the call says so if the kernel needs it.
+_TENSOR = "Tensor?"
 _STATIC_TYPES = (bool, int, float, str)
 
 
@@ -59,7 +62,7 @@ def geometry_of(tensor: torch.Tensor, packing: int) -> Geometry:
 
 def _scalar_type(kind: dtype) -> str:
     if kind is pointer:
-        return "Tensor?"
+        return _TENSOR
     return kind.kind if kind.kind in ("bool", "float") else "SymInt"
 
 
@@ -68,7 +71,7 @@ class CompiledForm(Form):
         self._kernel, self._inputs = kernel, kernel._launcher.inputs
         self._outputs = kernel._launcher.outputs
         self.slots = [
-            Slot(each.name, _scalar_type(each.dtype) if each.shape is None else "Tensor")
+            Slot(each.name, _scalar_type(each.dtype) if each.shape is None else _TENSOR)
             for each in self._inputs
         ]
         self.results = [each.name for each in self._outputs]
@@ -91,9 +94,8 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 
 def _type_in_body(annotation: ast.expr) -> str:
     """Only a call can evaluate such an annotation, but its syntax tells a tensor from a number."""
-    if ast.unparse(annotation).partition("(")[0].endswith("ptr"):
-        return "Tensor?"
-    return "Tensor" if isinstance(annotation, ast.Call | ast.Subscript) else "Scalar"
+    is_pointer = ast.unparse(annotation).endswith("ptr")
+    return _TENSOR if is_pointer or isinstance(annotation, ast.Call | ast.Subscript) else "Scalar"
 
 
 class EagerForm(Form):
@@ -129,7 +131,7 @@ class EagerForm(Form):
         if name in traced.in_body:
             return _type_in_body(in_body[name])
         if name in self._function._runtime:
-            return _scalar_type(annotation) if isinstance(annotation, dtype) else "Tensor"
+            return _scalar_type(annotation) if isinstance(annotation, dtype) else _TENSOR
         if parameter.default is _NO_DEFAULT:
             return annotation.__name__ if annotation in _STATIC_TYPES else "Scalar"
         kind = type(parameter.default)
@@ -156,18 +158,10 @@ class EagerForm(Form):
     def _traced(self, given: Mapping[str, Any]) -> tuple[Sequence[Parameter], Sequence[Parameter]]:
         function = self._function
         statics = {name: given[name] for name in function._static}
-        consts = {}
-        for name, place in function._function.find_consts(statics).items():
-            tensor = given[place.parameter]
-            if place.dim >= tensor.dim():
-                raise ValueError(
-                    f"parameter '{place.parameter}' has at least {place.dim + 1} dimensions, but "
-                    f"got shape {tuple(tensor.shape)}"
-                )
-            shape, strides = geometry_of(tensor, place.packing)
-            # This makes torch.compile treat the size as static, as the kernel does.
-            consts[name] = int((shape if place.field == "shape" else strides)[place.dim])
-        func = function._function.trace(statics, consts)
+        dtypes = read_dtypes(function._function.typed_by_argument, given)
+        places = function._function.find_consts(statics, dtypes)
+        consts = {name: read_size(name, each, given) for name, each in places.items()}
+        func = function._function.trace(statics, consts, dtypes)
         inputs = [func._parameters[position] for position in func._declared]
         return inputs, [func._parameters[position] for position in func._returned]
 

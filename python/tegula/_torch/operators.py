@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._library.autograd import make_autograd_impl
 
-from tegula._ir.expr import Symbol
+from tegula._ir.equations import solve
 from tegula._ir.sizes import stored_geometry
 from tegula._launch import arrays, history, torch_calls
 from tegula._torch.forms import Form, geometry_of
@@ -89,7 +89,8 @@ class Operator:
         for each in launcher.inputs:
             needs_rows = each.shape is not None and each.strides is None
             may_copy = needs_rows and each.name not in self._mutated
-            values.append(named[each.name].contiguous() if may_copy else named[each.name])
+            value = named[each.name]
+            values.append(value.contiguous() if may_copy and value is not None else value)
         result = kernel(*values)
         return self._returned([result] if arrays.is_torch(result) else result or [])
 
@@ -97,13 +98,8 @@ class Operator:
         named = self._named(args, kwargs)
         inputs, outputs = self._form.parameters(named)
         sizes = {each.name: named[each.name] for each in inputs if each.shape is None}
-        for each in inputs:
-            if each.shape is not None:
-                shape, strides = geometry_of(named[each.name], each._packing)
-                declared = each.shape + (each.strides or ())
-                for size, actual in zip(declared, shape + strides, strict=False):
-                    if isinstance(size, Symbol):
-                        sizes.setdefault(size.name, actual)
+        tensors = [(each, named[each.name]) for each in inputs if each.shape is not None]
+        solve([(p, None if x is None else geometry_of(x, p._packing)) for p, x in tensors], sizes)
         device = self._first_tensor(named).device
         return self._returned(
             [

@@ -32,6 +32,7 @@ from tegula._ir.dtypes import (
 from tegula._ir.program import PrimFunc
 from tegula._support import tilelang_names as _tilelang_names
 from tegula.language import fp8
+from tegula.language._allreduce import comm_reducer, tvm_thread_allreduce
 from tegula.language._async_gemm import (
     tcgen05_gemm,
     tcgen05_gemm_blockscaled,
@@ -65,6 +66,17 @@ from tegula.language._clusters import (
     cluster_wait,
     copy_cluster,
 )
+from tegula.language._control import (
+    Else,
+    If,
+    Then,
+    attr,
+    break_loop,
+    continue_loop,
+    let,
+    loop_break,
+    thread_return,
+)
 from tegula.language._cp_async import (
     access_ptr,
     async_copy,
@@ -95,6 +107,7 @@ from tegula.language._functions import (
     dynamic,
     empty,
     use_swizzle,
+    zeros,
 )
 from tegula.language._gemm import GemmWarpPolicy, gemm
 from tegula.language._layouts import Fragment, Layout, annotate_layout
@@ -163,6 +176,7 @@ from tegula.language._math import (
 from tegula.language._memory import (
     alloc_buffer,
     alloc_fragment,
+    alloc_global,
     alloc_local,
     alloc_shared,
     alloc_var,
@@ -194,7 +208,7 @@ from tegula.language._nodes import (
     Sub,
     Var,
 )
-from tegula.language._pointers import alloc_global, make_tensor, ptr
+from tegula.language._pointers import make_tensor, ptr
 from tegula.language._reduce import (
     reduce_absmax,
     reduce_abssum,
@@ -312,12 +326,14 @@ __all__ = [
     "Cast",
     "ClusterKernel",
     "Div",
+    "Else",
     "FloatImm",
     "FloorDiv",
     "FloorMod",
     "Fragment",
     "FragmentBuffer",
     "GemmWarpPolicy",
+    "If",
     "IntImm",
     "Kernel",
     "Layout",
@@ -342,6 +358,7 @@ __all__ = [
     "StridedTensor",
     "Sub",
     "Tensor",
+    "Then",
     "Unroll",
     "Var",
     "Vectorized",
@@ -381,6 +398,7 @@ __all__ = [
     "atomic_min",
     "atomic_or",
     "atomic_store",
+    "attr",
     "ballot",
     "barrier_arrive",
     "barrier_wait",
@@ -392,6 +410,7 @@ __all__ = [
     "block_rank_in_cluster",
     "bool",
     "boolean",
+    "break_loop",
     "c2d_im2col",
     "cast",
     "cdiv",
@@ -402,7 +421,9 @@ __all__ = [
     "cluster_arrive",
     "cluster_sync",
     "cluster_wait",
+    "comm_reducer",
     "const",
+    "continue_loop",
     "copy",
     "copy_cluster",
     "copysign",
@@ -472,11 +493,13 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "let",
     "log",
     "log1p",
     "log2",
     "log10",
     "long",
+    "loop_break",
     "macro",
     "make_tensor",
     "max",
@@ -540,6 +563,7 @@ __all__ = [
     "tcgen05_sf_warp_transpose",
     "tfloat32",
     "thread_binding",
+    "thread_return",
     "tma_copy",
     "tma_gather4",
     "tma_gather4_bytes",
@@ -550,6 +574,7 @@ __all__ = [
     "trunc",
     "truncdiv",
     "truncmod",
+    "tvm_thread_allreduce",
     "uint",
     "uint4",
     "uint8",
@@ -566,6 +591,7 @@ __all__ = [
     "warp_reduce_sum",
     "wgmma_gemm",
     "ws",
+    "zeros",
 ]
 
 

@@ -1,6 +1,7 @@
 """Which element of one tile goes to which of another, by the rules of `T.copy`."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -48,9 +49,23 @@ def _regions(src: Any, dst: Any, what: str) -> tuple[Region, Region]:
     return source, Region.written(dst, f"the destination of {what}")
 
 
+def _partners(longer: Region, other: Region) -> list[int] | None:
+    """A dimension of `other` for each long one. An extent of 1 can meet a run-time extent."""
+    extents, needed = [longer.extents[dim] for dim in longer.long_dims()], set(other.long_dims())
+    for dims in itertools.combinations(range(len(other.extents)), len(extents)):
+        pairs = zip(dims, extents, strict=True)
+        if needed <= set(dims) and all(dim in needed or isinstance(n, Expr) for dim, n in pairs):
+            return list(dims)
+    return None
+
+
 def _paired_dims(source: Region, dest: Region, what: str) -> tuple[list[int], list[int]]:
     if len(source.long_dims()) == len(dest.long_dims()):
         return source.long_dims(), dest.long_dims()
+    if dims := _partners(source, dest):
+        return source.long_dims(), dims
+    if dims := _partners(dest, source):
+        return dims, dest.long_dims()
     raise ValueError(
         f"{what} cannot pair {source!r} with {dest!r}: apart from those of extent 1, they must "
         "have the same number of dimensions"

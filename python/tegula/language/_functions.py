@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tegula._ir import dtypes, widening
+from tegula._ir import dtypes, exits, widening
 from tegula._ir.buffer import Buffer, as_shape, as_size
 from tegula._ir.expr import Expr, Index, Symbol, as_expr, convert, is_scalar, widen
 from tegula._ir.intervals import fits
@@ -103,15 +103,24 @@ def const(name: str) -> Any:
     return _each_name(name, current_trace("T.const").signature.const)
 
 
-def empty(*shape: Any, dtype: Any = None) -> Buffer:
-    """An output of an eager kernel, which the function must return."""
-    trace = current_trace("T.empty")
+def _output(what: str, shape: tuple[Any, ...], dtype: Any, is_zeroed: bool) -> Buffer:
+    trace = current_trace(what)
     if trace.kernel is not None:
-        raise refuse("T.empty declares an output, so it must come before `with T.Kernel(...)`")
+        raise refuse(f"{what} declares an output, so it must come before `with T.Kernel(...)`")
     if dtype is None and _ends_in_dtype(shape):
         shape, dtype = shape[:1], shape[-1]
     tensor = Tensor(shape[0] if len(shape) == 1 else shape, dtype or "float32")
-    return trace.signature.output(None, tensor)
+    return trace.signature.output(None, tensor, is_zeroed)
+
+
+def empty(*shape: Any, dtype: Any = None) -> Buffer:
+    """An output of an eager kernel, which the function must return."""
+    return _output("T.empty", shape, dtype, is_zeroed=False)
+
+
+def zeros(*shape: Any, dtype: Any = None) -> Buffer:
+    """Like `T.empty`, but each call fills it with zeros first, as atomic additions need."""
+    return _output("T.zeros", shape, dtype, is_zeroed=True)
 
 
 def _grid_extent(value: Any) -> Expr:
@@ -170,6 +179,7 @@ class Kernel:
     def __exit__(self, kind: type | None, *_: Any) -> None:
         if kind is None:
             trace = current_trace("T.Kernel")
+            exits.resolve(trace)
             trace.close()
             trace.kernel = None
 

@@ -19,6 +19,7 @@ from tegula._ir.expr import (
     is_number,
 )
 from tegula._ir.intervals import FAR, is_one_value
+from tegula._ir.sizes import are_known_at_call
 from tegula._ir.trace import block_trace, current_trace, refuse
 from tegula._ir.variables import new_variable
 from tegula._ir.views import Shape, Split, alias_of, presented, storage_of, width_of
@@ -40,10 +41,16 @@ def on_chip_shape(shape: Any) -> Shape:
     return sizes
 
 
-def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "local") -> Buffer:
-    """An uninitialised buffer in the memory that `scope` names."""
+def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str | None = None) -> Buffer:
+    """An uninitialised buffer. By default it is local inside a kernel, and global outside."""
+    if scope is None:
+        scope = "global" if current_trace("T.alloc_buffer").kernel is None else "local"
+    if scope == "global":
+        return alloc_global(shape, dtype)
     if scope not in _SPACES:
-        raise ValueError(f"scope is one of {', '.join(map(repr, _SPACES))}, not {scope!r}")
+        raise ValueError(
+            f"scope is one of {', '.join(map(repr, (*_SPACES, 'global')))}, not {scope!r}"
+        )
     space, sizes = _SPACES[scope], on_chip_shape(shape)
     if space != "local":
         block_trace(f"T.alloc_{space}")
@@ -87,6 +94,22 @@ def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Buf
 def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
     """An uninitialised array that is private to each thread."""
     return alloc_buffer(shape, dtype, scope)
+
+
+def alloc_global(shape: Any, dtype: Any = "float32") -> Buffer:
+    """Uninitialised global memory that each call allocates, for all of the function's kernels."""
+    trace, shape = current_trace("T.alloc_global"), as_shape(shape)
+    if trace.kernel is not None:
+        raise refuse(
+            "T.alloc_global is allocated once for the whole call, so it must come before "
+            "`with T.Kernel(...)`"
+        )
+    if not are_known_at_call(shape):
+        raise refuse(
+            f"the shape {shape} is needed before the launch, so it can use only integer "
+            "arithmetic on sizes and scalar arguments"
+        )
+    return trace.signature.scratch(None, shape, dtypes.dtype(dtype))
 
 
 def alloc_var(dtype: Any, init: Any = None, scope: str = "local.var") -> Any:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tegula._ir import dtypes, sizes
-from tegula._ir.buffer import Buffer, Size, as_shape
+from tegula._ir.buffer import Buffer
 from tegula._ir.expr import Symbol, as_offset, binary, bounds_of, dtype_of, is_scalar
 from tegula._ir.parameters import pointer
 from tegula._ir.trace import current_trace, refuse
@@ -16,11 +16,6 @@ ptr = pointer
 """An address in bytes. Such a parameter takes a tensor, an int, or None for null."""
 
 
-def _are_known_at_call(geometry: tuple[Size, ...]) -> bool:
-    has_address = any(symbol.dtype is pointer for symbol in sizes.symbols_in(geometry))
-    return all(map(sizes.is_computable, geometry)) and not has_address
-
-
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
     """The global tensor that starts at an address. Its strides are in elements."""
     trace = current_trace("T.make_tensor")
@@ -30,7 +25,7 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
     tensor = Tensor(shape, dtype) if strides is None else StridedTensor(shape, strides, dtype)
     shape, kind, strides = tensor.shape, tensor.dtype, tensor.strides
     is_parameter = isinstance(ptr, Symbol) and ptr.dtype is pointer
-    if is_parameter and _are_known_at_call(shape + (strides or ())):
+    if is_parameter and sizes.are_known_at_call(shape + (strides or ())):
         return trace.signature.pointee(ptr, tensor)
     if trace.kernel is None:
         raise refuse(
@@ -52,19 +47,3 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
         [as_offset(x).value() for x in stored_strides or () if not isinstance(x, int)],
     )
     return buffer_over(op.result, shape, kind, "global", strides=strides)
-
-
-def alloc_global(shape: Any, dtype: Any = "float32") -> Buffer:
-    """Uninitialised global memory that each call allocates, for all of the function's kernels."""
-    trace, shape = current_trace("T.alloc_global"), as_shape(shape)
-    if trace.kernel is not None:
-        raise refuse(
-            "T.alloc_global is allocated once for the whole call, so it must come before "
-            "`with T.Kernel(...)`"
-        )
-    if not _are_known_at_call(shape):
-        raise refuse(
-            f"the shape {shape} is needed before the launch, so it can use only integer "
-            "arithmetic on sizes and scalar arguments"
-        )
-    return trace.signature.scratch(None, shape, dtypes.dtype(dtype))

@@ -13,7 +13,7 @@ from tegula._ir.control import If, ThreadGroup
 from tegula._ir.dtypes import int8, int32, uint8, uint64
 from tegula._ir.expr import Emitted, Expr, Index, as_expr, binary, convert, truth, typed
 from tegula._ir.loops import DeviceRange
-from tegula._ir.trace import Trace, block_trace, kernel_trace, refuse
+from tegula._ir.trace import Trace, block_trace, current_trace, kernel_trace, refuse
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._hints import enum_attribute
 from tegula.language._loops import serial
@@ -56,7 +56,9 @@ def get_thread_binding(dim: int = 0) -> Expr:
     number, counts = _thread_number("T.get_thread_binding"), kernel_trace("a thread").threads
     before = math.prod(counts[: _axis(dim)])
     index = number // before if before > 1 else number
-    return index if before * counts[dim] == math.prod(counts) else index % counts[dim]
+    index = index if before * counts[dim] == math.prod(counts) else index % counts[dim]
+    index._thread_axis = dim
+    return index
 
 
 def get_block_binding(dim: int = 0) -> Expr:
@@ -105,9 +107,25 @@ class thread_binding(DeviceRange):
                 "dimension; raise `threads`"
             )
         self._once.open()
+        index = self._index()
+        self._branch = If(count == available or index < self._stop)
+        return index
+
+    def _index(self) -> Expr:
         thread = get_thread_binding(self._dim)
-        self._branch = If(count == available or thread < count)
-        return thread + self._start
+        return thread + self._start if self._start else thread
+
+    def named(self) -> Any:
+        """The thread's own index, where every thread has one."""
+        trace = current_trace("T.thread_binding")
+        if trace.kernel is None or self._stop - self._start != trace.threads[self._dim]:
+            return self
+        index = self._index()
+        vars(index)["_loop"] = self
+        return index
+
+    def __repr__(self) -> str:
+        return "a T.thread_binding loop, which is a number too only if it spans all the threads"
 
     def close(self) -> None:
         self._branch.close_side()

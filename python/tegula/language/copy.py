@@ -97,7 +97,9 @@ def _copy(mapping: CopyMapping, hints: dict[str, Any]) -> None:
 
 
 def fill(dst: Any, value: Any, annotations: Mapping[str, Any] | None = None) -> None:
-    """Sets every element of a buffer or slice."""
+    """Sets every element of a buffer or slice, or one element, or a variable."""
+    if isinstance(dst, Element | Variable):
+        return dst.buffer._store(dst.indices, value)
     dest = Region.written(dst, "the destination of T.fill")
     is_private = dest.buffer._space == "local"
     trace = (kernel_trace if is_private else block_trace)("T.fill")

@@ -99,7 +99,7 @@ def test_eager_outputs_strides_and_dynamic_sizes(target):
         (lambda f, a: f(a, a[0], tile=3), TypeError, "'axpy'.*'tile'"),
         (lambda f, a: f(a[0], a[0]), ValueError, r"'A' has 2 dimensions.*\(4,\)"),
         (lambda f, a: f(a[None], a[0]), ValueError, r"'A' has 2 dimensions.*\(1, 4, 4\)"),
-        (lambda f, a: f(a, a[0, :3]), ValueError, r"'B' has shape \(4,\), but got \(3,\)"),
+        (lambda f, a: f(a, a[0, :3]), ValueError, r"'B' has shape \(3,\).*'A' makes N = 4"),
         (lambda f, a: f(3, a[0]), TypeError, "'A' takes a torch tensor"),
         (lambda f, a: f(a, a[0], block=a), TypeError, "'block' is static.*T.Tensor"),
         (lambda f, a: f.compile(M=4, N=101), ValueError, "too wide"),

@@ -238,7 +238,7 @@ def read_only(*shape):
         (1, lambda: np.zeros(8), TypeError, "'Bias' takes float32, but got float64"),
         (1, lambda: np.zeros(8, ">f4"), TypeError, "'Bias' takes float32, but got >f4"),
         (1, lambda: [0.0] * 8, TypeError, "'Bias' takes a torch tensor or a NumPy array, not list"),
-        (1, lambda: None, TypeError, "'Bias' takes .* not NoneType"),
+        (1, lambda: None, TypeError, "'Bias' is None, but the kernel uses"),
         (1, lambda: torch.zeros(8, device="meta"), ValueError, "'Bias' is on meta"),
         (1, lambda: torch.zeros(8).to_sparse(), TypeError, "'Bias' .*to_dense"),
         (

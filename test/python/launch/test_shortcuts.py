@@ -179,7 +179,7 @@ class Subclass(torch.Tensor):
         (lambda a: a._neg_view(), TypeError, "plainly"),
         (lambda a: a.to_sparse(), TypeError, "plainly"),
         (lambda a: a.tolist(), TypeError, "takes a torch tensor"),
-        (lambda a: None, TypeError, "takes a torch tensor"),
+        (lambda a: None, TypeError, "is None, but the kernel uses"),
     ],
 )
 def test_a_wrong_tensor_is_still_refused(cuda, change, error, message):
@@ -387,3 +387,34 @@ def test_an_operation_is_repeated_with_its_views_and_its_options(cuda):
         for launch, view in zip(cuda.launches(), (x[4:], result[1]), strict=True):
             assert view.data_ptr() in map(address_in, launch[2:])
             assert factor in launch[2:]
+
+
+def test_a_call_with_none_and_a_solved_size_is_repeated(cuda):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def diff(Unused: T.Tensor(n), Offsets: T.Tensor(n + 1), Lengths: T.Tensor(n)):
+        with T.Kernel(n, threads=32) as block:
+            Lengths[block] = Offsets[block + 1] - Offsets[block]
+
+    kernel = compiled(cuda, diff)
+    for count in (8, 12):
+        kernel(None, torch.empty(count + 1), torch.empty(count))
+        repeated(cuda, kernel, None, torch.empty(count + 1), torch.empty(count))
+    with pytest.raises(TypeError, match="'Offsets' is None"):
+        kernel(None, None, torch.empty(8))
+
+
+def test_a_repeated_call_zeroes_its_output(cuda):
+    @tegula.jit
+    def count(X: T.Tensor(64, "int32")):
+        Counts = T.zeros(4096, "int32")
+        with T.Kernel(64, threads=32) as block:
+            Counts[X[block]] = 1
+        return Counts
+
+    # The stand-in for the driver runs nothing.
+    kernel, x = compiled(cuda, count.get_tir()), torch.zeros(64, dtype=torch.int32)
+    kernel(x).fill_(7)
+    checks = cuda.checks
+    assert not kernel(x).any() and cuda.checks == checks

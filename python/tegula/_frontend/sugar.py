@@ -1,0 +1,31 @@
+"""Turns the `with` statements that stand for branches into `if`, so that names can leave them."""
+
+import ast
+
+
+def _callee(item: ast.withitem) -> str:
+    call = item.context_expr
+    if not isinstance(call, ast.Call) or item.optional_vars:
+        return ""
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+
+
+def _is_side(statement: ast.stmt, name: str) -> bool:
+    return isinstance(statement, ast.With) and list(map(_callee, statement.items)) == [name]
+
+
+def as_branch(node: ast.With) -> ast.If | None:
+    """For `with T.ws(...)`, which tests the thread's index, and the usual forms of `T.If`."""
+    sides: list[list[ast.stmt]]
+    match list(map(_callee, node.items)):
+        case ["ws"]:
+            attribute, sides = "is_member", [node.body]
+        case ["If", "Then"]:
+            attribute, sides = "condition", [node.body]
+        case ["If"] if len(node.body) <= 2 and all(map(_is_side, node.body, ("Then", "Else"))):
+            attribute, sides = "condition", [x.body for x in node.body if isinstance(x, ast.With)]
+        case _:
+            return None
+    call = node.items[0].context_expr
+    test = ast.copy_location(ast.Attribute(call, attribute, ast.Load()), call)
+    return ast.copy_location(ast.If(test, *(*sides, [])[:2]), node)

@@ -1,0 +1,139 @@
+"""Ways of writing a kernel that TileLang has from TVM."""
+
+import pytest
+import torch
+
+import tegula
+import tegula.language as T
+from support import assert_equal, integers
+
+
+def test_filling_a_variable_and_one_element(target):
+    @T.prim_func
+    def main(Y: T.Tensor((3, 40))):
+        with T.Kernel(1, threads=32):
+            v, s = T.alloc_var("float32", 5), T.alloc_shared(40, "float32")
+            T.fill(s, v)
+            T.clear(v)
+            T.clear(s[7])
+            for i in T.Parallel(40):
+                T.fill(Y[0, i], s[i] + v)
+            T.fill(v, 3)
+            T.fill(Y[1, 2], v)
+
+    y, expected = torch.ones(3, 40), torch.ones(3, 40)
+    expected[0], expected[0, 7], expected[1, 2] = 5, 0, 3
+    target.compile(main)(y)
+    assert_equal(y, expected)
+
+
+def test_a_thread_binding_is_a_number_and_a_loop(target):
+    @T.prim_func
+    def main(Y: T.Tensor((2, 4, 16), "int32")):
+        with T.Kernel(1, threads=(16, 4)):
+            x = T.thread_binding(0, 16, thread="threadIdx.x")
+            y = T.thread_binding(10, 14, thread="threadIdx.y")
+            Y[0, y - 10, x] = y * 16 + x
+            for again in y:
+                Y[1, again - 10, x] = again * 16 + x
+
+    assert_equal(
+        target.compile(main, -1)(), torch.arange(160, 224).int().view(4, 16).repeat(2, 1, 1)
+    )
+
+
+def test_declared_variables_and_a_buffer_between_kernels(target):
+    rows = T.int32()
+
+    @T.prim_func
+    def main(X: T.Tensor((rows, 8)), Y: T.Tensor((rows, 8))):
+        between = T.alloc_buffer((rows, 8), "float32")
+        with T.Kernel(rows, threads=32) as bx:
+            row = T.int32()
+            T.let(row, rows - 1 - bx)
+            T.copy(X[row, :], between[bx, :])
+        with T.Kernel(rows, threads=32) as bx, T.attr(0, "async_scope", 1):
+            T.copy(between[bx, :], Y[bx, :])
+
+    x = integers(5, 8)
+    assert_equal(target.compile(main, -1)(x), x.flip(0))
+
+
+@pytest.mark.parametrize("scope", ["shared", "local.fragment"])
+def test_a_run_time_slice_meets_an_extent_of_one(target, scope):
+    @T.prim_func
+    def main(Ends: T.Tensor(4, "int32"), X: T.Tensor((9, 2, 16)), Y: T.Tensor((3, 2, 17))):
+        with T.Kernel(3, threads=32) as b:
+            one, row = (
+                T.alloc_buffer(1, "float32", scope),
+                T.alloc_buffer((1, 16), "float32", scope),
+            )
+            start, stop = Ends[b], Ends[b + 1]
+            T.copy(X[start:stop, 0, 0], one)
+            T.copy(X[start:stop, 1, :], row)
+            T.copy(one, Y[b, 0, 16])
+            T.copy(row, Y[b, 0 : stop - start, :16])
+
+    x, y, expected = integers(9, 2, 16), torch.ones(3, 2, 17), torch.ones(3, 2, 17)
+    target.compile(main)(torch.tensor([2, 3, 3, 5], dtype=torch.int32), x, y)
+    expected[:, 0, 16] = torch.stack([x[2, 0, 0], torch.tensor(0.0), x[3, 0, 0]])
+    expected[0, 0, :16], expected[2, 0, :16] = x[2, 1], x[3, 1]
+    assert_equal(y, expected)
+
+
+@pytest.mark.parametrize(
+    "threads, axes",
+    [
+        ((32, 4), [0]),
+        ((8, 3), [0]),
+        ((96, 2), [0]),
+        ((7, 5), [0]),
+        ((16, 6), [1]),
+        ((64, 2), [0, 1]),
+    ],
+    ids=str,
+)
+def test_a_reduction_across_threads(target, threads, axes):
+    shape = threads[::-1]
+
+    def sum_and_max(total, top, other_total, other_top):
+        return total + other_total, T.max(top, other_top)
+
+    @T.prim_func
+    def main(X: T.Tensor(shape), Y: T.Tensor((2, *shape))):
+        with T.Kernel(1, threads=threads):
+            x, y, _ = indices = T.get_thread_bindings()
+            value, results = X[y, x], T.alloc_local(2, "float32")
+            nothing = T.reinterpret(T.uint64(0), dtype="handle")
+            with T.attr(T.comm_reducer(sum_and_max, [0, -99]), "reduce_scope", nothing):
+                across = [indices[axis] for axis in axes]
+                T.tvm_thread_allreduce(
+                    T.uint32(2), value, value, value != 1, results[0], results[1], *across
+                )
+            Y[0, y, x], Y[1, y, x] = results[0], results[1]
+
+    x, dims = integers(*shape), [1 - axis for axis in axes]
+    total, top = x.where(x != 1, 0).sum(dims, True), x.where(x != 1, -99).amax(dims, True)
+    assert_equal(target.compile(main, -1)(x), torch.stack([total.expand(shape), top.expand(shape)]))
+
+
+def test_an_attribute_that_could_matter_is_refused():
+    with pytest.raises(tegula.CompileError, match="'volatile_scope' could change the result"):
+
+        @T.prim_func
+        def main(X: T.Tensor(8)):
+            with T.Kernel(1), T.attr(X, "volatile_scope", 1):
+                X[0] = 1
+
+
+@pytest.mark.parametrize(
+    "compute", [lambda x: x * 2, lambda x: 1 - x[:4], lambda x: x[0] + x, lambda x: T.exp(x)]
+)
+def test_arithmetic_on_a_whole_tile_points_to_a_parallel_loop(compute):
+    with pytest.raises(TypeError, match=r"'acc'.*T\.Parallel"):
+
+        @T.prim_func
+        def main(X: T.Tensor(8)):
+            with T.Kernel(1):
+                acc = T.alloc_fragment(8, "float32")
+                acc *= compute(acc)
