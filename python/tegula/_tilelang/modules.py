@@ -31,6 +31,7 @@ _HIDDEN = {
         "print",
         "reduce",
     ),
+    "tilelang.tools": ("Analyzer",),
     "tilelang.utils": ("deprecated",),
 }
 #: `from tilelang.language import dtypes` finds only what is already bound in `tegula.language`.

@@ -147,6 +147,36 @@ def test_buffers_are_described():
     assert queries.get_prim_func_name(main) == "main"
 
 
+def test_the_analyzer_counts_gemms_and_copies(monkeypatch):
+    monkeypatch.setattr(cuda_driver, "why_absent", lambda: None)
+    facts = {"MEMORY_CLOCK_RATE": 1_000_000, "GLOBAL_MEMORY_BUS_WIDTH": 4096}
+    monkeypatch.setattr(cuda_driver, "attribute", lambda name, device: facts[name])
+
+    def product(m, n, k):
+        @T.prim_func
+        def main(
+            A: T.Tensor((k, m), "float16"), B: T.Tensor((k, n), "float16"), C: T.Tensor((m, n))
+        ):
+            with T.Kernel(n // 16, m // 32) as (bx, by):
+                a, b = T.alloc_shared((64, 32), "float16"), T.alloc_shared((64, 16), "float16")
+                c = T.alloc_fragment((32, 16), "float32")
+                for step in T.Pipelined(k // 64, num_stages=2):
+                    T.copy(A[step * 64, by * 32], a)
+                    T.copy(B[step * 64, bx * 16], b)
+                    T.gemm(a, b, c, transpose_A=True)
+                T.copy(c, C[by * 32, bx * 16])
+
+        return tegula.tools.Analyzer.analysis(main, arch.CUDA("sm_90a"))
+
+    found = product(96, 80, 128)
+    # A is read by each of 5 columns of blocks, and B by each of 3 rows.
+    moved = 5 * 128 * 96 * 2 + 3 * 128 * 80 * 2 + 96 * 80 * 4
+    assert (found.total_flops, found.total_global_bytes) == (2 * 96 * 80 * 128, moved)
+    assert (found.expected_bandwidth_GBps, found.estimated_time) == (1024, moved / 1024e9)
+    with pytest.raises(ValueError, match="static grids and loop bounds"):
+        product(96, 80, T.dynamic("k"))
+
+
 def test_small_helpers(monkeypatch):
     monkeypatch.setattr(environment.logger, "level", logging.NOTSET)
     tegula.set_log_level("warning")
