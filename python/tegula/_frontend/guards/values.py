@@ -59,7 +59,7 @@ def is_installed(file: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _origin_of_module(name: str) -> Origin:
     package = name.partition(".")[0]
-    file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD_LIBRARY
+    file = str(getattr(sys.modules.get(package), "__file__", None) or _STANDARD_LIBRARY)
     # Under `tegula run`, the packages `tilelang` and `tvm` are Tegula's too.
     if package == "tegula" or file.startswith(_TEGULA):
         return Origin.TEGULA
