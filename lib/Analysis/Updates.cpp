@@ -1,6 +1,7 @@
 #include "tile/Analysis/Updates.h"
 
 #include "tile/Analysis/Effects.h"
+#include "tile/Analysis/Neighbours.h"
 
 #include "mlir/Analysis/SliceAnalysis.h"
 
@@ -91,13 +92,19 @@ private:
 };
 } // namespace
 
-/// The loads of the store's element since the last write of its buffer, if they are repeated
+static bool storesElsewhere(Operation *op, StoreOp store) {
+  return isa<StoreOp>(op) &&
+         distanceAlongRow(elementAccessesIn(op).front(), elementAccessesIn(store).front())
+                 .value_or(0) != 0;
+}
+
+/// The loads of the store's element since the last write that may reach it, if they are repeated
 /// whenever the store is.
 static SmallVector<LoadOp> loadsBefore(StoreOp store, ParallelOp loop) {
   SmallVector<LoadOp> loads;
   for (Operation *statement = store; statement != loop; statement = statement->getParentOp()) {
     for (Operation *op = statement->getPrevNode(); op; op = op->getPrevNode()) {
-      if (Effects::of(op).mayWrite(store.getBuffer()))
+      if (Effects::of(op).mayWrite(store.getBuffer()) && !storesElsewhere(op, store))
         return loads;
       op->walk([&](LoadOp load) {
         if (load.getBuffer() == store.getBuffer() && !load.getMask() &&

@@ -127,6 +127,15 @@ void GpuEmitter::emitAccess(const ElementAccess &access, Instances instances) {
       emitFragmentAccess(access, instance);
     return;
   }
+  if (mergedAccesses.contains(access.op))
+    return;
+  if (SmallVector<ElementAccess> lanes = adjacentAccesses(access); lanes.size() > 1) {
+    for (const ElementAccess &lane : llvm::drop_begin(lanes))
+      mergedAccesses.insert(lane.op);
+    for (Instance &instance : instances)
+      emitAdjacent(lanes, instance);
+    return;
+  }
   if (distribution && isa<LoadOp, StoreOp>(access.op) && tryMatrixAccess(access, instances))
     return;
 

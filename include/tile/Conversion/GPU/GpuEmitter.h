@@ -133,6 +133,9 @@ private:
   void emitPredicated(scf::IfOp branch, Instances instances);
 
   void emitAccess(const ElementAccess &access, Instances instances);
+  /// The loads or stores from `access` on that follow each other and make up one aligned vector.
+  SmallVector<ElementAccess> adjacentAccesses(const ElementAccess &access);
+  void emitAdjacent(ArrayRef<ElementAccess> accesses, Instance &instance);
   void emitFragmentAccess(const ElementAccess &access, Instance &instance);
   void emitContiguous(const ElementAccess &access, Instances run);
   void emitVector(const ElementAccess &access, Instances run, Value condition);
@@ -142,6 +145,8 @@ private:
 
   /// The variables that hold each fragment. Narrow elements share one.
   DenseMap<Value, SmallVector<Value>> registerFiles;
+  /// The accesses that are emitted as part of the one before them.
+  DenseSet<Operation *> mergedAccesses;
   std::map<ThreadRange, int64_t> barrierIds;
   Value cachedThread, cachedWarp, cachedShared;
 };
