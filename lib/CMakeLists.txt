@@ -45,7 +45,8 @@ add_ir_layer(Transforms TileAnalysis
   MLIRBufferizationTransforms
   MLIRLinalgTransforms
   MLIRSCFTransforms
-  MLIRTransforms)
+  MLIRTransforms
+  MLIRVectorDialect)
 
 add_ir_layer(Conversion TileTransforms
   MLIRArithToLLVM

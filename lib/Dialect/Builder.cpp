@@ -72,36 +72,49 @@ Value ScalarBuilder::select(Value condition, Value ifTrue, Value ifFalse) {
 Value ScalarBuilder::convert(Value value, Type from, Type to) {
   if (from == to)
     return value;
-  Type type = getValueType(to);
-  bool fromUnsigned = from.isUnsignedInteger() || from.isInteger(1);
-  unsigned fromBits = from.getIntOrFloatBitWidth(), toBits = to.getIntOrFloatBitWidth();
-  if (isa<FloatType>(from)) {
+  Type type = getValueType(to), source = getElementTypeOrSelf(from),
+       lane = getElementTypeOrSelf(to);
+  auto through = [&](Type wide) {
+    if (auto vector = dyn_cast<VectorType>(to))
+      wide = vector.clone(wide);
+    return convert(convert(value, from, wide), wide, to);
+  };
+  bool fromUnsigned = source.isUnsignedInteger() || source.isInteger(1);
+  unsigned fromBits = source.getIntOrFloatBitWidth(), toBits = lane.getIntOrFloatBitWidth();
+  bool roundsUp = isa<Float8E8M0FNUType>(lane);
+  if (isa<FloatType>(source)) {
     // No instruction converts between two narrow formats, or from 8 bits to a non-float.
-    bool direct = isa<FloatType>(to) ? std::max(fromBits, toBits) >= 32 : fromBits >= 16;
+    bool direct = isa<FloatType>(lane) ? std::max(fromBits, toBits) >= 32 : fromBits >= 16;
     if (!direct)
-      return convert(convert(value, from, getF32Type()), getF32Type(), to);
-    if (to.isInteger(1))
+      return through(getF32Type());
+    if (lane.isInteger(1))
       return arith::CmpFOp::create(*this, arith::CmpFPredicate::UNE, value, zero(from));
-    if (to.isUnsignedInteger())
+    if (lane.isUnsignedInteger())
       return arith::FPToUIOp::create(*this, type, value);
-    if (isa<IntegerType>(to))
+    if (isa<IntegerType>(lane))
       return arith::FPToSIOp::create(*this, type, value);
     if (toBits > fromBits)
       return arith::ExtFOp::create(*this, type, value);
-    return arith::TruncFOp::create(*this, type, value);
+    auto narrowed = arith::TruncFOp::create(*this, type, value);
+    if (roundsUp)
+      narrowed.setRoundingmode(arith::RoundingMode::upward);
+    return narrowed;
   }
-  if (isa<FloatType>(to)) {
+  if (isa<FloatType>(lane)) {
     if (toBits < 16)
-      return convert(convert(value, from, getF32Type()), getF32Type(), to);
+      return through(roundsUp && fromBits > 16 ? getF64Type() : getF32Type());
     if (fromUnsigned)
       return arith::UIToFPOp::create(*this, type, value);
     return arith::SIToFPOp::create(*this, type, value);
   }
-  if (to.isInteger(1))
+  if (lane.isInteger(1))
     return compare(arith::CmpIPredicate::ne, value, zero(value.getType()));
-  if (fromUnsigned && toBits > fromBits)
-    return arith::ExtUIOp::create(*this, type, value);
-  return resize(value, type);
+  if (toBits == fromBits)
+    return value;
+  if (toBits < fromBits)
+    return createOrFold<arith::TruncIOp>(type, value);
+  return fromUnsigned ? arith::ExtUIOp::create(*this, type, value)
+                      : createOrFold<arith::ExtSIOp>(type, value);
 }
 
 static arith::AtomicRMWKind arithKind(Combiner combiner, Type type) {

@@ -47,7 +47,9 @@ Operation *TileDialect::materializeConstant(OpBuilder &builder, Attribute value,
 }
 
 Type tile::getValueType(Type shaped) {
-  Type element = getElementTypeOrSelf(shaped);
+  Type element = isa<VectorType>(shaped) ? shaped : getElementTypeOrSelf(shaped);
+  if (auto vector = dyn_cast<VectorType>(element))
+    return vector.clone(getValueType(vector.getElementType()));
   if (element.isUnsignedInteger())
     return IntegerType::get(element.getContext(), element.getIntOrFloatBitWidth());
   return element;
@@ -163,8 +165,8 @@ void FragmentType::print(AsmPrinter &printer) const {
 
 LogicalResult FragmentType::verify(function_ref<InFlightDiagnostic()> emitError,
                                    ArrayRef<int64_t> shape, Type elementType, LayoutAttr layout) {
-  if (!elementType.isIntOrFloat())
-    return emitError() << "a fragment holds integers or floats, not " << elementType;
+  if (!elementType.isIntOrFloat() && !isa<VectorType>(elementType))
+    return emitError() << "a fragment holds integers, floats or vectors, not " << elementType;
   if (layout && !layout.getValue().covers(shape))
     return emitError() << "the layout does not give every element of the fragment one place";
   return success();

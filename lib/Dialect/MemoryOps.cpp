@@ -1,4 +1,4 @@
-#include "tile/Dialect/Dialect.h"
+#include "tile/Dialect/ElementTypes.h"
 
 using namespace mlir;
 using namespace mlir::tile;
@@ -30,6 +30,17 @@ static LogicalResult verifySameBytes(Operation *op, ShapedType source, ShapedTyp
   return success();
 }
 
+static LogicalResult verifyStorage(Operation *op, ShapedType type) {
+  if (StringRef reason = storageRefusal(type); !reason.empty())
+    return op->emitOpError("cannot give ") << type << ", as " << reason;
+  return success();
+}
+
+static int64_t lanesOf(ShapedType tile) {
+  auto vector = dyn_cast<VectorType>(tile.getElementType());
+  return vector ? vector.getNumElements() : 0;
+}
+
 bool tile::isInTensorMemory(Value tile) {
   auto slice = tile.getDefiningOp<SliceOp>();
   auto type = dyn_cast<MemRefType>((slice ? slice.getBuffer() : tile).getType());
@@ -57,36 +68,39 @@ LogicalResult AllocOp::verify() {
     return emitOpError("can give a channel or an offset only to a shared buffer");
   if (shared && shared.getSwizzle() > widestSwizzle(type.getShape(), type.getElementType()))
     return emitOpError("needs whole swizzle atoms of eight rows");
-  return success();
+  return verifyStorage(*this, type);
 }
 
 LogicalResult ViewOp::verify() {
-  auto source = dyn_cast<MemRefType>(getSource().getType()),
-       result = dyn_cast<MemRefType>(getType());
-  if (!source || !result || !source.getLayout().isIdentity() || !result.getLayout().isIdentity())
-    return emitOpError("needs contiguous memory");
-  if (source.getMemorySpace() != result.getMemorySpace())
+  ShapedType source = getSource().getType(), result = getType();
+  auto from = dyn_cast<MemRefType>(source), to = dyn_cast<MemRefType>(result);
+  if (!from != !to || (from && from.getMemorySpace() != to.getMemorySpace()))
     return emitOpError("cannot change the memory space");
+  if (from && (!from.getLayout().isIdentity() || !to.getLayout().isIdentity()))
+    return emitOpError("needs contiguous memory");
+  if (!from && (cast<FragmentType>(source).getLayout() || cast<FragmentType>(result).getLayout()))
+    return emitOpError("cannot take a fragment that has a layout");
   if (result.getNumDynamicDims() != getDynamicSizes().size())
     return emitOpError("needs one operand for each dynamic size");
   if (source.hasStaticShape() && result.hasStaticShape() &&
-      source.getNumElements() * bytesOf(source.getElementType()) !=
-          result.getNumElements() * bytesOf(result.getElementType()))
-    return emitOpError("cannot change the number of bytes");
-  return success();
+      static_cast<__int128>(source.getNumElements()) * bitsOf(source.getElementType()) !=
+          static_cast<__int128>(result.getNumElements()) * bitsOf(result.getElementType()))
+    return emitOpError("cannot change the number of bits");
+  return verifyStorage(*this, result);
 }
 
 LogicalResult FromAddressOp::verify() {
   MemRefType type = getType();
   auto [strides, offset] = type.getStridesAndOffset();
-  if (type.getMemorySpace() || offset != 0 || !type.getElementType().isIntOrFloat())
-    return emitOpError("makes a global tensor of integers or floats, with no offset");
+  if (type.getMemorySpace() || offset != 0 ||
+      !getElementTypeOrSelf(type.getElementType()).isIntOrFloat())
+    return emitOpError("makes a global tensor of integers, floats or vectors, with no offset");
   int64_t wanted =
       type.getLayout().isIdentity() ? 0 : llvm::count_if(strides, ShapedType::isDynamic);
   if (type.getNumDynamicDims() != getDynamicSizes().size() ||
       wanted != static_cast<int64_t>(getDynamicStrides().size()))
     return emitOpError("needs one operand for each dynamic size and stride");
-  return success();
+  return verifyStorage(*this, type);
 }
 
 LogicalResult AddressOp::verify() {
@@ -130,8 +144,9 @@ LogicalResult AtomicOp::verify() {
     return emitOpError("takes a value of the element's type, unless it is a load");
   if (isa_and_present<LocalAttr>(getBuffer().getType().getMemorySpace()))
     return emitOpError("needs global or shared memory");
-  bool isFloat = isa<FloatType>(getType());
-  if (!getType().isIntOrFloat() || getType().getIntOrFloatBitWidth() < (isFloat ? 16 : 8) ||
+  Type lane = getElementTypeOrSelf(getType());
+  bool isFloat = isa<FloatType>(lane);
+  if (!lane.isIntOrFloat() || lane.getIntOrFloatBitWidth() < (isFloat ? 16 : 8) ||
       (isFloat && llvm::is_contained({AtomicKind::And, AtomicKind::Or}, getKind())))
     return emitOpError("cannot do that to an element of type ") << getType();
   return verifyRank(*this, getBuffer().getType(), getIndices());
@@ -158,6 +173,9 @@ LogicalResult CopyOp::verify() {
   ShapedType source = getSource().getType(), dest = getDest().getType();
   if (isa<TensorType>(dest) ? !getResult() || getResult().getType() != dest : !!getResult())
     return emitOpError("has a result, of its destination's type, exactly if that is a tensor");
+  if (lanesOf(source) != lanesOf(dest))
+    return emitOpError("cannot convert ")
+           << source.getElementType() << " to " << dest.getElementType();
   return failure(failed(verifySameShape(*this, source, dest)) ||
                  failed(verifyFill(*this, getFillAttr(), source)) ||
                  failed(verifyAdds(*this, getAdds())));
@@ -197,9 +215,9 @@ LogicalResult TmaStoreOp::verify() {
 LogicalResult AsyncLoadOp::verify() {
   if (!getWidth() && !(*this)->getParentOfType<ParallelOp>())
     return emitOpError("must stand in a parallel loop, or have a width");
-  uint64_t bytes = getWidth().value_or(0) * bytesOf(getSource().getType().getElementType());
-  if (getWidth() && (!llvm::is_contained<uint64_t>({4, 8, 16}, bytes) || getDestIndices().empty() ||
-                     getSourceIndices().empty()))
+  uint64_t bits = getWidth().value_or(0) * bitsOf(getSource().getType().getElementType());
+  if (getWidth() && (!llvm::is_contained<uint64_t>({32, 64, 128}, bits) ||
+                     getDestIndices().empty() || getSourceIndices().empty()))
     return emitOpError("can copy only 4, 8 or 16 bytes of a row");
   return failure(failed(verifyRank(*this, getSource().getType(), getSourceIndices())) ||
                  failed(verifyRank(*this, getDest().getType(), getDestIndices())) ||

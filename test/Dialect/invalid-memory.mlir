@@ -65,7 +65,7 @@ func.func @view_without_its_size(%A: memref<8x8xf32>, %i: i32) {
 // -----
 
 func.func @view_of_fewer_bytes(%A: memref<8x8xf32>, %i: i32) {
-  // expected-error @+1 {{cannot change the number of bytes}}
+  // expected-error @+1 {{cannot change the number of bits}}
   %0 = tile.view %A : memref<8x8xf32> -> memref<64xf16>
   return
 }

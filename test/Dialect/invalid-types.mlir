@@ -5,7 +5,7 @@ func.func private @odd_swizzle(memref<8x8xf16, #tile.shared<swizzle = 16>>)
 
 // -----
 
-// expected-error @+1 {{a fragment holds integers or floats}}
+// expected-error @+1 {{a fragment holds integers, floats or vectors}}
 func.func private @fragment_of_indices(!tile.fragment<8xindex>)
 
 // -----

@@ -11,6 +11,28 @@ def TilePromoteVariables : Tile_Pass<"tile-promote-variables"> {
   let summary = "Turns scalar local buffers into values carried by loops and branches";
 }
 
+def TileLowerVectors : Tile_Pass<"tile-lower-vectors"> {
+  let summary = "Replaces vectors by their lanes, which are neighbours in a row of a buffer";
+  let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::math::MathDialect"];
+}
+
+def TileLowerViews : Tile_Pass<"tile-lower-views"> {
+  let summary = "Turns the accesses through a view of a fragment into accesses of the fragment";
+  let description = [{
+    A fragment that a view writes in narrower elements is allocated in those. A gemm or a reduction
+    gets a copy of the view. Views of global and shared memory stay, as they only change addresses.
+  }];
+}
+
+def TileEmulateNarrowTypes : Tile_Pass<"tile-emulate-narrow-types"> {
+  let summary = "Packs 4-bit elements into bytes, and spells out the conversions of storage types";
+  let description = [{
+    A loop whose neighbouring iterations store the halves of a byte is unrolled, and stores the
+    byte. Any other store of half a byte is atomic. In registers each element has a byte to itself.
+  }];
+  let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::math::MathDialect"];
+}
+
 def TileInitialize : Tile_Pass<"tile-initialize"> {
   let summary = "Clears the on-chip buffers that may be read before they are written";
 }

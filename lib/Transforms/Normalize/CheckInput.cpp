@@ -8,9 +8,11 @@
 //     `fastmath`, are dropped, since the passes move ops to where their promises may not hold.
 
 #include "tile/Analysis/Windows.h"
+#include "tile/Dialect/ElementTypes.h"
 #include "tile/Transforms/Passes.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace mlir::tile {
 
@@ -29,17 +31,33 @@ constexpr StringLiteral kOptions[] = {"disable_async_gemms", "disable_async_stor
                                       "fast_math",           "ieee_gemm",
                                       "split_grid"};
 
-static bool isElementType(Type type) {
+static bool isLaneType(Type type) {
   if (auto integer = dyn_cast<IntegerType>(type))
     return type.isSignlessInteger(1) ||
-           (!integer.isSigned() && llvm::is_contained({8U, 16U, 32U, 64U}, integer.getWidth()));
-  return isa<Float16Type, BFloat16Type, Float32Type, Float64Type, Float8E4M3FNType, Float8E5M2Type>(
-             type) ||
+           (!integer.isSigned() && llvm::is_contained({4U, 8U, 16U, 32U, 64U}, integer.getWidth()));
+  return isa<Float16Type, BFloat16Type, Float32Type, Float64Type, Float8E4M3FNType, Float8E5M2Type,
+             Float8E8M0FNUType, Float4E2M1FNType>(type) ||
          isFnuz(type);
 }
 
+static bool isElementType(Type type) {
+  constexpr int64_t kMostLanes = 64;
+  auto vector = dyn_cast<VectorType>(type);
+  if (!vector)
+    return isLaneType(type);
+  int64_t lanes = vector.getNumElements();
+  return vector.getRank() == 1 && !vector.isScalable() && llvm::isPowerOf2_64(lanes) &&
+         lanes <= kMostLanes && isLaneType(vector.getElementType()) && bitsOf(vector) >= 8;
+}
+
+/// Vectors count, as a kernel computes with them in the same way.
 static bool isScalarType(Type type) {
-  return type.isIndex() || (isElementType(type) && !type.isUnsignedInteger());
+  return type.isIndex() || (isElementType(type) && !getElementTypeOrSelf(type).isUnsignedInteger());
+}
+
+/// Whether the passes that lower types have something to do for it.
+static bool needsLowering(Type element) {
+  return isa<VectorType>(element) || isStorageOnly(element);
 }
 
 /// What is wrong with the type of a buffer, or the empty string.
@@ -55,6 +73,10 @@ static StringRef bufferTypeRefusal(Type type, bool mayHaveOffset) {
     return "it has over 2^60 elements";
   if (auto tensor = dyn_cast<RankedTensorType>(type); tensor && tensor.getEncoding())
     return "it has an encoding";
+  if (isa<TensorType>(type) && needsLowering(getElementTypeOrSelf(type)))
+    return "only a buffer can have such elements";
+  if (StringRef reason = storageRefusal(cast<ShapedType>(type)); !reason.empty())
+    return reason;
   if (auto fragment = dyn_cast<FragmentType>(type); fragment && fragment.getLayout())
     return "the compiler chooses layouts";
   auto memref = dyn_cast<MemRefType>(type);
@@ -70,6 +92,16 @@ static StringRef bufferTypeRefusal(Type type, bool mayHaveOffset) {
   return strided.getOffset() == 0 || mayHaveOffset ? "" : "only a subview has an offset";
 }
 
+static bool isConversion(Operation *op) {
+  using namespace arith;
+  return isa<ExtSIOp, ExtUIOp, TruncIOp, ExtFOp, TruncFOp, SIToFPOp, UIToFPOp, FPToSIOp, FPToUIOp,
+             BitcastOp>(op);
+}
+
+static bool movesLanes(Operation *op) {
+  return isa<vector::FromElementsOp, vector::BroadcastOp, vector::ExtractOp, vector::BitCastOp>(op);
+}
+
 static bool isScalarOp(Operation *op) {
   using namespace arith;
   return isa<ConstantOp, AddIOp, SubIOp, MulIOp, DivSIOp, DivUIOp, FloorDivSIOp, CeilDivSIOp,
@@ -77,8 +109,7 @@ static bool isScalarOp(Operation *op) {
              MinUIOp, MaxSIOp, MaxUIOp, CmpIOp, SelectOp>(op) ||
          isa<AddFOp, SubFOp, MulFOp, DivFOp, RemFOp, NegFOp, MinNumFOp, MaxNumFOp, MinimumFOp,
              MaximumFOp, CmpFOp>(op) ||
-         isa<ExtSIOp, ExtUIOp, TruncIOp, ExtFOp, TruncFOp, SIToFPOp, UIToFPOp, FPToSIOp, FPToUIOp,
-             IndexCastOp, BitcastOp>(op) ||
+         isConversion(op) || isa<IndexCastOp>(op) || movesLanes(op) ||
          isa<math::AbsIOp, math::AbsFOp, math::CopySignOp, math::CtPopOp, math::CountLeadingZerosOp,
              math::CountTrailingZerosOp, math::FloorOp, math::CeilOp, math::TruncOp, math::RoundOp,
              math::RoundEvenOp, math::FmaOp, math::SqrtOp, math::RsqrtOp, math::PowFOp>(op) ||
@@ -104,10 +135,15 @@ static LogicalResult checkPlace(Operation *op) {
   if (!isOfHost && !isControlFlow(op) && !isa<linalg::CopyOp, memref::CopyOp>(op) &&
       !isa_and_present<TileDialect>(op->getDialect()))
     return op->emitOpError("is not supported; a kernel is made of the tile dialect, scalar arith "
-                           "and math, and scf.for, scf.if and scf.while");
+                           "and math, a few ops of vector, and scf.for, scf.if and scf.while");
   if (!isOfHost && isa<func::FuncOp>(op->getParentOp()))
     return op->emitOpError("must stand inside a kernel");
   return success();
+}
+
+static bool computes(Operation *op) {
+  return isa<ReduceOp, AccumulateOp>(op) ||
+         (isScalarOp(op) && !isConversion(op) && !movesLanes(op) && !isa<arith::SelectOp>(op));
 }
 
 static LogicalResult checkTypes(Operation *op) {
@@ -124,6 +160,9 @@ static LogicalResult checkTypes(Operation *op) {
     Type type = operand.get().getType();
     if ((isScalarOp(op) || isControlFlow(op)) && !isScalarType(type))
       return op->emitOpError("can take only scalars, not ") << type;
+    if (computes(op) && isStorageOnly(getElementTypeOrSelf(type)))
+      return op->emitOpError("cannot compute with ")
+             << type << ", which is only for storage; convert it to a wider type first";
     if (isa<TensorType>(type) &&
         (!isa<CopyOp, tensor::ExtractSliceOp>(op) || operand.getOperandNumber() != 0))
       return op->emitOpError("cannot take a tensor, which a kernel can only slice and copy from");
@@ -205,6 +244,8 @@ static StringRef upstreamCopyRefusal(Operation *op) {
   for (Value side : op->getOperands())
     if (!llvm::is_contained({Space::Global, Space::Shared}, spaceOf(side)))
       return "can reach only global and shared memory";
+    else if (needsLowering(getElementTypeOrSelf(side)))
+      return "cannot take such elements; use tile.copy";
   auto copy = dyn_cast<linalg::CopyOp>(op);
   if (!copy)
     return "";
@@ -235,9 +276,35 @@ static StringRef formRefusal(Operation *op) {
   auto areForward = [](ArrayRef<int64_t> steps) {
     return llvm::all_of(steps, [](int64_t step) { return step > 0; });
   };
+  bool givesPowersOfTwo =
+      op->getNumResults() == 1 && isa<Float8E8M0FNUType>(getElementTypeOrSelf(op->getResult(0)));
   return TypeSwitch<Operation *, StringRef>(op)
       .Case([&](arith::TruncFOp narrowing) {
+        if (givesPowersOfTwo)
+          return unless(narrowing.getRoundingmode() == arith::RoundingMode::upward,
+                        "can round to f8E8M0FNU only upward");
         return unless(!narrowing.getRoundingmode(), "can round only to the nearest even");
+      })
+      .Case<arith::ExtFOp, arith::SIToFPOp, arith::UIToFPOp>([&](auto) {
+        return unless(!givesPowersOfTwo, "cannot give f8E8M0FNU; go through arith.truncf upward");
+      })
+      .Case([&](arith::IndexCastOp cast) {
+        return unless(!isStorageOnly(cast.getType()),
+                      "cannot give a type that is only for storage");
+      })
+      .Case([&](arith::ConstantOp constant) {
+        return unless(isa<IntegerAttr, FloatAttr, DenseElementsAttr>(constant.getValue()),
+                      "needs a number, or a dense list of them");
+      })
+      .Case([&](vector::ExtractOp extract) {
+        return unless(extract.getStaticPosition().size() == 1 &&
+                          extract.getStaticPosition().front() >= 0 &&
+                          !isa<VectorType>(extract.getType()),
+                      "needs a constant position, and gives a scalar");
+      })
+      .Case([&](vector::BitCastOp cast) {
+        return unless(bitsOf(cast.getSource().getType()) == bitsOf(cast.getType()),
+                      "cannot take or give booleans");
       })
       .Case([&](scf::ForOp loop) -> StringRef {
         if (loop.getUnsignedCmp())
@@ -333,6 +400,8 @@ static LogicalResult checkRegion(Region &region, int64_t depth, int64_t loops, i
 
 static LogicalResult checkArgument(func::FuncOp function, BlockArgument argument) {
   Type type = argument.getType();
+  if (isScalarType(type) && needsLowering(type))
+    return function.emitOpError("cannot take a scalar of type ") << type << "; pass it in a buffer";
   if (!isScalarType(type)) {
     StringRef reason = bufferTypeRefusal(type, /*mayHaveOffset=*/false);
     if (reason.empty() && !isa<TensorType>(type) &&

@@ -131,10 +131,10 @@ func.func @rounding_mode(%v: f32, %n: i32) {
 
 // -----
 
-func.func @vector(%n: i32) {
+func.func @matrix_value(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     // expected-error @+1 {{can give only scalars}}
-    %v = arith.constant dense<0.0> : vector<4xf32>
+    %v = arith.constant dense<0.0> : vector<2x2xf32>
   }
   return
 }
@@ -400,7 +400,7 @@ func.func @unknown_rank(%a: memref<*xf32>) {
 // -----
 
 // expected-error @+1 {{the language has no such elements}}
-func.func @packed_elements(%a: memref<8xi4>) {
+func.func @three_bit_elements(%a: memref<8xi3>) {
   return
 }
 
