@@ -7,6 +7,7 @@ from typing import Any
 
 import tegula
 import tegula.language as T
+from tegula._ir.dtypes import is_vector_name
 from tegula._support import tilelang_names
 from tegula._support.tilelang_names import Family, Part
 from tegula._tilelang import modules
@@ -18,7 +19,7 @@ _FORWARDS = {"jit": tegula.compile, "par_compile": tegula.compile, "autotune": S
 
 
 def _in_language(name: str) -> Any:
-    return getattr(T, name) if name in T.__all__ else None
+    return getattr(T, name) if name in T.__all__ or is_vector_name(name) else None
 
 
 def _at_top(name: str) -> Any:

@@ -16,9 +16,9 @@ from tegula._frontend.effects import PythonState, Replays
 from tegula._frontend.guards.reads import Reads
 from tegula._ir import limits
 from tegula._ir.builder import Builder, build, plain_name
-from tegula._ir.dtypes import dtype
+from tegula._ir.dtypes import Packing, dtype
 from tegula._ir.expr import Unavailable
-from tegula._ir.parameters import Parameter, pointer
+from tegula._ir.parameters import pointer
 from tegula._ir.program import PrimFunc
 from tegula._ir.signature import Signature, TensorType
 from tegula._ir.trace import Trace, is_user_file, location_of
@@ -45,7 +45,7 @@ class ConstPlace(NamedTuple):
     #: "shape" or "strides".
     field: str
     dim: int
-    packing: int
+    packing: Packing
     rank: int
 
 
@@ -184,7 +184,7 @@ class Function:
             for field in ("shape", "strides"):
                 for dim, size in enumerate(getattr(annotation, field, None) or ()):
                     if isinstance(size, Const):
-                        packing = Parameter(parameter, annotation.dtype)._packing
+                        packing = annotation.dtype._packing
                         found = ConstPlace(parameter, field, dim, packing, len(annotation.shape))
                         places.setdefault(size.name, []).append(found)
         for name in trace.signature.probed_names:

@@ -39,6 +39,7 @@ from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
 
 Size = int | Expr
+Shape = tuple[Size, ...]
 Space = Literal["global", "shared", "fragment", "local", "tmem"]
 
 #: Leaves room in int32 for the padding that a layout adds.
@@ -85,9 +86,21 @@ def shape_text(shape: Sequence[Size]) -> str:
     return "".join(f"{size}x" if isinstance(size, int) else "?x" for size in shape)
 
 
-def buffer_type(
-    shape: Sequence[Size], kind: dtype, space: Space, strides: Sequence[Size] | None = None
-) -> ir.Type:
+def check_storage(shape: Shape, kind: dtype, space: Space, strides: Shape | None = None) -> None:
+    """Refuses a buffer whose rows memory cannot hold, in bytes or in lanes."""
+    is_packed = kind._width < 8 and space in ("global", "shared")
+    counts = (*shape[-1:], *(strides or ())[:-1])
+    if is_packed and (not shape or any(isinstance(n, int) and n % 2 for n in counts)):
+        raise ValueError(
+            f"{kind} packs two elements into a byte, so the last size of {shape}, and any stride "
+            "before the last, must be even"
+        )
+    if (is_packed or kind.lanes > 1) and strides and not same_size(strides[-1], 1):
+        raise ValueError(f"{kind} is packed, so its last stride must be 1, not {strides[-1]}")
+
+
+def buffer_type(shape: Shape, kind: dtype, space: Space, strides: Shape | None = None) -> ir.Type:
+    check_storage(shape, kind, space, strides)
     check_elements(shape)
     body = f"{shape_text(shape)}{kind._mlir}"
     if space == "fragment":
@@ -169,10 +182,6 @@ class Buffer(_Tile, Named):
     _is_viewable = True
     #: Whether it was allocated as `T.tfloat32`, which lets a gemm round its elements.
     _is_tf32 = False
-    #: How many neighbours in a row share one element of the IR's buffer.
-    _run = 1
-    #: For a fragment, the key of the lesson that a view stores to it in narrower pieces.
-    _pieces_lesson: Hashable = None
 
     def __init__(
         self,
@@ -198,7 +207,7 @@ class Buffer(_Tile, Named):
 
     @property
     def name(self) -> str:
-        return self._name or f"<{self._space}>"
+        return self._name or self._root._name or f"<{self._space}>"
 
     @property
     def data(self) -> Buffer:
@@ -214,6 +223,7 @@ class Buffer(_Tile, Named):
             self._name = name
             if self._space != "global" and self._root is self:
                 self._value.owner.attributes["name"] = ir.StringAttr.get(name)
+            self._root._christen(name)
 
     def _handle(self) -> ir.Value:
         if not self._scope.is_open:
@@ -306,11 +316,6 @@ class Buffer(_Tile, Named):
     def _restart(self) -> Buffer:
         """Called before all of it is filled. Gives the buffer to fill in its place, or itself."""
         return self
-
-    def _store_run(self, indices: Sequence[Size], values: Sequence[Expr]) -> None:
-        """Stores to neighbours in a row, from `indices` on."""
-        for offset, value in enumerate(values):
-            self._store([*indices[:-1], indices[-1] + offset] if offset else indices, value)
 
     def _stored(self, value: Any) -> Expr:
         if isinstance(value, Expr) and self.dtype._is_integer:

@@ -7,7 +7,7 @@ import math
 import numbers
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from tegula._ir.expr import Expr
@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 Kind = Literal["bool", "int", "uint", "float"]
 
 _E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
-#: The types that the IR knows only as bytes, and those in which arithmetic on them is done.
-_CODED = {"int4": "int8", "uint4": "uint8", "float4_e2m1fn": "float16", "float8_e8m0fnu": "float32"}
+#: The types that are only for storage, and those in which arithmetic on them is done.
+_COMPUTED = {"int4": "int8", "uint4": "uint8"}
+_COMPUTED |= {"float4_e2m1fn": "float16", "float8_e8m0fnu": "float32"}
+LANES = (2, 4, 8, 16, 32, 64)
 #: The largest values of the types that a conversion never overflows.
 _SATURATING = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
 _SATURATING |= {"float8_e4m3fnuz": 240.0, "float8_e5m2fnuz": 57344.0}
@@ -27,18 +29,30 @@ _LARGEST |= {"float32": (2 - 2**-23) * 2.0**127, "float64": sys.float_info.max}
 _PACKED_IN_TORCH = {"int4": "int8", "uint4": "uint8", "float4_e2m1fn": "float4_e2m1fn_x2"}
 
 
+class Packing(NamedTuple):
+    """So many of a tensor's elements lie in so many items of a row of the array that holds it."""
+
+    elements: int
+    items: int
+
+
 class dtype(str):
     """An element type. It equals its name, and calling it converts a value.
 
     `dtype(x)` takes a name, a torch or NumPy type, or Python's `int`, `float` or `bool`.
+    A vector type such as `float16x2` has several `lanes`, and the `kind` and `bits` of one.
     """
 
     kind: Kind
     bits: int
+    lanes: int = 1
+    #: The type of each lane, which for a scalar is the type itself.
+    _lane: dtype
     _mlir: str
     _known: ClassVar[dict[str, dtype]] = {}
-    #: What calling one does. `expr`, which is built on this module, supplies it.
+    #: What calling one does. `expr`, which is built on this module, supplies these.
     _cast: ClassVar[Callable[[Any, dtype], Expr]]
+    _from_lanes: ClassVar[Callable[[tuple[Any, ...], dtype], Expr]]
     #: What calling one without a value does, which `placeholders` supplies.
     _declare: ClassVar[Callable[[dtype], Expr]]
 
@@ -46,63 +60,70 @@ class dtype(str):
         if isinstance(value, dtype) and value is not tfloat32:
             return value
         name = value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
-        if name not in cls._known:
-            names = ", ".join(dict.fromkeys(cls._known.values()))
-            raise TypeError(f"{value!r} is not a dtype; the dtypes are {names}")
-        return cls._known[name]
+        if name in cls._known:
+            return cls._known[name]
+        if is_vector_name(name):
+            lane, _, lanes = name.rpartition("x")
+            return cls._known[lane]._times(int(lanes))
+        names = ", ".join(dict.fromkeys(cls._known.values()))
+        raise TypeError(
+            f"{value!r} is not a dtype; the dtypes are {names}, and vectors such as float16x2"
+        )
 
-    def __call__(self, value: Any = ...) -> Expr:
+    def __call__(self, value: Any = ..., *more: Any) -> Expr:
+        """A vector type also takes a value for each lane."""
         if value is ...:
             return dtype._declare(dtype(self))
-        return dtype._cast(value, dtype(self))
+        return dtype._from_lanes((value, *more), self) if more else dtype._cast(value, dtype(self))
 
     def __repr__(self) -> str:
         return f"T.{self}"
 
     def as_torch(self) -> Any:
-        """For a 4-bit type, that of a tensor which packs two elements into each of its own."""
+        """That of a tensor which holds it: a vector's lanes, or two 4-bit elements in each item."""
         import torch
 
-        return getattr(torch, _PACKED_IN_TORCH.get(self, dtype(self)))
+        return getattr(torch, _PACKED_IN_TORCH.get(self._lane, self._lane))
 
     def as_numpy(self) -> Any:
         import numpy as np
 
-        if (name := str(dtype(self))) in np.sctypeDict:
+        if (name := str(self._lane)) in np.sctypeDict:
             return np.dtype(name)
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, self))
+        return np.dtype(getattr(ml_dtypes, name))
 
     @property
     def bytes(self) -> int:
-        return (self.bits + 7) // 8
+        return (self._width + 7) // 8
+
+    @property
+    def _width(self) -> int:
+        """The bits that an element takes in memory."""
+        return (8 if self.kind == "bool" else self.bits) * self.lanes
+
+    @property
+    def _packing(self) -> Packing:
+        return Packing(2 if self.bits == 4 else 1, self.lanes)
+
+    def _times(self, lanes: int) -> dtype:
+        """The type with so many lanes like its own."""
+        return self._lane if lanes == 1 else _vector(self._lane, lanes)
 
     @property
     def _is_integer(self) -> bool:
-        return self.kind in ("int", "uint")
+        """Whether it is a scalar integer."""
+        return self.kind in ("int", "uint") and self.lanes == 1
 
     @property
-    def _is_coded(self) -> bool:
-        return self in _CODED
+    def _is_storage_only(self) -> bool:
+        return self._lane in _COMPUTED
 
     @property
     def _computed(self) -> dtype:
-        return dtype(_CODED.get(self, self))
-
-    def _code(self, value: float) -> int:
-        """The bits that stand for a static number in a coded type."""
-        if self._is_integer:
-            return int(value) & 15
-        magnitude = abs(value)
-        if self == "float4_e2m1fn":
-            magnitude = magnitude if magnitude < 6 else 6
-            code = min(range(8), key=lambda each: (abs(_E2M1[each] - magnitude), each % 2))
-            return code | 8 * (math.copysign(1, value) < 0)
-        if math.isnan(value):
-            return 255
-        fraction, exponent = math.frexp(min(max(magnitude, 2.0**-127), 2.0**127))
-        return exponent + 127 - (fraction == 0.5)
+        name = _COMPUTED.get(self._lane)
+        return dtype(name)._times(self.lanes) if name else dtype(self)
 
     @functools.cached_property
     def _values(self) -> range:
@@ -115,7 +136,8 @@ class dtype(str):
         """The least and the greatest finite value."""
         if self.kind != "float":
             return self._values[0], self._values[-1]
-        return 2.0**-127 if self == "float8_e8m0fnu" else -_LARGEST[self], _LARGEST[self]
+        largest = _LARGEST[self._lane]
+        return 2.0**-127 if self._lane == "float8_e8m0fnu" else -largest, largest
 
     def _holds(self, value: int) -> bool:
         """Whether this integer type can represent `value`."""
@@ -124,12 +146,17 @@ class dtype(str):
 
     def _nearest(self, value: Any) -> int | float:
         """A static number, converted as the device would. Floats are rounded when emitted."""
+        if self.lanes > 1:
+            return self._lane._nearest(value)
         if self.kind == "bool":
             return bool(value)
         if self == "float4_e2m1fn":
-            return math.copysign(_E2M1[self._code(value) & 7], value)
+            magnitude = abs(value) if abs(value) < 6 else 6
+            code = min(range(8), key=lambda each: (abs(_E2M1[each] - magnitude), each % 2))
+            return math.copysign(_E2M1[code], value)
         if self == "float8_e8m0fnu":
-            return math.nan if math.isnan(value) else 2.0 ** (self._code(value) - 127)
+            fraction, exponent = math.frexp(min(max(abs(value), 2.0**-127), 2.0**127))
+            return math.nan if math.isnan(value) else 2.0 ** (exponent - (fraction == 0.5))
         if self.kind == "float":
             largest = _SATURATING.get(self, math.inf)
             return math.copysign(largest, value) if abs(value) > largest else float(value)
@@ -143,14 +170,27 @@ class dtype(str):
 
 def _define(name: str, kind: Kind, bits: int, mlir: str, *aliases: str) -> dtype:
     defined = str.__new__(dtype, name)
-    defined.kind, defined.bits, defined._mlir = kind, bits, mlir
+    defined.kind, defined.bits, defined._mlir, defined._lane = kind, bits, mlir, defined
     dtype._known.update(dict.fromkeys((name, *aliases), defined))
     return defined
 
 
+def is_vector_name(name: str) -> bool:
+    lane, _, lanes = name.rpartition("x")
+    return lane in dtype._known and lanes in map(str, LANES)
+
+
+@functools.cache
+def _vector(lane: dtype, lanes: int) -> dtype:
+    vector = str.__new__(dtype, f"{lane}x{lanes}")
+    vector.kind, vector.bits, vector.lanes, vector._lane = lane.kind, lane.bits, lanes, lane
+    vector._mlir = f"vector<{lanes}x{lane._mlir}>"
+    return vector
+
+
 bool_ = _define("bool", "bool", 1, "i1", "bool_")
 """True or false."""
-int4 = _define("int4", "int", 4, "ui8")
+int4 = _define("int4", "int", 4, "i4")
 """A signed 4-bit integer, packed two to a byte in memory."""
 int8 = _define("int8", "int", 8, "i8")
 """A signed 8-bit integer."""
@@ -160,7 +200,7 @@ int32 = _define("int32", "int", 32, "i32", "int")
 """A signed 32-bit integer."""
 int64 = _define("int64", "int", 64, "i64")
 """A signed 64-bit integer."""
-uint4 = _define("uint4", "uint", 4, "ui8")
+uint4 = _define("uint4", "uint", 4, "ui4")
 """An unsigned 4-bit integer, packed two to a byte in memory."""
 uint8 = _define("uint8", "uint", 8, "ui8")
 """An unsigned 8-bit integer."""
@@ -170,9 +210,9 @@ uint32 = _define("uint32", "uint", 32, "ui32", "uint")
 """An unsigned 32-bit integer."""
 uint64 = _define("uint64", "uint", 64, "ui64")
 """An unsigned 64-bit integer."""
-float4_e2m1fn = _define("float4_e2m1fn", "float", 4, "ui8", "float4_e2m1fn_x2")
+float4_e2m1fn = _define("float4_e2m1fn", "float", 4, "f4E2M1FN", "float4_e2m1fn_x2")
 """A 4-bit float that reaches 6, packed two to a byte in memory."""
-float8_e8m0fnu = _define("float8_e8m0fnu", "float", 8, "ui8")
+float8_e8m0fnu = _define("float8_e8m0fnu", "float", 8, "f8E8M0FNU")
 """A power of two in 8 bits, for scales. A conversion to it rounds up."""
 float8_e4m3fn = _define("float8_e4m3fn", "float", 8, "f8E4M3FN", "float8_e4m3")
 """An 8-bit float that reaches 448, with no infinity."""
@@ -193,11 +233,30 @@ float64 = _define("float64", "float", 64, "f64")
 tfloat32 = str.__new__(dtype, "tfloat32")
 """`T.float32`, but `T.gemm` multiplies a tile that is allocated with it as TF32."""
 vars(tfloat32).update(vars(float32))
+float16x2 = float16._times(2)
+"""Two float16 lanes."""
+bfloat16x2 = bfloat16._times(2)
+"""Two bfloat16 lanes."""
+float32x2 = float32._times(2)
+"""Two float32 lanes."""
+float32x4 = float32._times(4)
+"""Four float32 lanes."""
+int8x4 = int8._times(4)
+"""Four int8 lanes."""
+
+
+def common_lanes(first: dtype, second: dtype) -> int:
+    """A scalar counts for every lane of a vector."""
+    if first.lanes != second.lanes and min(first.lanes, second.lanes) > 1:
+        raise TypeError(f"{first} and {second} have different numbers of lanes")
+    return max(first.lanes, second.lanes)
 
 
 def promote(first: dtype, second: dtype) -> dtype:
     """The type in which an operation on two values is carried out."""
-    if first._is_coded or second._is_coded:
+    if (lanes := common_lanes(first, second)) > 1:
+        return promote(first._lane, second._lane)._times(lanes)
+    if first._is_storage_only or second._is_storage_only:
         if {first, second} == {float4_e2m1fn, bfloat16}:
             return bfloat16
         first, second = first._computed, second._computed

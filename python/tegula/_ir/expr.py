@@ -11,7 +11,7 @@ import math
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tegula._ir import dtypes, intervals, limits, scalar_ops, widening
@@ -38,7 +38,7 @@ def _operator(name: str, *, swapped: bool = False) -> Callable[[Expr, Any], Expr
 
 
 class Expr:
-    """A scalar that is known only when the kernel runs."""
+    """A scalar or a vector that is known only when the kernel runs."""
 
     # Makes NumPy scalars defer to our reflected operators.
     __array_ufunc__ = None
@@ -145,8 +145,8 @@ class Expr:
         return make("abs", [value])
 
     def __round__(self) -> Expr:
-        value = arithmetic_operand(self)
-        return convert(make("round", [value]), int32) if value.dtype.kind == "float" else value
+        value, whole = arithmetic_operand(self), int32._times(self.dtype.lanes)
+        return convert(make("round", [value]), whole) if value.dtype.kind == "float" else value
 
     def __divmod__(self, other: Any) -> tuple[Expr, Expr]:
         return self // other, self % other
@@ -410,15 +410,18 @@ def convert(value: Any, kind: dtype) -> Expr:
     value = value.snapshot()
     if source == kind:
         return value
+    if source.lanes == 1 < kind.lanes:
+        return make("broadcast", [convert(value, kind._lane)], kind)
+    if source.lanes != kind.lanes:
+        raise TypeError(
+            f"{source} cannot be converted to {kind}, as it has {source.lanes} lanes; use "
+            "T.extract_lane or T.reinterpret"
+        )
     widens = (source, kind) in ((int32, int64), (float32, float64)) or is_narrow(source)
     if widens and value._is_weak:
         return convert(widen(value), kind)
     if source == int32 and kind.kind == "float" and value._may_wrap:
         value = as_stored(value, kind)
-    if source._is_coded or kind._is_coded:
-        from tegula._ir.encodings import decode, encode
-
-        return convert(decode(value), kind) if source._is_coded else encode(value, kind)
     return make("convert", [value], kind)
 
 
@@ -427,7 +430,25 @@ def cast(value: Any, kind: dtype) -> Expr:
     return typed(convert(value, kind))
 
 
-dtype._cast = staticmethod(cast)
+def from_lanes(values: Sequence[Any], kind: dtype) -> Expr:
+    if len(values) != kind.lanes:
+        raise TypeError(f"{kind!r} takes one value, or one for each lane, not {len(values)}")
+    return make("from_elements", [convert(value, kind._lane) for value in values], kind)
+
+
+dtype._cast, dtype._from_lanes = staticmethod(cast), staticmethod(from_lanes)
+
+
+def lanes_of(value: Expr) -> list[Expr]:
+    """A scalar is its own only lane."""
+    return [lane_at(value, position) for position in range(value.dtype.lanes)]
+
+
+def lane_at(value: Expr, position: int) -> Expr:
+    lane = value.dtype._lane
+    if value.dtype.lanes == 1:
+        return value
+    return Emitted(scalar_ops.extract_lane(value.value(), position, lane), lane)
 
 
 def reinterpreted(value: Expr, kind: dtype) -> Expr:
@@ -440,7 +461,8 @@ def as_expr(value: Any) -> Expr:
 
 def arithmetic_operand(value: Any) -> Expr:
     """Booleans count as integers, as in Python."""
-    return convert(value, int32 if dtype_of(value) == bool_ else dtype_of(value)._computed)
+    kind = dtype_of(value)
+    return convert(value, int32._times(kind.lanes) if kind.kind == "bool" else kind._computed)
 
 
 def truth(value: Any) -> Expr:
@@ -565,7 +587,7 @@ def _power(base: Any, exponent: int) -> Expr:
 def _shift(op: str, first: Any, count: Any, kind: dtype) -> Expr:
     """A count that is too big shifts every bit out, where the hardware's result is undefined."""
     if dtype_of(first).bits == kind.bits and isinstance(first, Expr):
-        kind = first.dtype
+        kind = first.dtype._times(kind.lanes)
     value = convert(first, kind)
     low, high = bounds_of(count)
     if high < 0:
@@ -589,7 +611,8 @@ def _compare(op: str, first: Any, second: Any, kind: dtype) -> Expr:
         kind = promote(kind, common_dtype(*sides))
         return make(op, [convert(side, kind) for side in sides], bool_)
     sides = [convert(first, kind), convert(second, kind)]
-    return make(op, [convert(x, int32) for x in sides] if _any_promoted(sides) else sides, bool_)
+    sides = [convert(x, int32) for x in sides] if _any_promoted(sides) else sides
+    return make(op, sides, bool_._times(kind.lanes))
 
 
 def _any_promoted(values: list[Expr]) -> bool:
@@ -633,9 +656,9 @@ def binary(op: str, first: Any, second: Any) -> Expr:
             "a power of an integer needs a static exponent; write 1 << n, or convert to a float"
         )
     if op in ("div", "pow") and kind.kind != "float":
-        kind = float32
-    elif kind == bool_ and op not in ("and", "or", "xor", "eq", "ne"):
-        kind = int32
+        kind = float32._times(kind.lanes)
+    elif kind.kind == "bool" and op not in ("and", "or", "xor", "eq", "ne"):
+        kind = int32._times(kind.lanes)
     if op in ("shl", "shr"):
         return _shift(op, first, second, kind)
     if op in scalar_ops.COMPARISONS:
@@ -649,8 +672,11 @@ def binary(op: str, first: Any, second: Any) -> Expr:
 
 
 def select(condition: Any, if_true: Any, if_false: Any) -> Expr:
-    kind = common_dtype(if_true, if_false)
-    return make("select", [truth(condition), convert(if_true, kind), convert(if_false, kind)])
+    """A condition that is a vector chooses for each lane."""
+    kind, tested = common_dtype(if_true, if_false), dtype_of(condition)
+    kind = kind._times(dtypes.common_lanes(kind, tested))
+    condition = convert(condition, bool_._times(tested.lanes))
+    return make("select", [condition, convert(if_true, kind), convert(if_false, kind)])
 
 
 def linear_form(value: Any) -> dict[Hashable, int]:

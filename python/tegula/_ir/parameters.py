@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from tegula._ir.buffer import Size
-from tegula._ir.dtypes import dtype, int64
+from tegula._ir.dtypes import Packing, dtype, int64
 from tegula._ir.expr import is_scalar
 from tegula._ir.intervals import Condition
 
@@ -66,9 +66,8 @@ class Parameter:
         return self.shape is None and self.dtype is pointer
 
     @property
-    def _packing(self) -> int:
-        """How many elements of the last dimension share one element of the caller's tensor."""
-        return 2 if self.dtype.bits == 4 else 1
+    def _packing(self) -> Packing:
+        return self.dtype._packing
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

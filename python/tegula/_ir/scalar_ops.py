@@ -1,6 +1,8 @@
-"""Which MLIR op carries out each scalar operation."""
+"""Which MLIR op carries out each operation on scalars, or on the lanes of vectors."""
 
-from tegula._ir.dtypes import dtype, float32, uint8
+from collections.abc import Sequence
+
+from tegula._ir.dtypes import dtype, float8_e8m0fnu, float32, float64
 from tegula._ir.trace import current_trace, value_type
 from tegula._mlir import ir
 from tegula._mlir.dialects import _arith_ops_gen as arith
@@ -41,6 +43,9 @@ COMPARISONS = {
     "ge": (5, 9, 3),
 }
 
+#: The number of that rounding mode in arith.
+_UPWARD = 2
+
 _FUNCTIONS = {
     "exp": math.ExpOp,
     "exp2": math.Exp2Op,
@@ -74,9 +79,35 @@ def _emit(op: type, *operands: object) -> ir.Value:
     return current_trace("a run-time value").emit(op, *operands).result
 
 
+def _emit_vector_op(
+    name: str, result: ir.Type, operands: Sequence[ir.Value], **attributes: ir.Attribute
+) -> ir.Value:
+    # The dialect is loaded only now, since each canonicalization pays for all that are loaded.
+    result.context.get_dialect_descriptor("vector")
+    trace = current_trace("a run-time value")
+    return trace.emit(ir.Operation.create, f"vector.{name}", [result], operands, attributes).result
+
+
+def extract_lane(vector: ir.Value, position: int, lane: dtype) -> ir.Value:
+    static_position = ir.DenseI64ArrayAttr.get([position])
+    return _emit_vector_op("extract", value_type(lane), [vector], static_position=static_position)
+
+
+def _reinterpret(value: ir.Value, source: dtype, kind: dtype) -> ir.Value:
+    if source.lanes == kind.lanes:
+        is_same = value.type == value_type(kind)
+        return value if is_same else _emit(arith.BitcastOp, value_type(kind), value)
+    # Only vectors can change their number of lanes, so a scalar passes for a vector of one.
+    before, after = (ir.VectorType.get([x.lanes], value_type(x._lane)) for x in (source, kind))
+    if source.lanes == 1:
+        value = _emit_vector_op("broadcast", before, [value])
+    value = _emit_vector_op("bitcast", after, [value])
+    return extract_lane(value, 0, kind) if kind.lanes == 1 else value
+
+
 def attribute(value: float, kind: dtype) -> ir.Attribute:
-    if kind._is_coded:
-        return attribute(kind._code(value), uint8)
+    if kind.lanes > 1:
+        return ir.DenseElementsAttr.get_splat(value_type(kind), attribute(value, kind._lane))
     if kind.kind == "float":
         return ir.FloatAttr.get(value_type(kind), float(value))
     if kind.kind == "bool":
@@ -90,11 +121,23 @@ def constant(value: float, kind: dtype) -> ir.Value:
 
 
 def _convert(value: ir.Value, source: dtype, kind: dtype) -> ir.Value:
+    def through(wide: dtype) -> ir.Value:
+        wide = wide._times(kind.lanes)
+        return _convert(_convert(value, source, wide), wide, kind)
+
+    if source._is_storage_only and kind != source._computed:
+        return through(source._computed)
+    if kind._lane == float8_e8m0fnu:
+        if source._lane not in (float32, float64):
+            return through(float32 if source.bits <= 16 else float64)
+        upward = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), _UPWARD)
+        trace = current_trace("a run-time value")
+        return trace.emit(arith.TruncFOp, value_type(kind), value, roundingmode=upward).result
     if kind.kind == "bool":
         return emit("ne", [value, constant(0, source)], source, kind)
     if source.kind == kind.kind == "float":
         if source.bits == kind.bits:
-            return _convert(_convert(value, source, float32), float32, kind)
+            return through(float32)
         op = arith.ExtFOp if kind.bits > source.bits else arith.TruncFOp
     elif kind.kind == "float":
         op = arith.SIToFPOp if source.kind == "int" else arith.UIToFPOp
@@ -111,7 +154,7 @@ def _convert(value: ir.Value, source: dtype, kind: dtype) -> ir.Value:
 
 def _divide_floats(op: str, first: ir.Value, second: ir.Value, kind: dtype) -> ir.Value:
     """Starts from the exact remainder, as Python does, since the quotient may round up."""
-    wide = kind if kind.bits >= 32 else float32
+    wide = kind if kind.bits >= 32 else float32._times(kind.lanes)
 
     def apply(name: str, *operands: ir.Value) -> ir.Value:
         return emit(name, list(operands), wide, wide)
@@ -157,8 +200,9 @@ def emit(op: str, values: list[ir.Value], operand: dtype, result: dtype) -> ir.V
     if op == "convert":
         return _convert(values[0], operand, result)
     if op == "reinterpret":
-        is_same = values[0].type == value_type(result)
-        return values[0] if is_same else _emit(arith.BitcastOp, value_type(result), *values)
+        return _reinterpret(values[0], operand, result)
+    if op in ("broadcast", "from_elements"):
+        return _emit_vector_op(op, value_type(result), values)
     if op == "select":
         return _emit(arith.SelectOp, *values)
     if op == "neg" and is_float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from tegula._ir.buffer import Buffer, Size
+from tegula._ir.buffer import Buffer, Size, buffer_type
 from tegula._ir.dtypes import dtype
 from tegula._ir.equations import sizes_of, solvable
 from tegula._ir.expr import Symbol
@@ -14,7 +14,6 @@ from tegula._ir.parameters import Parameter, Pointee, Scratch, ZeroedOutput
 from tegula._ir.program import PrimFunc
 from tegula._ir.sizes import symbols_in
 from tegula._ir.trace import Trace, refuse, value_type
-from tegula._ir.views import buffer_over, memory_type
 from tegula._mlir import ir
 from tegula._mlir.dialects import _arith_ops_gen as arith
 from tegula._mlir.dialects import _func_ops_gen as func
@@ -69,8 +68,10 @@ class Signature:
     def _add_tensor(self, parameter: Parameter, name: str | None) -> Buffer:
         """Without a name, it takes that of the first variable that it is assigned to."""
         shape, kind, strides = parameter.shape or (), parameter.dtype, parameter.strides
-        value = self._add(parameter, memory_type(shape, kind, "global", strides))
-        buffer = buffer_over(value, shape, kind, "global", name, strides)
+        if kind.lanes > 1 and not shape:
+            raise ValueError(f"a tensor of {kind} needs a dimension, along which its lanes lie")
+        value = self._add(parameter, buffer_type(shape, kind, "global", strides))
+        buffer = Buffer(value, shape, kind, "global", name, strides)
         self._buffers[len(self.parameters) - 1] = buffer
         return buffer
 
@@ -118,9 +119,9 @@ class Signature:
                 f"not {annotation!r}"
             )
         kind = dtype(annotation)
-        if kind._is_coded:
+        if kind._is_storage_only or kind.lanes > 1:
             raise TypeError(
-                f"parameter '{name}' cannot be a scalar of {kind}; use {kind._computed}"
+                f"parameter '{name}' cannot be a scalar of {kind}; use {kind._lane._computed}"
             )
         self._symbols[name] = self._add(Parameter(name, kind), value_type(kind)), kind
         return Symbol(name, kind, is_size=False)
@@ -147,13 +148,10 @@ class Signature:
         given = {n: each for n, each in enumerate(self.parameters) if n not in self.implied}
         for position, parameter in given.items():
             if (dim := _position(symbol, parameter.shape)) is not None:
-                kind, is_last = value_type(symbol.dtype), dim == len(parameter.shape or ()) - 1
                 with ir.InsertionPoint.at_block_begin(self.block), self.trace.location():
                     index = arith.ConstantOp(ir.IntegerAttr.get(ir.IndexType.get(), dim))
-                    stored = memref.DimOp(self.block.arguments[position], index)
-                    size = arith.IndexCastOp(kind, stored).result
-                    is_packed = is_last and parameter._packing == 2
-                    return arith.AddIOp(size, size).result if is_packed else size
+                    size = memref.DimOp(self.block.arguments[position], index)
+                    return arith.IndexCastOp(value_type(symbol.dtype), size).result
         if symbol.name in solvable(list(given.values())):
             # The call fills in a scalar whose name it has already bound.
             self.implied.add(len(self.parameters))

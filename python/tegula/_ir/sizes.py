@@ -88,20 +88,21 @@ def row_major(shape: Sequence[int]) -> tuple[int, ...]:
 def span(parameter: Parameter, symbols: Mapping[str, Any]) -> int:
     """The bytes from a tensor's lowest to its highest."""
     steps = zip(*stored_geometry(parameter, symbols), strict=True)
-    return (1 + sum((size - 1) * abs(stride) for size, stride in steps)) * parameter.dtype.bytes
+    items = 1 + sum((size - 1) * abs(stride) for size, stride in steps)
+    return items * parameter.dtype._lane.bytes
 
 
 def stored_geometry(parameter: Parameter, symbols: Mapping[str, Any]) -> Geometry:
-    """That of the array which holds a tensor parameter. Packed elements count as bytes."""
-    name = parameter.name
+    """That of the array which holds a tensor parameter. Its items are bytes, lanes or elements."""
+    name, (elements, items) = parameter.name, parameter._packing
 
     def packed(size: int) -> int:
-        if size % parameter._packing:
+        if size * items % elements:
             raise ValueError(
                 f"'{name}' has two elements in each byte, so its last size and its other strides "
                 f"must be even, unlike {size}"
             )
-        return size // parameter._packing
+        return size * items // elements
 
     sizes = [evaluate(size, symbols, name) for size in parameter.shape or ()]
     shape = (*sizes[:-1], *map(packed, sizes[-1:]))

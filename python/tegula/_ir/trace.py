@@ -118,8 +118,8 @@ class Trace:
         #: The Python objects from before the trace, as the front end's `PythonState`.
         self.python_state: Any = None
         self.lessons = lessons
-        #: These number the author's kernels, loops and buffers, so that lessons can name them.
-        self.kernel_count = self.loop_count = self.buffer_count = 0
+        #: These number the author's kernels and loops, so that lessons can name them.
+        self.kernel_count = self.loop_count = 0
         #: Grows at each op that may write memory, so that equal reads can be recognised.
         self.memory_version = 0
         #: The variables and loops that a later use may want in a wider type.
@@ -242,4 +242,4 @@ def element_type(kind: dtype) -> ir.Type:
 
 def value_type(kind: dtype) -> ir.Type:
     """Scalars are signless; their ops say how they are meant."""
-    return ir.Type.parse(kind._mlir.removeprefix("u"))
+    return ir.Type.parse(kind._mlir.replace("ui", "i"))

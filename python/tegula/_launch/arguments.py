@@ -73,8 +73,8 @@ def _scalar(parameter: Parameter, value: Any) -> int | float:
 
 
 def _check_dtype(parameter: Parameter, array: Array) -> None:
-    accepted: Sequence[str] = (parameter.dtype,)
-    if parameter._packing > 1:
+    accepted: Sequence[str] = (parameter.dtype._lane,)
+    if parameter.dtype.bits == 4:
         accepted = _PACKED_STORAGE
     elif parameter.dtype is pointer:
         accepted = ("int64", "uint64")
@@ -128,7 +128,9 @@ def _check_geometry(
     shape, strides = stored_geometry(parameter, sizes)
     if tuple(array.shape) != shape:
         declared = "" if str(shape) == str(parameter.shape) else f"{parameter.shape} = "
-        unit = " in bytes" * (parameter._packing > 1)
+        unit = (
+            " in bytes" if parameter.dtype.bits == 4 else " in lanes" * (parameter.dtype.lanes > 1)
+        )
         raise ValueError(
             f"parameter '{name}' has shape {declared}{shape}{unit}, but got {tuple(array.shape)}"
             + _origins_of(parameter.shape or (), sizes, origins)
@@ -166,8 +168,7 @@ def _may_count_as_aligned(parameter: Parameter, sizes: dict[str, Any]) -> bool:
 def _are_aligned(lengths: Sequence[Any], parameter: Parameter, sizes: dict[str, Any]) -> bool:
     """The compiler judges static lengths for itself."""
     actual = [evaluate(n, sizes, parameter.name) for n in lengths if not isinstance(n, int)]
-    multiple = _ALIGNMENT * parameter._packing
-    return all(n > 0 and n * parameter.dtype.bytes % multiple == 0 for n in actual)
+    return all(n > 0 and n * parameter.dtype._width % (8 * _ALIGNMENT) == 0 for n in actual)
 
 
 def _suits_buffer_loads(parameter: Parameter, sizes: dict[str, Any], span_limit: int) -> bool:
@@ -179,7 +180,11 @@ def _suits_buffer_loads(parameter: Parameter, sizes: dict[str, Any], span_limit:
 def _check_elements_aligned(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> None:
     """A misaligned access would end the CUDA context."""
     for parameter, array in zip(parameters, arguments, strict=True):
-        if isinstance(array, Array) and array.address % parameter.dtype.bytes and all(array.shape):
+        if (
+            isinstance(array, Array)
+            and array.address % parameter.dtype._lane.bytes
+            and all(array.shape)
+        ):
             raise ValueError(
                 f"the elements of the tensor for '{parameter.name}' are not aligned; pass a copy"
             )

@@ -3,7 +3,7 @@
 import sys
 from typing import Any, NamedTuple
 
-from tegula._ir.dtypes import dtype, uint8
+from tegula._ir.dtypes import Packing, dtype, uint8
 from tegula._ir.sizes import Geometry
 
 #: The device of memory that is not on a GPU.
@@ -116,10 +116,14 @@ def one_byte() -> Array:
     return Array(0, (), (), numpy_storage(uint8), HOST)
 
 
-def unpacked(array: Array, packing: int) -> Geometry:
-    """In elements, of which each of the array's own holds `packing`."""
-    shape = (*array.shape[:-1], *(size * packing for size in array.shape[-1:]))
-    return shape, (*(stride * packing for stride in array.strides[:-1]), *array.strides[-1:])
+def unpacked(array: Array, packing: Packing) -> Geometry:
+    """In the elements of the tensor that the array holds."""
+
+    def count(items: int) -> int:
+        return items * packing.elements // packing.items
+
+    shape = (*array.shape[:-1], *map(count, array.shape[-1:]))
+    return shape, (*map(count, array.strides[:-1]), *array.strides[-1:])
 
 
 def reach(array: Array) -> tuple[int, int]:

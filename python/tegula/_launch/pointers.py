@@ -43,10 +43,10 @@ def outline(
 
 def place(tensor: Pointee, array: Array, address: int, device: int) -> Array:
     """At null it has no elements, so that the simulator reports an access."""
-    if address % tensor.dtype.bytes:
+    if address % tensor.dtype._lane.bytes:
         raise ValueError(
             f"'{tensor.name}' holds {tensor.dtype}, so its address must be a multiple of "
-            f"{tensor.dtype.bytes}, unlike {address:#x}"
+            f"{tensor.dtype._lane.bytes}, unlike {address:#x}"
         )
     shape = array.shape if address else (0,) * len(array.shape)
     return array._replace(address=address, shape=shape, device=device)

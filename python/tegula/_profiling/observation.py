@@ -147,7 +147,7 @@ class Observer:
         for position in positions:
             parameter, value = self._inputs[position], arguments[position]
             is_write_only = parameter.name in self._uses.write_only
-            if parameter.dtype.kind == "float" and not parameter.dtype._is_coded:
+            if parameter.dtype.kind == "float" and not parameter.dtype._is_storage_only:
                 if is_write_only or not self._uses.is_fragile:
                     value[...] = _FLOAT_POISON
             elif is_write_only:

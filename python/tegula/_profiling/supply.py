@@ -23,7 +23,7 @@ class TensorSupplyType(enum.Enum):
 def _elements(supply: TensorSupplyType, parameter: Parameter, count: int, device: Any) -> Any:
     import torch
 
-    kind, is_packed = parameter.dtype, parameter._packing > 1
+    kind, is_packed = parameter.dtype, parameter.dtype.bits == 4
     if supply in (TensorSupplyType.Zero, TensorSupplyType.One):
         packed_ones = 0x22 if kind.kind == "float" else 0x11
         value = 0 if supply is TensorSupplyType.Zero else packed_ones if is_packed else 1
@@ -57,5 +57,5 @@ def make_up(
         )
     shape, strides = stored_geometry(parameter, sizes or {})
     count = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
-    storage = torch.uint8 if parameter._packing > 1 else parameter.dtype.as_torch()
+    storage = torch.uint8 if parameter.dtype.bits == 4 else parameter.dtype.as_torch()
     return _elements(supply, parameter, count, device).to(storage).as_strided(shape, strides)

@@ -13,6 +13,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from tegula._ir.dtypes import dtype, is_vector_name
 from tegula._support import spelling, tilelang_names
 from tegula._tilelang.missing import placeholder
 
@@ -115,6 +116,8 @@ def member(module: str, name: str) -> Any:
             home, names = offered(source)
             if name in names:
                 return getattr(home, names[name])
+    if "language" in row.offers and is_vector_name(name):
+        return dtype(name)
     part: tilelang_names.Part = "top" if key == "tilelang" else "language"
     family = tilelang_names.family_of(part, name)
     if family and (part == "top" or "language" in row.offers):

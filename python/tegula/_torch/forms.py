@@ -11,7 +11,7 @@ import torch
 
 from tegula._compiler import targets
 from tegula._frontend import source
-from tegula._ir.dtypes import dtype
+from tegula._ir.dtypes import Packing, dtype
 from tegula._ir.parameters import Parameter, pointer
 from tegula._ir.sizes import Geometry
 from tegula._launch.arrays import HOST, Array, unpacked
@@ -56,7 +56,7 @@ class Form(abc.ABC):
         """Its inputs and its outputs. The tensors may be fake, and nothing is compiled."""
 
 
-def geometry_of(tensor: torch.Tensor, packing: int) -> Geometry:
+def geometry_of(tensor: torch.Tensor, packing: Packing) -> Geometry:
     return unpacked(Array(0, tensor.shape, tensor.stride(), tensor.dtype, HOST), packing)
 
 

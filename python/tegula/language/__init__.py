@@ -7,6 +7,7 @@ from tegula._ir import dtypes as _dtypes
 from tegula._ir.control import device_assert, if_then_else
 from tegula._ir.dtypes import (
     bfloat16,
+    bfloat16x2,
     dtype,
     float4_e2m1fn,
     float8_e4m3fn,
@@ -15,10 +16,14 @@ from tegula._ir.dtypes import (
     float8_e5m2fnuz,
     float8_e8m0fnu,
     float16,
+    float16x2,
     float32,
+    float32x2,
+    float32x4,
     float64,
     int4,
     int8,
+    int8x4,
     int16,
     int32,
     int64,
@@ -267,6 +272,18 @@ from tegula.language._tma import (
     tma_store_arrive,
     tma_store_wait,
 )
+from tegula.language._vectors import (
+    Broadcast,
+    Shuffle,
+    abs2,
+    add2,
+    extract_lane,
+    fma2,
+    max2,
+    min2,
+    mul2,
+    sub2,
+)
 from tegula.language.copy import c2d_im2col, clear, copy, fill, im2col
 
 Buffer = Tensor
@@ -321,6 +338,7 @@ __all__ = [
     "NE",
     "Add",
     "And",
+    "Broadcast",
     "Buffer",
     "BufferLoad",
     "Cast",
@@ -354,6 +372,7 @@ __all__ = [
     "Select",
     "Serial",
     "SharedBuffer",
+    "Shuffle",
     "SizeVar",
     "StridedTensor",
     "Sub",
@@ -363,8 +382,10 @@ __all__ = [
     "Var",
     "Vectorized",
     "abs",
+    "abs2",
     "access_ptr",
     "acos",
+    "add2",
     "all_of",
     "all_sync",
     "alloc_barrier",
@@ -403,6 +424,7 @@ __all__ = [
     "barrier_arrive",
     "barrier_wait",
     "bfloat16",
+    "bfloat16x2",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
@@ -447,6 +469,7 @@ __all__ = [
     "exp2",
     "exp10",
     "expm1",
+    "extract_lane",
     "fence_proxy_async",
     "fill",
     "finalize_reducer",
@@ -459,12 +482,16 @@ __all__ = [
     "float8_e5m2fnuz",
     "float8_e8m0fnu",
     "float16",
+    "float16x2",
     "float32",
+    "float32x2",
+    "float32x4",
     "float64",
     "floor",
     "floordiv",
     "floormod",
     "fma",
+    "fma2",
     "fmod",
     "fp8",
     "gemm",
@@ -484,6 +511,7 @@ __all__ = [
     "int",
     "int4",
     "int8",
+    "int8x4",
     "int16",
     "int32",
     "int64",
@@ -503,13 +531,16 @@ __all__ = [
     "macro",
     "make_tensor",
     "max",
+    "max2",
     "max_value",
     "mbarrier_arrive",
     "mbarrier_arrive_expect_tx",
     "mbarrier_expect_tx",
     "mbarrier_wait_parity",
     "min",
+    "min2",
     "min_value",
+    "mul2",
     "nearbyint",
     "no_set_max_nreg",
     "popcount",
@@ -548,6 +579,7 @@ __all__ = [
     "sin",
     "sinh",
     "sqrt",
+    "sub2",
     "symbolic",
     "sync_grid",
     "sync_threads",
@@ -595,10 +627,13 @@ __all__ = [
 ]
 
 
-def _refuse(name: str) -> _typing.NoReturn:
+def _unlisted(name: str) -> dtype:
+    """There are over a hundred vector types, so only the commonest are listed."""
+    if _dtypes.is_vector_name(name):
+        return dtype(name)
     raise AttributeError(_tilelang_names.why_not_in_language(name, __all__))
 
 
 # A type checker that saw this would accept any misspelt name.
 if not _typing.TYPE_CHECKING:
-    __getattr__ = _refuse
+    __getattr__ = _unlisted

@@ -30,7 +30,7 @@ class ByteCopy:
     def __init__(self, src: Any, dst: Any, what: str, *routes: tuple[Space, Space]) -> None:
         if isinstance(src, Element) and isinstance(dst, Element):
             raise TypeError(f"{what} cannot find extents between two points; make one a slice")
-        given = CopyMapping(src, dst, what)
+        self.mapping = given = CopyMapping(src, dst, what)
         source, dest = given.source.buffer, given.dest.buffer
         if (source._space, dest._space) not in routes:
             ways = " or ".join(f"from {start} to {end}" for start, end in routes)
@@ -40,14 +40,10 @@ class ByteCopy:
             )
         check_moves_bytes(source, dest, what)
         check_fills_with_zero(source, what)
-        self.mapping = given.as_bytes()
         self.source, self.dest = self.mapping.source, self.mapping.dest
         self._shape = [n for n in self.mapping.shape if isinstance(n, int) and n > 0]
-        if len(self._shape) < len(self.mapping.shape) or not self.source.buffer._is_direct:
-            raise refuse(
-                f"{what} needs a tile of static shape and whole bytes, unlike {given.dest!r}; use "
-                "T.copy"
-            )
+        if len(self._shape) < len(self.mapping.shape):
+            raise refuse(f"{what} needs a tile of static shape, unlike {given.dest!r}; use T.copy")
 
     def handles(self) -> tuple[ir.Value, ir.Value]:
         return (

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tegula._ir.buffer import Region, as_int32
+from tegula._ir.buffer import as_int32
 from tegula._ir.dtypes import float4_e2m1fn, float8_e4m3fn, float8_e5m2, float32
 from tegula._ir.trace import refuse
-from tegula._ir.views import underlying
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._annotations import with_annotations
 from tegula.language._async_copy import pending_count
@@ -77,13 +76,6 @@ def tcgen05_gemm(
         tcgen05_mma_arrive(mbar, pair)
 
 
-def _packed(operand: Region) -> Region:
-    whole_bytes = underlying(operand)
-    if whole_bytes is None:
-        raise refuse(f"{operand!r} must start and end on whole bytes; make its bounds even")
-    return whole_bytes
-
-
 def _check_scaled_types(product: Product, granularity: list[int]) -> None:
     a, b, c = product.operands
     are_fp4 = a.dtype == b.dtype == float4_e2m1fn
@@ -131,9 +123,6 @@ def tcgen05_gemm_blockscaled(
     pair = is_paired(use_2cta, "use_2cta")
     product = Product(what, (A, B, C), ON_TENSOR_MEMORY, transpose_A, transpose_B, pair)
     _check_scaled_types(product, granularity)
-    a, b, c = product.operands
-    if a.dtype == float4_e2m1fn:
-        product.operands = _packed(a), _packed(b), c
     product.emit(
         clear_accum,
         scales=[scale_factors(SFA_tmem, "SFA_tmem")[0], scale_factors(SFB_tmem, "SFB_tmem")[0]],

@@ -9,9 +9,7 @@ from typing import Any
 from tegula._ir.buffer import Buffer, Element, Region, Size, Variable, same_size
 from tegula._ir.control import choose, when
 from tegula._ir.expr import Expr, binary, convert
-from tegula._ir.indices import divide, is_multiple
 from tegula._ir.trace import block_trace
-from tegula._ir.views import underlying
 from tegula.language._loops import each_position
 
 _NEARNESS = {"global": 0, "shared": 1, "tmem": 1, "fragment": 2, "local": 2}
@@ -107,38 +105,13 @@ class CopyMapping:
         if not self.is_private:
             block_trace(f"{what} of a tile")
 
-    def as_bytes(self) -> "CopyMapping":
-        """The same copy between the bytes of two packed buffers, or else itself."""
-        source, dest = underlying(self.source), underlying(self.dest)
-        if source is None or dest is None or self.source.dtype != self.dest.dtype:
-            return self
-        is_alike = source.dtype == dest.dtype and len(source.long_dims()) == len(dest.long_dims())
-        return CopyMapping(source, dest, "T.copy") if is_alike else self
-
     def _has(self, side: Region, dims: Sequence[int], position: Sequence[Expr]) -> Any:
         ends = zip((side.extents[dim] for dim in dims), self.shape, position, strict=True)
         tests = (index < end for end, extent, index in ends if not same_size(end, extent))
         return functools.reduce(operator.and_, tests, True)
 
-    def run_length(self) -> int:
-        """How many neighbours an iteration takes, so that it reads or writes whole bytes."""
-        for side, dims in ((self.dest, self.to_dims), (self.source, self.from_dims)):
-            run = side.buffer._run
-            if (
-                underlying(side) is not None
-                and dims
-                and self.to_dims[-1] == len(self.dest.extents) - 1
-            ):
-                ends = (self.shape[-1], self.dest.extents[-1])
-                is_whole = all(is_multiple(n, run) or same_size(n, side.extents[-1]) for n in ends)
-                if is_whole and self.dest.steps[-1] == 1 and dims[-1] == len(side.extents) - 1:
-                    return run
-        return 1
-
-    def runs(
-        self, length: int, *, skips_missing: bool = False
-    ) -> Iterator[tuple[list[Expr], list[Size]]]:
-        """Yields once, inside a loop over the tile: source elements, and where the first one goes.
+    def elements(self, *, skips_missing: bool = False) -> Iterator[tuple[Expr, list[Size]]]:
+        """Yields once, inside a loop over the tile: a source element, and where it goes.
 
         Past the end of the source's slice an element is the out-of-bounds value, or is skipped.
         """
@@ -148,8 +121,6 @@ class CopyMapping:
             extent if isinstance(extent, int) else binary("min", extent, dest.extents[dim])
             for extent, dim in zip(self.shape, self.to_dims, strict=True)
         ]
-        if length > 1:
-            shape[-1] = divide(shape[-1], length)[0]
 
         def element(position: Sequence[Expr]) -> Expr:
             value = choose(
@@ -161,16 +132,8 @@ class CopyMapping:
 
         overlaps = source.buffer._root is dest.buffer._root and dest.buffer._space == "global"
         with each_position(shape, is_private=self.is_private, reads_first=overlaps) as position:
-            run = [position]
-            if length > 1:
-                run = [(*position[:-1], position[-1] * length + n) for n in range(length)]
-            is_wanted = self._has(dest, self.to_dims, run[0])
+            is_wanted = self._has(dest, self.to_dims, position)
             if skips_missing:
-                is_wanted &= self._has(source, self.from_dims, run[0])
+                is_wanted &= self._has(source, self.from_dims, position)
             with when(is_wanted):
-                yield list(map(element, run)), dest.indices_at(self.to_dims, run[0])
-
-    def elements(self, *, skips_missing: bool = False) -> Iterator[tuple[Expr, list[Size]]]:
-        """`runs` of one element."""
-        for (element,), indices in self.runs(1, skips_missing=skips_missing):
-            yield element, indices
+                yield element(position), dest.indices_at(self.to_dims, position)

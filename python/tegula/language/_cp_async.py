@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tegula._ir.buffer import Buffer, Element, Region, Space
+from tegula._ir.buffer import Element, Region, Space
 from tegula._ir.expr import truth
-from tegula._ir.trace import kernel_trace, refuse
-from tegula._ir.views import underlying, width_of
+from tegula._ir.trace import kernel_trace
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._async_copy import (
@@ -57,12 +56,7 @@ def _run_at(pointer: Any, count: int, space: Space, access: str, name: str) -> R
 
 
 def _address(run: Region) -> tuple[ir.Value, list[ir.Value]]:
-    buffer: Buffer = run.buffer
-    if not buffer._is_direct:
-        raise refuse(
-            f"T.ptx_cp_async moves whole bytes, so it must start at one of '{buffer.name}'"
-        )
-    return buffer._handle(), buffer._coordinates(run.origin)
+    return run.buffer._handle(), run.buffer._coordinates(run.origin)
 
 
 def ptx_cp_async(dst_ptr: Any, src_ptr: Any, num_elems: int, predicate: Any = None) -> None:
@@ -73,14 +67,12 @@ def ptx_cp_async(dst_ptr: Any, src_ptr: Any, num_elems: int, predicate: Any = No
     dest = _run_at(dst_ptr, num_elems, "shared", "w", "dst_ptr")
     check_moves_bytes(source.buffer, dest.buffer, what)
     check_fills_with_zero(source.buffer, what)
-    if not isinstance(num_elems, int) or num_elems * width_of(source.dtype) / 8 not in _WIDTHS:
+    if not isinstance(num_elems, int) or num_elems * source.dtype._width / 8 not in _WIDTHS:
         raise ValueError(
             f"{what} copies a static 4, 8 or 16 bytes, not {num_elems!r} elements of {source.dtype}"
         )
-    source, dest = underlying(source) or source, underlying(dest) or dest
     mask = None if predicate is None else truth(predicate).value()
-    width = source.extents[-1]
-    trace.emit(tile.AsyncLoadOp, *_address(source), *_address(dest), mask=mask, width=width)
+    trace.emit(tile.AsyncLoadOp, *_address(source), *_address(dest), mask=mask, width=num_elems)
     trace.uses_threads = True
     trace.memory_version += 1
 

@@ -5,15 +5,23 @@ from typing import Any
 from tegula._ir.buffer import Buffer, Element, Region
 from tegula._ir.control import message_text
 from tegula._ir.dtypes import float64, int64, uint64
-from tegula._ir.expr import Expr, as_expr, convert, typed
+from tegula._ir.expr import Expr, as_expr, convert, lanes_of, typed
 from tegula._ir.trace import kernel_trace
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._loops import grid
 
 
+def _spelled_out(piece: str | Expr) -> list[str | Expr]:
+    """A vector prints as a tuple of its lanes."""
+    if isinstance(piece, str) or piece.dtype.lanes == 1:
+        return [piece]
+    listed: list[str | Expr] = [part for lane in lanes_of(piece) for part in (", ", lane)]
+    return ["(", *listed[1:], ")"]
+
+
 def _print_line(*pieces: str | Expr) -> None:
     pattern, values = "", []
-    for piece in pieces:
+    for piece in (part for each in pieces for part in _spelled_out(each)):
         if isinstance(piece, str):
             pattern += piece.replace("%", "%%")
             continue

@@ -50,18 +50,13 @@ def _matrix(operand: Any, role: str, spaces: Sequence[Space], what: str) -> Regi
     return region
 
 
-def _is_usable(buffer: Buffer) -> bool:
-    return buffer._is_direct and not buffer.dtype._is_coded
-
-
 def _usable(operand: Region) -> Region:
-    """The operand, or a copy of it if it is a fragment's view or of a type that must be widened."""
+    """The operand, or a copy of it if it is a reducer."""
     buffer = operand.buffer
-    if _is_usable(buffer):
+    if buffer._is_direct:
         return operand
-    staged = Buffer._allocate(tuple(_shape(operand)), buffer.dtype._computed, buffer._space)
+    staged = Buffer._allocate(tuple(_shape(operand)), buffer.dtype, buffer._space)
     staged._christen(buffer.name)
-    staged._is_tf32 = buffer._root._is_tf32
     copy(operand, staged)
     return Region.of(staged, "")
 
@@ -99,6 +94,8 @@ class Product:
                 f"{self.what} needs operands of one dtype, but '{a.buffer.name}' is {a.dtype} and "
                 f"'{b.buffer.name}' is {b.dtype}; convert one with T.copy"
             )
+        if a.dtype.lanes > 1 or c.dtype.lanes > 1:
+            raise TypeError(f"{self.what} multiplies scalars; take a T.view of a tile of vectors")
         is_float = a.dtype.kind == "float"
         if is_float != (c.dtype.kind == "float") or c.dtype.bits < max(a.dtype.bits, 16):
             advice = "int32" if not is_float else "float32" if a.dtype.bits <= 32 else a.dtype
@@ -108,11 +105,6 @@ class Product:
             )
 
     def _handle(self, matrix: Region) -> ir.Value:
-        if not _is_usable(matrix.buffer):
-            raise refuse(
-                f"{self.what} cannot take the {matrix.buffer!r}, which is a view or a type for "
-                "storage; T.copy it to a plain tile"
-            )
         return matrix.handle([len(matrix.extents) - 2, len(matrix.extents) - 1], _shape(matrix))
 
     def emit(

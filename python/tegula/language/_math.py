@@ -26,7 +26,9 @@ from tegula._ir.expr import (
 
 
 def _real(x: Any) -> Expr:
-    return arithmetic_operand(x) if dtype_of(x).kind == "float" else convert(x, dtypes.float32)
+    if dtype_of(x).kind == "float":
+        return arithmetic_operand(x)
+    return convert(x, dtypes.float32._times(dtype_of(x).lanes))
 
 
 def _rounded(name: str, x: Any) -> Expr:
@@ -167,7 +169,7 @@ def exp10(x: Any) -> Expr:
 
 def _of_reals(name: str, *values: Any) -> Expr:
     kind = functools.reduce(dtypes.promote, (common_dtype(values[0], x) for x in values))
-    kind = kind if kind.kind == "float" else dtypes.float32
+    kind = kind if kind.kind == "float" else dtypes.float32._times(kind.lanes)
     return make(name, [convert(value, kind) for value in values])
 
 
@@ -279,9 +281,9 @@ def bitwise_not(x: Any) -> Any:
 
 def popcount(x: Any) -> Expr:
     """How many of an integer's bits are set."""
-    if not dtype_of(x)._is_integer:
+    if dtype_of(x).kind not in ("int", "uint"):
         raise TypeError(f"T.popcount needs an integer, not {dtype_of(x)}; use T.reinterpret")
-    bits = reinterpret(x, f"uint{dtype_of(x).bits}")
+    bits = reinterpret(x, "u" + dtype_of(x).removeprefix("u"))
     return convert(make("popcount", [arithmetic_operand(bits)]), dtype_of(x)._computed)
 
 
@@ -333,7 +335,7 @@ def isfinite(x: Any) -> Expr:
 def infinity(dtype: Any) -> Expr:
     """Plus infinity. Negate it for minus infinity."""
     kind = dtypes.dtype(dtype)
-    if kind.kind != "float" or kind._is_coded or kind.endswith(("fn", "fnuz")):
+    if kind.kind != "float" or kind._is_storage_only or kind._lane.endswith(("fn", "fnuz")):
         raise TypeError(f"{kind} has no infinity; use T.max_value")
     # `constant` would saturate an 8-bit float.
     return Expr("constant", (math.inf,), kind)
@@ -376,6 +378,8 @@ def reinterpret(value: Any, dtype: Any) -> Expr:
     if isinstance(value, str):
         value, dtype = dtype, value
     value, kind = as_expr(value), dtypes.dtype(dtype)
-    if value.dtype.bits != kind.bits:
+    if value.dtype.bits * value.dtype.lanes != kind.bits * kind.lanes:
         raise TypeError(f"cannot reinterpret {value.dtype} as {kind}: their widths differ")
+    if (value.dtype.kind == "bool") != (kind.kind == "bool"):
+        raise TypeError(f"cannot reinterpret {value.dtype} as {kind}; convert it with T.cast")
     return reinterpreted(value, kind)

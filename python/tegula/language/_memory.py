@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tegula._ir import dtypes, widening
-from tegula._ir.buffer import Buffer, Size, Space, as_shape, buffer_type, same_size
+from tegula._ir.buffer import Buffer, Shape, Size, Space, as_shape, buffer_type, same_size
 from tegula._ir.control import device_assert
 from tegula._ir.expr import (
     Expr,
@@ -22,7 +22,6 @@ from tegula._ir.intervals import FAR, is_one_value
 from tegula._ir.sizes import are_known_at_call
 from tegula._ir.trace import block_trace, current_trace, refuse
 from tegula._ir.variables import new_variable
-from tegula._ir.views import Shape, Split, alias_of, presented, storage_of, width_of
 from tegula._mlir.dialects import _tile_ops_gen as tile
 
 _SPACES: dict[str, Space] = {
@@ -54,31 +53,9 @@ def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str | None = None) -
     space, sizes = _SPACES[scope], on_chip_shape(shape)
     if space != "local":
         block_trace(f"T.alloc_{space}")
-    buffer = _allocate(sizes, dtypes.dtype(dtype), space)
-    buffer._root._is_tf32 = str(dtype) == dtypes.tfloat32
+    buffer = Buffer._allocate(sizes, dtypes.dtype(dtype), space)
+    buffer._is_tf32 = str(dtype) == dtypes.tfloat32
     return buffer
-
-
-def _allocate(sizes: Shape, kind: dtypes.dtype, space: Space) -> Buffer:
-    if space == "fragment":
-        return _fragment(sizes, kind)
-    # In registers, a 4-bit element has a byte to itself.
-    if space == "local":
-        return Buffer._allocate(sizes, kind, space)
-    return presented(Buffer._allocate(*storage_of(sizes, kind)[:2], space), sizes, kind)
-
-
-def _fragment(sizes: Shape, kind: dtypes.dtype) -> Buffer:
-    """Iterations may store to parts of one element through a view; those are then kept apart."""
-    trace = block_trace("T.alloc_fragment")
-    trace.buffer_count += 1
-    lesson = ("pieces", trace.buffer_count, kind)
-    piece = trace.lessons.get(lesson, kind)
-    *outer, last = sizes or (1,)
-    stored = sizes if piece == kind else (*outer, last * width_of(kind) // width_of(piece))
-    root = Buffer._allocate(stored, piece, "fragment")
-    root._pieces_lesson = lesson
-    return root if piece == kind else alias_of(root, sizes, kind)
 
 
 def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:
@@ -137,18 +114,15 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
     kind = src.dtype if dtype is None else dtypes.dtype(dtype)
     sizes = src.shape if shape is None else as_shape(shape)
     is_static = all(isinstance(size, int) for size in sizes + src.shape)
-    bits = math.prod(sizes) * width_of(kind) if is_static else None
-    if is_static and bits != math.prod(src.shape) * width_of(src.dtype):
+    bits = math.prod(sizes) * kind._width if is_static else None
+    if is_static and bits != math.prod(src.shape) * src.dtype._width:
         raise ValueError(f"{src!r} cannot be viewed as {sizes} of {kind}: the sizes differ")
-    if src._space == "fragment" or src._root.dtype.bits == 4:
-        if not is_static:
-            raise ValueError(f"a view of '{src.name}' needs static sizes, not {sizes}")
-        return alias_of(src._root, sizes, kind)
-    memory = src._base if isinstance(src, Split) else src
     if not is_static:
+        if src._space != "global":
+            raise ValueError(f"a view of '{src.name}' needs static sizes, not {sizes}")
         sizes = view_shape(sizes)
         _check_within(src, sizes, kind)
-    alias = presented(_view_of_memory(memory, *storage_of(sizes, kind)[:2]), sizes, kind)
+    alias = _emit_view(src, sizes, kind)
     if kind == src.dtype and src._safe_value:
         alias._set_safe_value(src._safe_value)
     return alias
@@ -185,7 +159,7 @@ def _check_within(src: Buffer, sizes: Shape, kind: dtypes.dtype) -> None:
         factors = [as_expr(size)._reach.formula for size in shape]
         if not all(map(is_one_value, factors)):
             return None
-        return functools.reduce(lambda x, y: ("mul", x, y), [*factors, width_of(element)])
+        return functools.reduce(lambda x, y: ("mul", x, y), [*factors, element._width])
 
     ours, theirs = bits(sizes, kind), bits(src.shape, src.dtype)
     if ours is not None and theirs is not None and not trace.is_inside("branch"):
@@ -195,7 +169,7 @@ def _check_within(src: Buffer, sizes: Shape, kind: dtypes.dtype) -> None:
             widening.require(as_expr(size)._reach.formula, 0, FAR, message)
         return
     needed, held = (
-        math.prod(map(as_offset, shape), start=width_of(element))
+        math.prod(map(as_offset, shape), start=element._width)
         for shape, element in ((sizes, kind), (src.shape, src.dtype))
     )
     signs = (size >= 0 for size in sizes if not isinstance(size, int))
@@ -206,14 +180,14 @@ def _check_within(src: Buffer, sizes: Shape, kind: dtypes.dtype) -> None:
         device_assert(is_within, f"{problem} {outside}")
 
 
-def _view_of_memory(memory: Buffer, sizes: Shape, kind: dtypes.dtype) -> Buffer:
-    value, result = memory._handle(), buffer_type(sizes, kind, memory._space)
+def _emit_view(source: Buffer, sizes: Shape, kind: dtypes.dtype) -> Buffer:
+    value, result = source._handle(), buffer_type(sizes, kind, source._space)
     dynamic = [size.value() for size in sizes if not isinstance(size, int)]
     # A tile with a view in the IR cannot be swizzled, so a needless one is left out.
     if dynamic or result != value.type:
         value = current_trace("a view").emit(tile.ViewOp, result, value, dynamic).result
-    alias = Buffer(value, sizes, kind, memory._space)
-    alias._root = memory._root
+    alias = Buffer(value, sizes, kind, source._space)
+    alias._root = source._root
     return alias
 
 

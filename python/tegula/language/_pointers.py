@@ -3,11 +3,10 @@
 from typing import Any
 
 from tegula._ir import dtypes, sizes
-from tegula._ir.buffer import Buffer
+from tegula._ir.buffer import Buffer, buffer_type
 from tegula._ir.expr import Symbol, as_offset, binary, bounds_of, dtype_of, is_scalar
 from tegula._ir.parameters import pointer
 from tegula._ir.trace import current_trace, refuse
-from tegula._ir.views import buffer_over, memory_type, storage_of
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._functions import StridedTensor, Tensor
 from tegula.language._memory import view_shape
@@ -37,13 +36,11 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
     shape = tuple(
         n if isinstance(n, int) or bounds_of(n)[0] >= 0 else binary("max", n, 0) for n in shape
     )
-    stored_shape, _, stored_strides = storage_of(shape, kind, strides)
-
     op = trace.emit(
         tile.FromAddressOp,
-        memory_type(shape, kind, "global", strides),
+        buffer_type(shape, kind, "global", strides),
         as_offset(ptr).value(),
-        [size.value() for size in stored_shape if not isinstance(size, int)],
-        [as_offset(x).value() for x in stored_strides or () if not isinstance(x, int)],
+        [size.value() for size in shape if not isinstance(size, int)],
+        [as_offset(x).value() for x in strides or () if not isinstance(x, int)],
     )
-    return buffer_over(op.result, shape, kind, "global", strides=strides)
+    return Buffer(op.result, shape, kind, "global", strides=strides)

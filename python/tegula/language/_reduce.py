@@ -36,6 +36,11 @@ def _check(name: str, source: Region, out: Region, dim: Any) -> int:
     for operand in (source, out):
         if operand.buffer._space not in ("shared", "fragment"):
             raise TypeError(f"T.{name} takes fragments or shared tiles, not {operand.buffer!r}")
+        if operand.dtype.lanes > 1:
+            raise TypeError(
+                f"T.{name} takes tiles of scalars, unlike the {operand.buffer!r}; take a T.view "
+                "that has the lanes as one more dimension"
+            )
     rank = len(source.shape)
     if not isinstance(dim, int) or not -rank <= dim < rank:
         raise ValueError(f"{source.buffer!r} has no dimension {dim!r}")

@@ -13,8 +13,7 @@ from tegula._errors import CompileError, SourceLine
 from tegula._ir import dtypes
 from tegula._ir.buffer import Buffer, Element, Region, Size, same_size
 from tegula._ir.expr import binary, convert, linear_form
-from tegula._ir.trace import block_trace, kernel_trace, user_line
-from tegula._ir.views import Alias
+from tegula._ir.trace import block_trace, kernel_trace, refuse, user_line
 from tegula._mlir import ir
 from tegula.language._loops import each_position
 from tegula.language._memory import on_chip_shape
@@ -36,11 +35,13 @@ def _combined_terms(value: Any, op: str) -> Iterator[Any]:
         yield value
 
 
-class Reducer(Alias):
-    _is_viewable = False
+class Reducer(Buffer):
+    _is_direct = _is_viewable = False
 
     def __init__(self, shape: tuple[Size, ...], kind: dtypes.dtype, op: str) -> None:
-        super().__init__(Buffer._allocate(shape, kind, "fragment"), shape, kind)
+        base = Buffer._allocate(shape, kind, "fragment")
+        super().__init__(base._value, shape, kind, "fragment")
+        self._base = self._root = base
         self._op = op
         self._state: Literal["new", "open", "final"] = "new"
         wide = accumulator_for(op, kind)
@@ -51,8 +52,11 @@ class Reducer(Alias):
         self._loose_reads: dict[int, tuple[Element, SourceLine]] = {}
 
     def _christen(self, name: str) -> None:
-        super()._christen(name)
+        self._base._christen(name)
         self._total._christen(name)
+
+    def _handle(self) -> ir.Value:
+        raise refuse(f"this cannot take the reducer '{self.name}'; T.copy it to a fragment first")
 
     def _misuse(self, line: SourceLine) -> CompileError:
         name, op = self.name, self._op
@@ -154,7 +158,7 @@ def alloc_reducer(
         raise ValueError(f"op is one of {', '.join(map(repr, _OPS))}, not {op!r}")
     if replication not in (None, "all", "none"):
         raise ValueError(f"replication is 'all' or 'none', not {replication!r}")
-    if kind.bits < (16 if kind.kind == "float" else 8):
+    if kind.lanes > 1 or kind.bits < (16 if kind.kind == "float" else 8):
         advice = "float32" if kind.kind == "float" else "int32"
         raise TypeError(f"a reducer cannot accumulate in {kind}; make it {advice}")
     return Reducer(sizes, kind, _OPS[op])

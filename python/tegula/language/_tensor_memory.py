@@ -59,7 +59,7 @@ def alloc_tmem(shape: Any, dtype: Any) -> Buffer:
         raise ValueError(
             f"tensor memory holds matrices of 64 or a multiple of {_LANES} rows, not {sizes}"
         )
-    if kind.bits not in (8, 16, 32) or kind._is_coded:
+    if kind.bits not in (8, 16, 32) or kind._is_storage_only or kind.lanes > 1:
         raise TypeError(f"tensor memory holds numbers of 8, 16 or 32 bits, not {kind}")
     return TensorMemory._allocate(sizes, kind, "tmem")
 

@@ -10,8 +10,19 @@ from typing import Any
 
 from tegula._ir.buffer import Element, Variable, as_int32
 from tegula._ir.control import If, ThreadGroup
-from tegula._ir.dtypes import int8, int32, uint8, uint64
-from tegula._ir.expr import Emitted, Expr, Index, as_expr, binary, convert, truth, typed
+from tegula._ir.dtypes import int8, int32, uint8, uint32, uint64
+from tegula._ir.expr import (
+    Emitted,
+    Expr,
+    Index,
+    as_expr,
+    binary,
+    convert,
+    lanes_of,
+    reinterpreted,
+    truth,
+    typed,
+)
 from tegula._ir.loops import DeviceRange
 from tegula._ir.trace import Trace, block_trace, current_trace, kernel_trace, refuse
 from tegula._mlir.dialects import _tile_ops_gen as tile
@@ -209,10 +220,19 @@ def _shuffle(name: str, mode: str, summary: str) -> Callable[..., Expr]:
         if width not in (1, 2, 4, 8, 16, 32, 64):
             raise ValueError(f"width is a static power of two up to the warp's size, not {width!r}")
         value, attribute = as_expr(value), enum_attribute("shuffle", mode)
-        op = trace.emit(
-            tile.ShuffleOp, attribute, value.value(), as_int32(lane, "a lane").value(), width=width
-        )
-        return Emitted(op.result, value.dtype)
+        source, kind = as_int32(lane, "a lane").value(), value.dtype
+
+        def moved(scalar: Expr) -> Expr:
+            op = trace.emit(tile.ShuffleOp, attribute, scalar.value(), source, width=width)
+            return Emitted(op.result, scalar.dtype)
+
+        if kind.lanes == 1:
+            return moved(value)
+        # A shuffle moves a word, however many of a vector's lanes that is.
+        bits = kind.bits * kind.lanes
+        words = kind if kind.kind == "bool" or bits < 32 else uint32._times(bits // 32)
+        parts = list(map(moved, lanes_of(reinterpreted(value, words))))
+        return reinterpreted(words(*parts), kind)
 
     shuffle.__name__ = shuffle.__qualname__ = name
     shuffle.__doc__ = f"`value` as {summary} has it, within each group of `width` lanes."

@@ -8,9 +8,7 @@ from tegula._ir import dtypes
 from tegula._ir.buffer import Buffer, Element, Size, as_size
 from tegula._ir.control import when
 from tegula._ir.expr import saturated
-from tegula._ir.indices import divide, is_multiple
 from tegula._ir.trace import kernel_trace, refuse
-from tegula._ir.views import Split, width_of
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._annotations import with_annotations
@@ -122,10 +120,6 @@ def _four_rows(
     if not isinstance(rows, Sequence) or len(rows) != _GATHERED_ROWS:
         raise ValueError(f"{what} takes a list of four row numbers, not {rows!r}")
     column: Size = as_size(col, "col")
-    if isinstance(matrix, Split) and isinstance(four, Split):
-        if not is_multiple(column, matrix._run):
-            raise refuse(f"{what} moves whole bytes, so `col` must be provably even")
-        matrix, four, column = matrix._base, four._base, divide(column, matrix._run)[0]
     numbers = [saturated(as_size(row, "a row number")).value() for row in rows]
     kernel_trace(what).memory_version += 1
     return matrix._handle(), four._handle(), numbers, saturated(column).value()
@@ -176,4 +170,4 @@ def tma_scatter4(
 
 def tma_gather4_bytes(w: int, dtype: Any) -> int:
     """The bytes that a gather of four rows of `w` elements brings."""
-    return _GATHERED_ROWS * w * width_of(dtypes.dtype(dtype)) // 8
+    return _GATHERED_ROWS * w * dtypes.dtype(dtype)._width // 8

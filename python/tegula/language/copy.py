@@ -6,7 +6,6 @@ from typing import Any
 from tegula._ir.buffer import Buffer, Element, Region, Space, Variable
 from tegula._ir.expr import convert
 from tegula._ir.trace import block_trace, kernel_trace, refuse
-from tegula._ir.views import Split, underlying
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._copy_mapping import CopyMapping, static_bound
 from tegula.language._hints import enum_attribute, transfer_hints
@@ -65,16 +64,19 @@ def copy(
 
 
 def _copy(mapping: CopyMapping, hints: dict[str, Any]) -> None:
-    mapping = mapping.as_bytes()
     source, dest = mapping.source, mapping.dest
     static = [extent for extent in mapping.shape if isinstance(extent, int)]
     if 0 in static:
         return
     is_static = len(static) == len(mapping.shape)
-    needs_codes = source.dtype != dest.dtype and (source.dtype._is_coded or dest.dtype._is_coded)
+    if source.dtype.lanes != dest.dtype.lanes:
+        raise TypeError(
+            f"T.copy converts lane by lane, so it cannot copy {source.dtype} to {dest.dtype}; "
+            "take a T.view of one side"
+        )
     sides = (source, mapping.from_dims), (dest, mapping.to_dims)
     are_tiles = all(side.is_tile(dims, mapping.shape) for side, dims in sides)
-    if are_tiles and not needs_codes and not mapping.is_private:
+    if are_tiles and not mapping.is_private:
         handles = source.handle(mapping.from_dims, static), dest.handle(mapping.to_dims, static)
         kernel_trace("T.copy").emit(
             tile.CopyOp, None, *handles, fill=source.buffer._fill(), **hints
@@ -92,8 +94,8 @@ def _copy(mapping: CopyMapping, hints: dict[str, Any]) -> None:
         copy(source, saved)
         copy(Region.of(saved, ""), dest)
         return
-    for elements, indices in mapping.runs(mapping.run_length()):
-        dest.buffer._store_run(indices, elements)
+    for element, indices in mapping.elements():
+        dest.buffer._store(indices, element)
 
 
 def fill(dst: Any, value: Any, annotations: Mapping[str, Any] | None = None) -> None:
@@ -106,8 +108,6 @@ def fill(dst: Any, value: Any, annotations: Mapping[str, Any] | None = None) -> 
     value = convert(value, dest.dtype)
     if dest.is_whole and (substitute := dest.buffer._restart()) is not dest.buffer:
         return fill(substitute, value)
-    if isinstance(dest.buffer, Split) and (whole_bytes := underlying(dest)) is not None:
-        return fill(whole_bytes, dest.buffer._repeated(value))
     if dest.buffer._space == "tmem":
         raise refuse(
             f"'{dest.buffer.name}' is in tensor memory; T.copy a filled fragment to it, or use a "

@@ -388,21 +388,9 @@ def run_time_hint(A, n):
     T.annotate_min_blocks_per_sm(n)  # here
 
 
-@case(CompileError, "index 4 is outside dimension 1 of 'square'")
-def index_outside_a_view_but_inside_its_fragment(A, n):
-    square = T.reshape(T.alloc_fragment(16, "float32"), (4, 4))
-    square[0, 4] = 1  # here
-
-
 @case(ValueError, "packs two elements into a byte.*must be even")
 def packed_tile_of_odd_width(A, n):
     T.alloc_shared((4, 7), "int4")  # here
-
-
-@case(CompileError, "threads themselves must copy.*drop prefer_instruction")
-def tma_that_would_have_to_unpack(A, n):
-    tile = T.alloc_shared((8, 64), "float32")
-    T.copy(T.view(A, (8, 64), "int4"), tile, prefer_instruction="tma")  # here
 
 
 @case(ValueError, "T.cumsum cannot put .*'tile'.*'other'")
@@ -542,6 +530,24 @@ def test_a_tile_too_big_for_shared_memory(target):
         T.copy(tile, A[n, 0])
 
     with blames(body, CompileError, "'tile'.*(smaller|shrink)"):
+        target.compile(traced(body))
+
+
+def test_an_index_outside_a_view_but_inside_its_fragment(target):
+    def body(A, n):
+        flat = T.alloc_fragment(16, "float32")
+        T.reshape(flat, (4, 4))[0, 4] = 1  # here
+
+    with blames(body, CompileError, "index 4 is outside dimension 1 of a view of 'flat'"):
+        target.compile(traced(body))
+
+
+def test_tma_that_would_have_to_unpack(target):
+    def body(A, n):
+        tile = T.alloc_shared((8, 64), "float32")
+        T.copy(T.view(A, (8, 64), "int4"), tile, prefer_instruction="tma")  # here
+
+    with blames(body, CompileError, "threads themselves must copy.*drop prefer_instruction"):
         target.compile(traced(body))
 
 

@@ -1,6 +1,7 @@
 """The 4-bit types and float8_e8m0fnu, against ml_dtypes."""
 
 import math
+import re
 
 import ml_dtypes
 import numpy as np
@@ -313,3 +314,94 @@ def test_single_elements_of_a_tensor_are_updated_in_place(target):
     expected[1] += 1
     target.compile(main)(a)
     assert_equal(unpacked(a, "int4"), rounded(expected, "int4"))
+
+
+@pytest.mark.parametrize("scope", ["global", "shared"])
+def test_a_loop_that_writes_both_halves_stores_bytes(target, scope):
+    @T.prim_func
+    def main(X: T.Tensor((6, 80), "int32"), Q: T.Tensor((6, 80), "int4")):
+        with T.Kernel(2, threads=64) as bx:
+            tile = Q if scope == "global" else T.alloc_shared((6, 80), "int4")
+            for i, j in T.Parallel(6, 40):
+                tile[i, bx * 40 + j] = X[i, bx * 40 + j] + j
+            if scope == "shared":
+                T.copy(tile[:, bx * 40 : bx * 40 + 40], Q[0, bx * 40])
+
+    x, run = integers(6, 80, dtype=torch.int32, bound=99), target.compile(main, 1)
+    assert_equal(unpacked(run(x), "int4"), rounded(x + torch.arange(80) % 40, "int4"))
+    assert "atomicrmw and" not in run.kernel.asm["llvm"]
+
+
+def test_a_test_on_data_may_part_the_halves_of_a_byte(target):
+    @T.prim_func
+    def main(X: T.Tensor((3, 80), "int32"), Q: T.Tensor((3, 80), "uint4"), n: T.int32):
+        with T.Kernel(1, threads=64):
+            for i, j in T.Parallel(3, n):
+                if X[i, j] > 0:
+                    Q[i, j] += X[i, j]
+
+    x, q = integers(3, 80, dtype=torch.int32), random_bytes(3, 80)
+    expected = unpacked(q, "uint4") + x.clamp(min=0) * (torch.arange(80) < 75)
+    target.compile(main)(x, q, 75)
+    assert_equal(unpacked(q, "uint4"), rounded(expected, "uint4"))
+
+
+def test_iterations_that_meet_in_a_packed_element_all_count(target):
+    @T.prim_func
+    def main(X: T.Tensor((9, 20), "int32"), Sums: T.Tensor(20, "int4"), Bins: T.Tensor(8, "uint4")):
+        with T.Kernel(1, threads=64):
+            for i, j in T.Parallel(9, 20):
+                Sums[j] += X[i, j]
+            for j in T.Parallel(20):
+                Bins[X[0, j] & 7] += 1
+
+    x, sums, bins = integers(9, 20, dtype=torch.int32), random_bytes(20), random_bytes(8)
+    counts = torch.bincount(x[0] & 7, minlength=8)
+    expected = unpacked(sums, "int4") + x.sum(0), unpacked(bins, "uint4") + counts
+    target.compile(main)(x, sums, bins)
+    assert_equal(unpacked(sums, "int4"), rounded(expected[0], "int4"))
+    assert_equal(unpacked(bins, "uint4"), rounded(expected[1], "uint4"))
+
+
+@pytest.mark.parametrize(("start", "scope"), [("global", "local.fragment"), ("shared", "shared")])
+def test_a_copy_that_unpacks_makes_wide_accesses(start, scope):
+    @T.prim_func
+    def main(Q: T.Tensor((32, 128), "uint4"), X: T.Tensor((32, 128), "float16")):
+        with T.Kernel(1, threads=128):
+            levels = Q if start == "global" else T.alloc_shared((32, 128), "uint4")
+            tile = T.alloc_buffer((32, 128), "float16", scope)
+            if start == "shared":
+                T.copy(Q, levels)
+            T.copy(levels, tile)
+            T.copy(tile, X)
+
+    q, run = random_bytes(32, 128), Target("sm_90a").compile(main, 1)
+    assert_equal(run(q), unpacked(q, "uint4"))
+    assert not re.search(r"\b(ld|st)\.(global|shared)(\.nc)?\.[bu](8|16)\b", run.kernel.asm["ptx"])
+
+
+def test_blocks_may_share_a_byte(target):
+    @T.prim_func
+    def main(X: T.Tensor(14, "int32"), Q: T.Tensor(14, "int4")):
+        with T.Kernel(14, threads=32) as bx:
+            Q[bx] = X[bx]
+
+    x, q = integers(14, dtype=torch.int32, bound=7), random_bytes(14)
+    run = target.compile(main)
+    run(x, q)
+    assert "atomicrmw and" in run.kernel.asm["llvm"]
+    assert_equal(unpacked(q, "int4"), x)
+
+
+def test_a_kernel_that_packs_is_traced_once(capsys):
+    @T.prim_func
+    def main(A: T.Tensor(64, "int32"), Q: T.Tensor(64, "int4")):
+        print("traced")
+        with T.Kernel(1):
+            words = T.alloc_fragment(16, "int32")
+            for i in T.Parallel(63):
+                T.view(words, 64, "int8")[i] = A[i]
+                Q[i + 1] = A[i]
+
+    assert capsys.readouterr().out == "traced\n"
+    assert "memref<64xi4>" in str(main) and "!tile.fragment<64xi8>" in str(main)

@@ -1,22 +1,27 @@
 """Views of fragments, against torch's views."""
 
-import itertools
-
 import numpy as np
 import pytest
 import torch
 
 import tegula.language as T
-from support import assert_equal, integers
-from tegula._ir.indices import reshaped
+from support import Target, assert_equal, integers
 
 SHAPES = [(24,), (2, 12), (6, 4), (4, 6), (1, 2, 3, 1, 4), (3, 2, 4), (24, 1)]
 
 
-def test_indices_follow_row_major_order():
-    for shape, into in itertools.product(SHAPES, SHAPES):
-        actual = [tuple(reshaped(index, shape, into)) for index in np.ndindex(shape)]
-        assert actual == list(np.ndindex(into))
+@pytest.mark.parametrize("shape", SHAPES)
+def test_indices_follow_row_major_order(shape):
+    @T.prim_func
+    def main(A: T.Tensor(shape), B: T.Tensor((len(SHAPES), 24))):
+        with T.Kernel(1):
+            tile = T.alloc_fragment(shape, "float32")
+            T.copy(A, tile)
+            for row, other in enumerate(SHAPES):
+                T.copy(T.reshape(tile, other), T.view(B, (len(SHAPES), *other))[row, :])
+
+    a = torch.randn(shape)
+    assert_equal(Target("cpu").compile(main, 1)(a), a.flatten().expand(len(SHAPES), 24))
 
 
 @pytest.mark.parametrize(

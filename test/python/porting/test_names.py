@@ -7,6 +7,7 @@ import pytest
 
 import tegula
 import tegula.language as T
+from tegula._ir.dtypes import is_vector_name
 from tegula._support import tilelang_names
 
 ROOT = Path(__file__).parents[3]
@@ -24,6 +25,9 @@ def test_each_name_of_the_language_exists_or_gives_its_way_forward():
     assert len(names) == len(set(names))
     for family in families:
         for name in set(family.names) - set(T.__all__):
+            if is_vector_name(name):
+                assert getattr(T, name).lanes == int(name.rpartition("x")[2])
+                continue
             with pytest.raises(AttributeError) as caught:
                 getattr(T, name)
             assert family.instead and str(caught.value).endswith(family.instead)

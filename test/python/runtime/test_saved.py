@@ -52,6 +52,38 @@ def test_the_sample_of_the_first_format_runs(chip, offset):
         assert f".target {chip}" in kernel.get_kernel_source()
 
 
+@pytest.mark.parametrize("chip", ["cpu", "sm_90a"])
+def test_the_sample_with_a_packed_parameter_runs_and_checks_it(chip):
+    """It copies `A`, of uint4 and a dynamic shape, to `B`. Its CPU code is plain x86-64."""
+    kernel = tegula.load(SAMPLE.with_name("kernel-1-packed.zip"), chip)
+    assert [each.dtype for each in kernel.params] == ["uint4", "float32"]
+    if chip != "cpu" and not can_launch(chip):
+        pytest.skip(f"needs a GPU that runs {chip}")
+    a = torch.randint(256, (3, 21), dtype=torch.uint8, device="cpu" if chip == "cpu" else "cuda")
+    b = a.new_zeros(3, 42, dtype=torch.float32)
+    kernel(a, b)
+    assert_equal(b, torch.stack([a & 15, a >> 4], -1).flatten(1))
+    with pytest.raises(TypeError, match="'A' takes uint8 or int8"):
+        kernel(a.int(), b)
+    with pytest.raises(ValueError, match=r"'B' has shape.*\(3, 42\), but got \(3, 21\)"):
+        kernel(a, b[:, :21].contiguous())
+
+
+def test_a_tensor_of_vectors_is_saved_and_checked(tmp_path, monkeypatch):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(A: T.Tensor(n, "float32x4"), B: T.Tensor(n, "float32")):
+        with T.Kernel(1):
+            for i in T.Parallel(n):
+                B[i] = T.extract_lane(A[i], 2)
+
+    kernel, a = reloaded(tegula.compile(main, 1, target="cpu"), tmp_path, monkeypatch), integers(28)
+    assert_equal(kernel(a), a[2::4])
+    with pytest.raises(ValueError, match="in lanes"):
+        kernel(a[:27])
+
+
 @pytest.mark.parametrize("chip", ["cpu", "sm_80", "sm_90a"])
 def test_a_product_runs_aligned_and_not(chip, tmp_path, monkeypatch):
     if chip != "cpu" and not can_launch(chip):
