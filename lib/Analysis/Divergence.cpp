@@ -1,11 +1,13 @@
 #include "tile/Analysis/Divergence.h"
 
+#include "tile/Analysis/Explicit.h"
+
 namespace mlir::tile {
 
 static bool countsEachThread(Operation *op) { return isa<ArriveOp>(op) && !isIssuedOnce(op); }
 
 static bool startsDifference(Operation *op) {
-  return isThreadVarying(op) || countsEachThread(op) ||
+  return isThreadVarying(op) || (countsEachThread(op) && !usesGeneratedBarriers(op)) ||
          (isa<AtomicOp>(op) && !op->getParentOfType<ParallelOp>());
 }
 
@@ -39,6 +41,9 @@ void Divergence::visitWrite(Operation *op, Value root) {
 }
 
 void Divergence::visit(Operation *op) {
+  // Each role has its own cursors, but the threads that share a slot agree on it.
+  if (isa<SlotViewOp>(op))
+    return;
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
     if (varies({loop.getLowerBound(), loop.getStep()}))
       varying.insert(loop.getInductionVar());

@@ -2,6 +2,13 @@
 
 namespace mlir::tile {
 
+bool usesGeneratedBarriers(Operation *op) {
+  return llvm::any_of(op->getOperands(), [](Value operand) {
+    auto barriers = operand.getDefiningOp<BarriersOp>();
+    return barriers && barriers.getGenerated();
+  });
+}
+
 ExplicitRoles::ExplicitRoles(KernelOp kernel) {
   kernel.walk([&](Operation *op) {
     if (isSplitBarrier(op))

@@ -76,7 +76,7 @@ unsigned warpgroupSwizzle(GemmOp gemm, Operand which, int64_t warpsN, IntegerFac
   ShapedType type = shapedTypeOf(window.buffer);
   int64_t rank = type.getRank(), bytes = elementBytes(window.buffer);
   // A view reads the buffer as row-major.
-  if (!window.buffer.getDefiningOp<AllocOp>() ||
+  if (!isa_and_present<AllocOp, SlotViewOp>(window.buffer.getDefiningOp()) ||
       llvm::any_of(window.buffer.getUsers(), llvm::IsaPred<ViewOp>))
     return 0;
   int64_t columnBytes = facts.multipleOf(window.origin[rank - 1]) * bytes;

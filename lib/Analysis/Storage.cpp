@@ -137,13 +137,14 @@ static int64_t roundUp(int64_t value, int64_t unit) {
 }
 
 int64_t slotBytes(AllocOp buffer) {
-  return buffer.getChannel() ? roundUp(totalBytes(buffer), alignmentOf(buffer))
-                             : totalBytes(buffer);
+  return buffer.isMultiBuffer() ? roundUp(totalBytes(buffer), alignmentOf(buffer))
+                                : totalBytes(buffer);
 }
 
-int64_t numSlots(AllocOp buffer) {
+int64_t numSlots(AllocOp buffer, int64_t maxDepth) {
   ChannelOp channel = multiBufferChannelOf(buffer);
-  return channel ? static_cast<int64_t>(channel.getDepth()) : 1;
+  return channel ? depthWithin(channel, maxDepth)
+                 : static_cast<int64_t>(buffer.getSlots().value_or(1));
 }
 
 SharedPlan SharedPlan::of(KernelOp kernel, const Liveness &liveness, int64_t maxDepth) {
@@ -156,8 +157,8 @@ SharedPlan SharedPlan::of(KernelOp kernel, const Liveness &liveness, int64_t max
   SmallVector<Placement> placements;
   kernel.walk([&](AllocOp buffer) {
     if (spaceOf(buffer) == Space::Shared)
-      placements.push_back({buffer, liveness.lifetimeOf(buffer),
-                            slotBytes(buffer) * std::min(numSlots(buffer), maxDepth)});
+      placements.push_back(
+          {buffer, liveness.lifetimeOf(buffer), slotBytes(buffer) * numSlots(buffer, maxDepth)});
   });
   llvm::stable_sort(placements, [](const auto &a, const auto &b) { return a.size > b.size; });
 
@@ -187,8 +188,7 @@ SharedPlan SharedPlan::of(KernelOp kernel, const Liveness &liveness, int64_t max
   kernel.walk([&](Operation *op) {
     // Each slot has one barrier that says it is full, and one that says it is empty.
     if (auto channel = dyn_cast<ChannelOp>(op); channel && usesBarriers(channel))
-      plan.offsets[op] =
-          takeWords(2 * std::min(static_cast<int64_t>(channel.getDepth()), maxDepth));
+      plan.offsets[op] = takeWords(2 * depthWithin(channel, maxDepth));
     else if (auto barriers = dyn_cast<BarriersOp>(op))
       plan.offsets[op] = takeWords(std::ssize(barriers.getCounts()));
     else if (auto gemm = dyn_cast<GemmOp>(op);

@@ -48,8 +48,10 @@ LogicalResult ArriveOp::verify() {
   if (failed(verifyCredit(*this, getBarriers(), std::nullopt)))
     return failure();
   bool isPlain = llvm::is_contained({Arrival::Each, Arrival::Once}, getWho());
-  if (getRank() &&
-      (!isPlain || getBytes() || !getBarriers().getDefiningOp<BarriersOp>().getCluster()))
+  if (getWho() == Arrival::PairWarps && !getRank())
+    return emitOpError("needs the rank of the other block of its pair");
+  if (getRank() && ((!isPlain && getWho() != Arrival::PairWarps) || getBytes() ||
+                    !getBarriers().getDefiningOp<BarriersOp>().getCluster()))
     return emitOpError("can reach another block only with a plain arrival at a cluster barrier");
   if (getWho() == Arrival::Nobody ? !getBytes() : getBytes() && !isPlain)
     return emitOpError("announces bytes with a plain arrival, or else with none");

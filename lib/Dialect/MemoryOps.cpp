@@ -64,8 +64,12 @@ LogicalResult AllocOp::verify() {
       (type.getRank() < 2 || bytesOf(type.getElementType()) > 4 ||
        (type.getShape().end()[-2] % kLanes != 0 && type.getShape().end()[-2] != kLanes / 2)))
     return emitOpError("needs 64 or a multiple of 128 rows, of at most 32 bits, in tensor memory");
-  if (!shared && (getChannel() || (getOffset() && !isTmem)))
+  if (!shared && (isMultiBuffer() || (getOffset() && !isTmem)))
     return emitOpError("can give a channel or an offset only to a shared buffer");
+  if (getChannel() && (getSlots() || !getChannel().getDefiningOp<ChannelOp>()))
+    return emitOpError("needs the result of a 'tile.channel', which says how many slots it has");
+  if (isMultiBuffer() && !llvm::all_of((*this)->getUsers(), llvm::IsaPred<SlotViewOp, GemmWaitOp>))
+    return emitOpError("is a multi-buffer, which can be reached only through 'tile.slot_view'");
   if (shared && shared.getSwizzle() > widestSwizzle(type.getShape(), type.getElementType()))
     return emitOpError("needs whole swizzle atoms of eight rows");
   return verifyStorage(*this, type);
@@ -187,13 +191,25 @@ LogicalResult FillOp::verify() {
   return success();
 }
 
+template <typename Load>
+static LogicalResult verifyCompletion(Load load) {
+  if (!load.getBarriers() != !load.getIndex() ||
+      !load.getBarriers() != isa<ProduceOp>(load->getParentOp()))
+    return load.emitOpError("must either stand in a 'tile.produce' or name a barrier");
+  return success();
+}
+
 LogicalResult TmaLoadOp::verify() {
-  if (!getBarriers() != !getIndex() || !getBarriers() != isa<ProduceOp>((*this)->getParentOp()))
-    return emitOpError("must either stand in a 'tile.produce' or name a barrier");
-  if (failed(verifyCredit(*this, getBarriers(), getBarrierRank())))
+  if (failed(verifyCompletion(*this)) ||
+      failed(verifyCredit(*this, getBarriers(), getBarrierRank())))
     return failure();
+  if (getAnnounced() && (!getBarriers() || getMulticast() || getBarrierRank()))
+    return emitOpError("can have its bytes announced only at a barrier of its own block");
   auto kernel = (*this)->getParentOfType<KernelOp>();
-  if (getShared() && (getBarriers() || !kernel || kernel.getClusterSize() != 2))
+  auto produce = dyn_cast<ProduceOp>((*this)->getParentOp());
+  auto channel = produce ? produce.getChannel().getDefiningOp<ChannelOp>() : ChannelOp();
+  bool isOfPair = channel ? channel.getPaired() : getAnnounced();
+  if (getShared() && (!isOfPair || !kernel || kernel.getClusterSize() != 2))
     return emitOpError("can be shared only in a channel of a pair of blocks");
   if (std::optional<uint64_t> ranks = getMulticast()) {
     if (getBarrierRank())
@@ -224,16 +240,6 @@ LogicalResult AsyncLoadOp::verify() {
                  failed(verifySameBytes(*this, getSource().getType(), getDest().getType())));
 }
 
-LogicalResult ProduceOp::verify() {
-  auto channel = getChannel().getDefiningOp<ChannelOp>();
-  if (!channel)
-    return emitOpError("needs the result of a 'tile.channel'");
-  if (llvm::any_of(*getBody(), llvm::IsaPred<TmaLoadOp, TmaIm2colOp>) &&
-      channel.getEngine() != Engine::Tma)
-    return emitOpError("holds a TMA load, but its channel has another engine");
-  return success();
-}
-
 static LogicalResult verifyGather(Operation *op, ShapedType image, ShapedType dest) {
   if (dest.getRank() != 2 || !dest.hasStaticShape())
     return op->emitOpError("needs a matrix of static shape as its destination");
@@ -247,6 +253,8 @@ LogicalResult Im2colOp::verify() {
 LogicalResult TmaIm2colOp::verify() {
   if (getCorner().size() != 3 || getTaps().empty() || getTaps().size() % 3 != 0)
     return emitOpError("needs three coordinates for its corner and for each tap");
+  if (failed(verifyCompletion(*this)) || failed(verifyCredit(*this, getBarriers(), std::nullopt)))
+    return failure();
   return verifyGather(*this, getImage().getType(), getDest().getType());
 }
 

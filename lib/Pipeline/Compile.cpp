@@ -53,6 +53,7 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTileLowerReductions());
   passes.push_back(createTileSimplify());
   passes.push_back(createTileGuardIndices());
+  passes.push_back(createTileVerifyNormalized());
   if (!chip.isGpu()) {
     passes.push_back(createTileBufferize());
     passes.push_back(createConvertTileToCPU());
@@ -63,6 +64,7 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTileInferLayouts());
   passes.push_back(createTileStageStores());
   passes.push_back(createTileBufferize());
+  passes.push_back(createTileVerifyLayouts());
   passes.push_back(createTileAsyncCopy());
   passes.push_back(createTilePipeline());
   passes.push_back(createTileWarpSpecialize());
@@ -74,6 +76,10 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTileAsyncGemm());
   passes.push_back(createTileDistributeCopies());
   passes.push_back(createTileInsertBarriers());
+  passes.push_back(createTileVerifyScheduled());
+  // Last, since the passes above learn from channels what is ordered already.
+  passes.push_back(createTileLowerChannels());
+  passes.push_back(createTileVerifyLowered());
   passes.push_back(chip.vendor == Vendor::Amd ? createConvertTileToROCDL()
                                               : createConvertTileToNVVM());
   return passes;

@@ -95,7 +95,7 @@ void lowerIm2colToTma(Im2colOp op, ProduceOp produce) {
   }
   b.setInsertionPointToEnd(produce.getBody());
   TmaIm2colOp::create(b, op.getImage(), op.getDest(), corner, taps, op.getWindow(),
-                      op.getEvictionAttr());
+                      op.getEvictionAttr(), Value(), Value());
   op.erase();
 }
 

@@ -8,7 +8,6 @@
 // CHECK-NEXT: return
 func.func @unused_reads_views_and_buffers_go(%A: memref<64xf32>, %i: i32) {
   %s = tile.alloc "s" : !shared
-  %loads = tile.channel <tma> depth 1
   %view = tile.view %A : memref<64xf32> -> memref<8x8xf32>
   %slice = tile.slice %A[%i] dims [0] : memref<64xf32> -> !tile.region<8xf32>
   tile.parallel (%j) in (64) {
@@ -29,7 +28,7 @@ func.func @equal_loads_merge(%s: !shared, %i: i32) -> (f32, f32) {
 // CHECK-LABEL: @loads_do_not_merge_across_writes_or_waits
 // CHECK-COUNT-5: tile.load
 func.func @loads_do_not_merge_across_writes_or_waits(
-    %A: memref<64xf32>, %s: !shared, %loads: !tile.channel, %i: i32, %one: f32)
+    %A: memref<64xf32>, %s: !shared, %i: i32, %one: f32)
     -> (f32, f32, f32, f32, f32) {
   %0 = tile.load %s[%i] : !shared
   tile.copy %A to %s : memref<64xf32> to !shared
@@ -38,7 +37,7 @@ func.func @loads_do_not_merge_across_writes_or_waits(
   %2 = tile.load %s[%i] : !shared
   tile.barrier
   %3 = tile.load %s[%i] : !shared
-  tile.wait %loads
+  tile.group_wait <cp_async> 0
   %4 = tile.load %s[%i] : !shared
   return %0, %1, %2, %3, %4 : f32, f32, f32, f32, f32
 }

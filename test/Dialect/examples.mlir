@@ -83,25 +83,41 @@ func.func @compute(%a: memref<64x32xf16, #tile.shared>, %b: memref<64x32xf16, #t
 func.func @transfers(%A: memref<?x64xf16>, %rows: !tile.region<16x64xf16>,
                      %tile: memref<16x64xf16, #tile.shared>, %r: i32, %c: i32) {
   tile.copy %rows to %tile : !tile.region<16x64xf16> to memref<16x64xf16, #tile.shared>
-  %loads = tile.channel <tma> depth 3
-  tile.produce %loads {
-  }
-  tile.produce %loads {
-    tile.tma_load %rows to %tile : !tile.region<16x64xf16> to memref<16x64xf16, #tile.shared>
-  }
-  tile.skip %loads
-  tile.wait %loads ahead 1
-  tile.release %loads
-  tile.drain %loads
   %launched = tile.num_blocks
-  %elements = tile.channel <cp_async> depth 1
-  tile.produce %elements {
-    tile.parallel (%i, %j) in (16, 64) {
-      tile.async_load %A[%r, %c] to %tile[%i, %j] : memref<?x64xf16> to memref<16x64xf16, #tile.shared>
-    }
+  tile.parallel (%i, %j) in (16, 64) {
+    tile.async_load %A[%r, %c] to %tile[%i, %j] : memref<?x64xf16> to memref<16x64xf16, #tile.shared>
   }
   tile.fence
   tile.tma_store %tile to %rows : memref<16x64xf16, #tile.shared> to !tile.region<16x64xf16>
+  return
+}
+
+func.func @channels(%rows: !tile.region<16x64xf16>, %count: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%count, %count, %count) threads 128
+      attributes {cluster = array<i64: 2, 1, 1>} {
+    %loads = tile.channel <tma> depth 3 from [0, 128) to [0, 128)
+    %staged = tile.alloc "staged" for %loads : memref<16x64xf16, #tile.shared>
+    tile.produce %loads into %free {
+    }
+    tile.produce %loads into %free {
+      %tile = tile.slot_view %staged[%free] : memref<16x64xf16, #tile.shared>
+      tile.tma_load %rows to %tile : !tile.region<16x64xf16> to memref<16x64xf16, #tile.shared>
+    }
+    tile.skip %loads
+    %none = tile.no_slot
+    %taken = tile.wait %loads ahead 1
+    %copy = tile.slot_view %staged[%taken] : memref<16x64xf16, #tile.shared>
+    tile.release %loads[%taken]
+    %turns = tile.channel <tma> depth 2 from [0, 32) to [0, 32), [32, 64) {in_turns}
+    %paired = tile.channel <tma> depth 2 from [0, 32) to [32, 64) {paired}
+    tile.roles threads [0, 32) {
+      tile.advance %turns by %count
+      tile.drain %paired
+    }
+    tile.elect {
+    }
+    tile.counter_wait 4
+  }
   return
 }
 
@@ -110,11 +126,13 @@ func.func @convolution(%image: memref<?x8x8x64xf16>, %tile: memref<64x64xf16, #t
                        %down: i32, %right: i32, %channel: i32) {
   tile.im2col %image[%row, %column] to %tile window <size = 3, stride = 1, dilation = 1, pad = 1>
       : memref<?x8x8x64xf16> to memref<64x64xf16, #tile.shared>
-  %loads = tile.channel <tma> depth 1
-  tile.produce %loads {
-    tile.tma_im2col %image[%n, %top, %left] taps [%down, %right, %channel] to %tile
-        window <size = 3, stride = 1, dilation = 1, pad = 1>
-        : memref<?x8x8x64xf16> to memref<64x64xf16, #tile.shared>
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
+    tile.produce %loads {
+      tile.tma_im2col %image[%n, %top, %left] taps [%down, %right, %channel] to %tile
+          window <size = 3, stride = 1, dilation = 1, pad = 1>
+          : memref<?x8x8x64xf16> to memref<64x64xf16, #tile.shared>
+    }
   }
   return
 }

@@ -65,7 +65,7 @@ func.func @f(%A: memref<4x64xf16>, %n: i32) {
 func.func @f(%A: memref<4x64xf16>, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 attributes {cluster = array<i64: 2, 1, 1>} {
     %s = tile.alloc "s" : memref<4x64xf16, #tile.shared>
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     tile.produce %loads {
     // expected-error @+1 {{needs a barrier for barrier_rank}}
     tile.tma_load %A to %s {barrier_rank = 0} : memref<4x64xf16> to memref<4x64xf16, #tile.shared>

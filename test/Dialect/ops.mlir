@@ -81,38 +81,47 @@ func.func @compute(%s: !shared, %c: !acc, %row: !tile.fragment<1x64xf32>, %p: i1
 }
 
 // CHECK-LABEL: @channels
-// CHECK: %[[BULK:.*]] = tile.channel <tma> depth 2 {offset = 16384 : i64}
-// CHECK: %[[EACH:.*]] = tile.channel <cp_async> depth 1
+// CHECK: %[[BULK:.*]] = tile.channel <tma> depth 2 from [0, 128) to [0, 128) {offset = 16384 : i64}
+// CHECK: %[[EACH:.*]] = tile.channel <cp_async> depth 1 from [0, 128) to [0, 128)
+// CHECK: tile.channel <threads> depth 1 from [0, 32), [32, 64) to [64, 96), [96, 128) {in_turns}
 // CHECK: %slots = tile.alloc "slots" for %[[BULK]] {offset = 0 : i64} : memref<64x64xf16, #tile.shared<swizzle = 128>>
-// CHECK: tile.produce %[[BULK]] {
-// CHECK:   tile.tma_load %arg1 to %slots {eviction = #tile.eviction<evict_last>} :
+// CHECK: tile.produce %[[BULK]] into %[[FREE:.*]] {
+// CHECK:   %[[TO:.*]] = tile.slot_view %slots[%[[FREE]]] :
+// CHECK:   tile.tma_load %arg1 to %[[TO]] {eviction = #tile.eviction<evict_last>} :
 // CHECK: tile.produce %[[EACH]] {
-// CHECK:   tile.async_load %arg0{{ ?}}[%i, %j] to %slots{{ ?}}[%j, %i] if %arg2 :
+// CHECK:   tile.async_load %arg0{{ ?}}[%i, %j] to %arg3{{ ?}}[%j, %i] if %arg2 :
 // CHECK: tile.skip %[[EACH]]
 // CHECK: tile.wait %[[EACH]] ahead 1
-// CHECK: tile.wait %[[BULK]]{{$}}
+// CHECK: %[[SLOT:.*]] = tile.wait %[[BULK]]{{$}}
 // CHECK: tile.fence{{$}}
 // CHECK: tile.fence global
-// CHECK: tile.tma_store %slots to %arg1 {drain} :
-// CHECK: tile.release %[[BULK]]
-func.func @channels(%A: memref<?x64xf16>, %r: !region, %p: i1) {
-  %bulk = tile.channel <tma> depth 2 {offset = 16384}
-  %each = tile.channel <cp_async> depth 1
-  %s = tile.alloc "slots" for %bulk {offset = 0} : !shared
-  tile.produce %bulk {
-    tile.tma_load %r to %s {eviction = #tile.eviction<evict_last>} : !region to !shared
-  }
-  tile.produce %each {
-    tile.parallel (%i, %j) in (64, 64) {
-      tile.async_load %A[%i, %j] to %s[%j, %i] if %p : memref<?x64xf16> to !shared
+// CHECK: tile.tma_store %arg3 to %arg1 {drain} :
+// CHECK: tile.release %[[BULK]][%[[SLOT]]]
+// CHECK: tile.slot_view %lowered[%arg4 : i32] :
+func.func @channels(%A: memref<?x64xf16>, %r: !region, %p: i1, %plain: !shared, %n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    %bulk = tile.channel <tma> depth 2 from [0, 128) to [0, 128) {offset = 16384}
+    %each = tile.channel <cp_async> depth 1 from [0, 128) to [0, 128)
+    %many = tile.channel <threads> depth 1 from [0, 32), [32, 64) to [64, 96), [96, 128) {in_turns}
+    %s = tile.alloc "slots" for %bulk {offset = 0} : !shared
+    tile.produce %bulk into %free {
+      %to = tile.slot_view %s[%free] : !shared
+      tile.tma_load %r to %to {eviction = #tile.eviction<evict_last>} : !region to !shared
     }
+    tile.produce %each {
+      tile.parallel (%i, %j) in (64, 64) {
+        tile.async_load %A[%i, %j] to %plain[%j, %i] if %p : memref<?x64xf16> to !shared
+      }
+    }
+    tile.skip %each
+    tile.wait %each ahead 1
+    %slot = tile.wait %bulk
+    tile.fence
+    tile.fence global
+    tile.tma_store %plain to %r {drain} : !shared to !region
+    tile.release %bulk[%slot]
+    %lowered = tile.alloc "lowered" {slots = 2} : !shared
+    %copy = tile.slot_view %lowered[%n : i32] : !shared
   }
-  tile.skip %each
-  tile.wait %each ahead 1
-  tile.wait %bulk
-  tile.fence
-  tile.fence global
-  tile.tma_store %s to %r {drain} : !shared to !region
-  tile.release %bulk
   return
 }

@@ -1,4 +1,4 @@
-// What a channel carries, and who stands at its two ends.
+// What a channel carries, and which of its slots are held.
 
 #ifndef TILE_ANALYSIS_CHANNELS_H
 #define TILE_ANALYSIS_CHANNELS_H
@@ -21,10 +21,9 @@ SmallVector<Op> usersOf(ChannelOp channel) {
   return users;
 }
 
-/// For a channel that has one wait.
-inline WaitOp waitOf(ProduceOp produce) {
-  return usersOf<WaitOp>(channelOf(produce.getChannel())).front();
-}
+/// The wait that takes what `produce` fills, if those two are the channel's only ends and stand in
+/// one block. Otherwise null.
+WaitOp matchingWait(ProduceOp produce);
 
 inline Engine engineOf(ProduceOp produce) { return channelOf(produce.getChannel()).getEngine(); }
 
@@ -33,13 +32,14 @@ Effects effectsOf(ChannelOp channel);
 
 inline bool isMultiBuffered(ChannelOp channel) { return !usersOf<AllocOp>(channel).empty(); }
 
-/// Whether the threads that fill the channel are not those that wait on it.
-bool crossesRoles(ChannelOp channel);
+/// The values that `slot` may be, seen through the loops and branches that carry it.
+SmallVector<Value> originsOf(Value slot);
 
-/// Whether the two blocks of a pair release each other's slots.
-inline bool isPairedChannel(ChannelOp channel) {
-  return llvm::any_of(usersOf<ReleaseOp>(channel), [](ReleaseOp op) { return !!op.getPartner(); });
-}
+/// The most slots that a consumer may hold at once, counting one that it is waiting for.
+int64_t slotsHeldAtOnce(ChannelOp channel);
+
+/// The channel's depth, lowered towards `maxDepth` as far as its consumers can bear.
+int64_t depthWithin(ChannelOp channel, int64_t maxDepth);
 
 /// Whether loads complete on barriers in shared memory, and not by each thread's own count.
 inline bool usesBarriers(ChannelOp channel) {

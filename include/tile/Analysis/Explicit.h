@@ -7,6 +7,9 @@
 
 namespace mlir::tile {
 
+/// Whether `op` names barriers that stand for a channel, and whose order is not the author's.
+bool usesGeneratedBarriers(Operation *op);
+
 /// Finds the *explicit roles*: roles that arrive at or wait on the author's mbarriers. The order
 /// between the accesses of two explicit roles is the author's to keep, and a barrier over both
 /// could deadlock.

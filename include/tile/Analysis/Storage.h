@@ -44,7 +44,7 @@ int64_t registerBudgetAt(Operation *op, const Chip &chip);
 
 /// The distance between the slots of a multi-buffer, or the size of another shared buffer.
 int64_t slotBytes(AllocOp buffer);
-int64_t numSlots(AllocOp buffer);
+int64_t numSlots(AllocOp buffer, int64_t maxDepth = std::numeric_limits<int64_t>::max());
 
 struct SharedPlan {
   /// For each shared buffer, and each op that has mbarriers.

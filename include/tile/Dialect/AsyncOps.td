@@ -1,37 +1,63 @@
 // Ops that start work and wait for it.
 
-def Tile_ChannelOp : Tile_Op<"channel", [Tile_Internal]> {
-  let summary = "A queue of loads with `depth` slots";
+def Tile_ChannelOp : Tile_Op<"channel", [HasParent<"KernelOp">, Tile_Internal]> {
+  let summary = "A queue of loads with `depth` slots, from its producers to its consumers";
   let description = [{
     `tile.produce` fills the slots in turn, `tile.wait` takes them in the same order and
-    `tile.release` hands them back. The channel keeps a cursor for each of the three, so a
-    schedule only moves these ops; slots, parities and counts follow from where they stand.
-    `offset` is the place of its barriers in shared memory, once allocated.
+    `tile.release` hands them back. Indices, parities and counts follow from where these ops stand,
+    so a schedule only moves them.
+
+    The producers and the consumers are ranges of threads: the kernel's, or those of roles. Every
+    producer fills its part of every slot. Every consumer takes every slot, unless they take them
+    `in_turns`: then one takes each slot, and the others pass it by `tile.advance`. In a `paired`
+    channel, the two blocks of a cluster may fill each other's slots. `offset` is the place of its
+    barriers in shared memory, once allocated.
 
     ```mlir
-    %loads = tile.channel <tma> depth 3
+    %loads = tile.channel <tma> depth 3 from [0, 128) to [0, 128)
     ```
   }];
   let arguments = (ins Tile_Engine:$engine, ConfinedAttr<I64Attr, [IntPositive]>:$depth,
-                       OptionalAttr<I64Attr>:$offset);
+                       DenseI64ArrayAttr:$producers, DenseI64ArrayAttr:$consumers,
+                       UnitAttr:$in_turns, UnitAttr:$paired, OptionalAttr<I64Attr>:$offset);
   let results = (outs Res<Tile_ChannelType, "", [MemAlloc]>:$channel);
-  let assemblyFormat = "$engine `depth` $depth attr-dict";
+  // With one slot, which the same threads fill and take.
+  let builders = [OpBuilder<(ins "Engine":$engine, "ThreadRange":$threads), [{
+    int64_t bounds[] = {threads.begin, threads.end};
+    build($_builder, $_state, engine, 1, bounds, bounds, false, false, IntegerAttr());
+  }]>];
+  let assemblyFormat = [{
+    $engine `depth` $depth `from` custom<ThreadRanges>($producers)
+    `to` custom<ThreadRanges>($consumers) attr-dict
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    SmallVector<ThreadRange> getProducerThreads();
+    SmallVector<ThreadRange> getConsumerThreads();
+  }];
 }
 
-def Tile_ProduceOp : Tile_Op<"produce", [
-    RecursiveMemoryEffects, SingleBlock, NoTerminator, NoRegionArguments,
-    MemoryEffects<[MemRead, MemWrite]>, Tile_Collective<>, Tile_Internal]> {
+def Tile_ProduceOp : Tile_Op<"produce", [RecursiveMemoryEffects, SingleBlock, NoTerminator,
+    MemoryEffects<[MemRead, MemWrite]>, Tile_Collective<>, Tile_Internal,
+    DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames"]>]> {
   let summary = "Takes a channel's next free slot and starts the loads that fill it";
   let description = [{
+    The slot is the argument of the body, and needs no name if the body does not use it.
+
     ```mlir
-    tile.produce %loads {
+    tile.produce %loads into %free {
     }
     ```
   }];
   let arguments = (ins Tile_ChannelType:$channel);
   let regions = (region SizedRegion<1>:$body_region);
-  let assemblyFormat = "$channel attr-dict-with-keyword $body_region";
+  let skipDefaultBuilders = 1;
+  let builders = [OpBuilder<(ins "Value":$channel)>];
+  let assemblyFormat = "$channel attr-dict-with-keyword custom<SlotRegion>($body_region)";
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    BlockArgument getSlot() { return getBody()->getArgument(0); }
+  }];
 }
 
 def Tile_SkipOp : Tile_FixedOp<"skip", [Tile_Internal]> {
@@ -45,47 +71,108 @@ def Tile_SkipOp : Tile_FixedOp<"skip", [Tile_Internal]> {
   }];
   let arguments = (ins Tile_ChannelType:$channel);
   let assemblyFormat = "$channel attr-dict";
+  let hasVerifier = 1;
 }
 
-def Tile_WaitOp : Tile_FixedOp<"wait", [Tile_Collective<>, Tile_Internal]> {
-  let summary = "Waits until a channel's oldest load has landed";
+def Tile_WaitOp : Tile_FixedOp<"wait", [Tile_Collective<>, Tile_Internal,
+    DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {
+  let summary = "Waits until a channel's next slot is full, and gives that slot";
   let description = [{
+    Loops and branches can carry the slot, so a consumer may hold several at once.
     `ahead` promises that at least so many produces or skips of the same engine have followed
-    that load, which lets an engine that only counts its work leave them in flight.
+    that slot's, which lets an engine that only counts its work leave them in flight.
 
     ```mlir
-    tile.wait %loads ahead 1
+    %taken = tile.wait %loads ahead 1
     ```
   }];
   let arguments = (ins Tile_ChannelType:$channel, DefaultValuedAttr<I64Attr, "0">:$ahead);
+  let results = (outs Tile_SlotType:$slot);
   let assemblyFormat = "$channel (`ahead` $ahead^)? attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_AdvanceOp : Tile_FixedOp<"advance", [Tile_Collective<>, Tile_Internal]> {
+  let summary = "Passes the next `count` slots of a channel, which other consumers take";
+  let description = [{
+    A barrier can tell only one lap of the channel from the next. So the consumers must keep in
+    step by other means: none may wait for a slot before that slot's last lap has been filled.
+
+    ```mlir
+    tile.advance %turns by %count
+    ```
+  }];
+  let arguments = (ins Tile_ChannelType:$channel, I32:$count);
+  let assemblyFormat = "$channel `by` $count attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_NoSlotOp : Tile_Op<"no_slot", [Pure, Tile_Internal]> {
+  let summary = "What a loop carries until it has a slot";
+  let description = [{
+    It must be neither addressed nor released.
+
+    ```mlir
+    %none = tile.no_slot
+    ```
+  }];
+  let results = (outs Tile_SlotType:$slot);
+  let assemblyFormat = "attr-dict";
 }
 
 def Tile_ReleaseOp : Tile_FixedOp<"release", [Tile_Internal]> {
-  let summary = "Hands a channel's oldest slot back to its producer";
+  let summary = "Hands a slot back to the producers of its channel";
   let description = [{
-    Where a pair of blocks fill each other's slots, a slot is free once both have handed it back.
-    `partner` is then the rank of the other block, or the block's own while it works alone.
+    In a `paired` channel, a slot is free once both blocks have handed it back. `partner` is then
+    the rank of the other block, or the block's own while it works alone.
 
     ```mlir
-    tile.release %loads
+    tile.release %loads[%taken]
     ```
   }];
-  let arguments = (ins Tile_ChannelType:$channel, Optional<I32>:$partner);
-  let assemblyFormat = "$channel (`with` $partner^)? attr-dict";
+  let arguments = (ins Tile_ChannelType:$channel, Tile_SlotType:$slot, Optional<I32>:$partner);
+  let assemblyFormat = "$channel `` `[` $slot `]` (`with` $partner^)? attr-dict";
+  let hasVerifier = 1;
 }
 
 def Tile_DrainOp : Tile_FixedOp<"drain", [Tile_Internal]> {
   let summary = "Waits, as a channel's producer, until every slot has been handed back";
   let description = [{
-    A block whose slots a partner releases may end only after that.
+    A block of a `paired` channel may end only after that, as its partner's releases reach it.
 
     ```mlir
-    tile.drain %loads
+    tile.drain %paired
     ```
   }];
   let arguments = (ins Tile_ChannelType:$channel);
   let assemblyFormat = "$channel attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_ElectOp : Tile_Op<"elect", [RecursiveMemoryEffects, SingleBlock, NoTerminator,
+                                     NoRegionArguments, Tile_Collective<>, Tile_Internal]> {
+  let summary = "Runs its body in one of the threads that reach it";
+  let description = [{
+    That thread issues whatever one thread issues for all, such as a TMA load.
+
+    ```mlir
+    tile.elect {
+    }
+    ```
+  }];
+  let regions = (region SizedRegion<1>:$body_region);
+  let assemblyFormat = "attr-dict-with-keyword $body_region";
+}
+
+def Tile_CounterWaitOp : Tile_FixedOp<"counter_wait", [Tile_Synchronizes<"Thread", "Wait">, Tile_Internal]> {
+  let summary = "Waits until at most `pending` of an AMD wave's memory instructions are in flight";
+  let description = [{
+    ```mlir
+    tile.counter_wait 4
+    ```
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<63>]>:$pending);
+  let assemblyFormat = "$pending attr-dict";
 }
 
 def Tile_TmaLoadOp : Tile_Op<"tma_load", [
@@ -93,8 +180,9 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load", [
     Tile_ClusterOpInterface]> {
   let summary = "Starts a copy from global to shared memory by the tensor memory accelerator";
   let description = [{
-    It completes on the channel of the `tile.produce` around it, or else announces its bytes to the
-    mbarrier that it names. `multicast` is a set of ranks, whose lowest loads for them all. With
+    It completes on the channel of the `tile.produce` around it, or else on the mbarrier that it
+    names. It announces its bytes there, unless an arrival has `announced` them.
+    `multicast` is a set of ranks, whose lowest loads for them all. With
     `barrier_rank` 0, both blocks of a pair credit the first one's barrier, and that block announces
     the bytes of both. Where `shared` is true, the other block of a pair makes the same load into
     its own slot, and each fetches half for both.
@@ -107,7 +195,8 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load", [
                        Arg<Tile_Tile, "", [Tile_Overwrite]>:$dest,
                        Optional<Tile_BarriersType>:$barriers, Optional<I32>:$index,
                        OptionalAttr<Tile_Eviction>:$eviction, OptionalAttr<I64Attr>:$multicast,
-                       OptionalAttr<I64Attr>:$barrier_rank, Optional<I1>:$shared);
+                       OptionalAttr<I64Attr>:$barrier_rank, Optional<I1>:$shared,
+                       UnitAttr:$announced);
   let assemblyFormat = [{
     $source `to` $dest (`on` $barriers^ `` `[` $index `]`)? (`shared` $shared^)? attr-dict
     `:` type($source) `to` type($dest)
@@ -118,16 +207,18 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load", [
     Participants getParticipants() {
       return isLeftInFlight() ? Participants::Elected : Participants::Each;
     }
-    bool reachesPeer() { return getMulticast() || getBarrierRank(); }
+    bool reachesPeer() { return getMulticast() || getBarrierRank() || getShared(); }
   }];
 }
 
 def Tile_TmaIm2colOp : Tile_Op<"tma_im2col", [
-    HasParent<"ProduceOp">, AttrSizedOperandSegments, Tile_Async<"Tma">, Tile_Internal]> {
+    AttrSizedOperandSegments, Tile_Async<"Tma">, Tile_CollectiveOpInterface, Tile_Internal]> {
   let summary = "Starts a `tile.im2col` by the tensor memory accelerator";
   let description = [{
     `corner` is the image and the top and left of the first row's window. Each column of swizzle
     atoms in `dest` has a tap: how far down and right in the window it lies, and its first channel.
+    It completes on the channel of the `tile.produce` around it, or else on an mbarrier that
+    expects its bytes.
 
     ```mlir
     tile.tma_im2col %image[%n, %top, %left] taps [%down, %right, %channel] to %tile
@@ -138,14 +229,19 @@ def Tile_TmaIm2colOp : Tile_Op<"tma_im2col", [
   let arguments = (ins Arg<Tile_Image, "", [MemRead]>:$image,
                        Arg<Tile_Tile, "", [Tile_Overwrite]>:$dest,
                        Variadic<I32>:$corner, Variadic<I32>:$taps, Tile_WindowAttr:$window,
-                       OptionalAttr<Tile_Eviction>:$eviction);
+                       OptionalAttr<Tile_Eviction>:$eviction,
+                       Optional<Tile_BarriersType>:$barriers, Optional<I32>:$index);
   let assemblyFormat = [{
-    $image `[` $corner `]` `taps` `[` $taps `]` `to` $dest `window` $window attr-dict
+    $image `[` $corner `]` `taps` `[` $taps `]` `to` $dest (`on` $barriers^ `` `[` $index `]`)?
+    `window` $window attr-dict
     `:` type($image) `to` type($dest)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    bool isLeftInFlight() { return false; }
+    bool isLeftInFlight() { return getBarriers() != nullptr; }
+    Participants getParticipants() {
+      return isLeftInFlight() ? Participants::Elected : Participants::Each;
+    }
   }];
 }
 

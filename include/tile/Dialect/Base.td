@@ -106,8 +106,10 @@ def Tile_ArrivalEnum : Tile_Enum<"Arrival", "who arrives at an mbarrier, and whe
   I32EnumAttrCase<"Once", 1, "once">,
   I32EnumAttrCase<"Nobody", 2, "nobody">,
   I32EnumAttrCase<"Copies", 3, "copies">,
-  I32EnumAttrCase<"Gemms", 4, "gemms">,
-  I32EnumAttrCase<"PairGemms", 5, "pair_gemms">]>;
+  I32EnumAttrCase<"Warps", 4, "warps">,
+  I32EnumAttrCase<"PairWarps", 5, "pair_warps">,
+  I32EnumAttrCase<"Gemms", 6, "gemms">,
+  I32EnumAttrCase<"PairGemms", 7, "pair_gemms">]>;
 
 def Tile_ShuffleModeEnum : Tile_Enum<"ShuffleMode", "how a shuffle names its source lane", [
   I32EnumAttrCase<"Xor", 0, "xor">,
@@ -280,6 +282,10 @@ def Tile_RegionType : Tile_Type<"Region", "region", [ShapedTypeInterface]> {
 
 def Tile_ChannelType : Tile_Type<"Channel", "channel"> {
   let summary = "A first-in, first-out queue of loads";
+}
+
+def Tile_SlotType : Tile_Type<"Slot", "slot"> {
+  let summary = "One of a channel's slots, which its holder may address and hand back";
 }
 
 def Tile_BarriersType : Tile_Type<"Barriers", "barriers"> {

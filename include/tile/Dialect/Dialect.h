@@ -12,6 +12,14 @@
 #include "tile/Dialect/Types.h.inc"
 
 namespace mlir::tile {
+struct ThreadRange {
+  int64_t begin, end;
+
+  int64_t size() const { return end - begin; }
+  bool contains(ThreadRange other) const { return begin <= other.begin && other.end <= end; }
+  auto operator<=>(const ThreadRange &) const = default;
+};
+
 /// The signless scalar type that holds an element of a buffer of type `shaped`.
 Type getValueType(Type shaped);
 /// Whether a buffer, or the buffer behind a slice, lies in tensor memory.
@@ -36,14 +44,9 @@ constexpr StringLiteral kStagesAttr = "tile.num_stages";
 constexpr StringLiteral kStageListAttr = "tile.stage", kOrderListAttr = "tile.order";
 
 /// The threads that run an op: those of its innermost role, or else the block's.
-struct ThreadRange {
-  int64_t begin, end;
-
-  int64_t size() const { return end - begin; }
-  bool contains(ThreadRange other) const { return begin <= other.begin && other.end <= end; }
-  auto operator<=>(const ThreadRange &) const = default;
-};
 ThreadRange threadsOf(Operation *op);
+/// Whether a channel joins several roles, and is not filled and taken by the same threads alone.
+bool crossesRoles(ChannelOp channel);
 /// Checks what `pair` and `barrier_rank` ask of the kernel and the chip around `op`.
 LogicalResult verifyPair(Operation *op, StringRef what);
 /// Checks that the operand is the result of a `tile.barriers`, and what `barrier_rank` asks of it.

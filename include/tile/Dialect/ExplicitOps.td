@@ -6,14 +6,14 @@ def Tile_BarriersOp : Tile_Op<"barriers", [
   let description = [{
     A phase of barrier `i` ends after `counts[i]` arrivals, once all announced bytes have landed.
     Other blocks can reach only `cluster` barriers. `offset` is their place in shared memory, once
-    allocated.
+    allocated. `generated` barriers stand for a channel, and are not the author's.
 
     ```mlir
     %full = tile.barriers "full" [1, 1] {cluster}
     ```
   }];
   let arguments = (ins StrAttr:$name, DenseI64ArrayAttr:$counts, UnitAttr:$cluster,
-                       OptionalAttr<I64Attr>:$offset);
+                       OptionalAttr<I64Attr>:$offset, UnitAttr:$generated);
   let results = (outs Res<Tile_BarriersType, "", [MemAlloc]>:$barriers);
   let assemblyFormat = "$name $counts attr-dict";
   let hasVerifier = 1;
@@ -30,6 +30,8 @@ def Tile_ArriveOp : Tile_FixedOp<"arrive", [
     | `once` | One thread arrives for all those of the role |
     | `nobody` | Each thread only announces `bytes` |
     | `copies` | Each thread arrives when its `cp.async` copies have landed |
+    | `warps` | One lane of each warp arrives |
+    | `pair_warps` | The same at this block, and at the one with `rank` too |
     | `gemms` | One arrival when the gemms issued on tensor memory have finished |
     | `pair_gemms` | The same at both blocks of a pair, by the first |
 

@@ -5,24 +5,49 @@ def Tile_AllocOp : Tile_Op<"alloc", [
   let summary = "A buffer on the chip";
   let description = [{
     `tile-initialize` clears it if it may be read before it is written.
-    A buffer `for` a channel is a multi-buffer with one copy per slot. Inside `tile.produce` it
-    means the slot being filled, and elsewhere the slot last waited for. `offset` is its place in
-    shared memory, or its first column of tensor memory, once allocated. `pin` is the author's
-    layout.
+    A buffer `for` a channel is a multi-buffer, with one copy of its type for each slot, and is
+    reached through `tile.slot_view`. Once channels are lowered, `slots` counts the copies.
+    `offset` is its place in shared memory, or its first column of tensor memory, once allocated.
+    `pin` is the author's layout.
 
     ```mlir
     %tile = tile.alloc "tile" : memref<64x64xf16, #tile.shared>
     ```
   }];
   let arguments = (ins StrAttr:$name, Optional<Tile_ChannelType>:$channel,
-                       OptionalAttr<I64Attr>:$offset, OptionalAttr<Tile_PinAttr>:$pin);
+                       OptionalAttr<I64Attr>:$offset, OptionalAttr<Tile_PinAttr>:$pin,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$slots);
   let results = (outs Res<Tile_Buffer, "", [MemAlloc]>:$buffer);
   let builders = [OpBuilder<(ins "Type":$type, "const Twine &":$name), [{
     build($_builder, $_state, type, $_builder.getStringAttr(name), Value(), IntegerAttr(),
-          PinAttr());
+          PinAttr(), IntegerAttr());
   }]>];
   let assemblyFormat = "$name (`for` $channel^)? attr-dict `:` type($buffer)";
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    bool isMultiBuffer() { return getChannel() || getSlots(); }
+  }];
+}
+
+def Tile_SlotViewOp : Tile_Op<"slot_view", [Pure, ViewLikeOpInterface, Tile_Internal,
+                                            AllTypesMatch<["buffer", "result"]>]> {
+  let summary = "The copy that a multi-buffer has for one slot";
+  let description = [{
+    Once channels are lowered, the slot is its index, as in `%staged[%index : i32]`.
+
+    ```mlir
+    %copy = tile.slot_view %staged[%taken] : memref<16x64xf16, #tile.shared>
+    ```
+  }];
+  let arguments = (ins AnyMemRef:$buffer, AnyTypeOf<[Tile_SlotType, I32]>:$slot);
+  let results = (outs AnyMemRef:$result);
+  let assemblyFormat = [{
+    $buffer `` `[` $slot `` custom<SlotType>(type($slot)) `]` attr-dict `:` type($buffer)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    Value getViewSource() { return getBuffer(); }
+  }];
 }
 
 def Tile_ViewOp : Tile_Op<"view", [Pure, ViewLikeOpInterface]> {

@@ -154,6 +154,31 @@ def TileInsertBarriers : Tile_Pass<"tile-insert-barriers"> {
   let summary = "Inserts the barriers and proxy fences that memory hazards need";
 }
 
+def TileLowerChannels : Tile_Pass<"tile-lower-channels"> {
+  let summary = "Turns channels into barriers, and slots into indices";
+  let description = [{
+    A channel that crosses roles, or that TMA fills, becomes mbarriers. The others become commit
+    groups, or waits on AMD's counter. A gemm on tensor memory that is waited for gets its mbarrier
+    here too.
+  }];
+}
+
+def TileVerifyNormalized : Tile_Pass<"tile-verify-normalized"> {
+  let summary = "Checks that reductions and manual schedules have been carried out";
+}
+
+def TileVerifyLayouts : Tile_Pass<"tile-verify-layouts"> {
+  let summary = "Checks that fragments, their loops and gemms have layouts, and no tensor is left";
+}
+
+def TileVerifyScheduled : Tile_Pass<"tile-verify-scheduled"> {
+  let summary = "Checks that all work has threads, all buffers places, and slots are used rightly";
+}
+
+def TileVerifyLowered : Tile_Pass<"tile-verify-lowered"> {
+  let summary = "Checks that no channel or slot is left for the emitters";
+}
+
 def TilePrintTransfers : Tile_Pass<"tile-print-transfers"> {
   let summary = "Reports what the transfer analysis finds, as remarks";
 }

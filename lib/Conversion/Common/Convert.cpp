@@ -36,7 +36,7 @@ static LogicalResult checkHostCode(func::FuncOp function) {
     if (!isa<KernelOp>(op) && !isMemoryEffectFree(&op))
       return op.emitOpError("touches memory, so it must stand inside a kernel");
   WalkResult foreign = function.walk([](ViewLikeOpInterface view) {
-    return isa<SliceOp, ViewOp, memref::SubViewOp>(view)
+    return isa<SliceOp, ViewOp, SlotViewOp, memref::SubViewOp>(view)
                ? WalkResult::advance()
                : view->emitOpError("is not supported in kernels");
   });

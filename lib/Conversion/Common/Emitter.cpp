@@ -152,7 +152,7 @@ void Emitter::emitOp(Operation *op, Instances instances) {
   if (auto loop = dyn_cast<scf::WhileOp>(op))
     return emitWhile(loop, instances.front());
   // Accesses look through these.
-  if (isa<SliceOp, ViewOp, memref::SubViewOp>(op))
+  if (isa<SliceOp, ViewOp, SlotViewOp, memref::SubViewOp>(op))
     return;
   if (isa<WarpSizeOp>(op)) {
     uniform.values[op->getResult(0)] = atEntry([&] { return b.i32(chip.warpSize); });

@@ -108,23 +108,12 @@ Value GpuEmitter::baseOf(Value buffer, Instance &instance) {
     return sharedPointer(0);
   }
   Value base = sharedPointer(static_cast<int64_t>(*alloc.getOffset()));
-  ChannelOp channel = multiBufferChannelOf(alloc);
-  if (!channel || channel.getDepth() == 1)
+  if (numSlots(alloc) == 1)
     return base;
-  bool isFilling = producing && producing.getChannel() == channel;
-  Value slot = b.read((isFilling ? cursors[channel].produce : cursors[channel].wait).slot);
+  while (!buffer.getDefiningOp<SlotViewOp>())
+    buffer = buffer.getDefiningOp<ViewLikeOpInterface>().getViewSource();
+  Value slot = valueOf(buffer.getDefiningOp<SlotViewOp>().getSlot(), instance);
   return LLVM::GEPOp::create(b, base.getType(), b.getI8Type(), base, b.mul(slot, slotBytes(alloc)));
-}
-
-GpuEmitter::Cursor GpuEmitter::advance(Cursor cursor, ChannelOp channel) {
-  Value next = b.add(b.read(cursor.slot), 1), phase = b.read(cursor.phase);
-  Value wraps =
-      channel.getDepth() == 1 ? Value() : b.equal(next, static_cast<int64_t>(channel.getDepth()));
-  Cursor moved{b.select(wraps, b.i32(0), next),
-               b.select(wraps, b.createOrFold<arith::XOrIOp>(phase, b.i32(1)), phase)};
-  b.write(cursor.slot, moved.slot);
-  b.write(cursor.phase, moved.phase);
-  return moved;
 }
 
 void GpuEmitter::emitRoles(RolesOp roles, unsigned first) {
@@ -168,17 +157,6 @@ void GpuEmitter::emitTileOp(Operation *op, Instances instances) {
     return emitRoles(roles, 0);
   if (isa<BarrierOp>(op))
     return emitBarrier(threadsOf(op));
-  if (auto channel = dyn_cast<ChannelOp>(op)) {
-    // A cursor moves before it is used, so it starts on the last slot of the phase before.
-    auto start = [&] {
-      Cursor cursor{b.variable(b.getI32Type(), "slot"), b.variable(b.getI32Type(), "phase")};
-      b.write(cursor.slot, b.i32(static_cast<int64_t>(channel.getDepth()) - 1));
-      b.write(cursor.phase, b.i32(1));
-      return cursor;
-    };
-    cursors[channel] = {start(), start(), start()};
-    return;
-  }
   if (isa<CopyOp, FillOp, Im2colOp, linalg::CopyOp, memref::CopyOp>(op))
     return fail(op, "has no threads yet; run --tile-distribute-copies first");
   if (!emitThreadOp(op, instances))
@@ -197,6 +175,8 @@ convertGpuKernels(ModuleOp module, Vendor vendor,
   for (AllocOp alloc : collect<AllocOp>(module))
     if (spaceOf(alloc) == Space::Fragment && !layoutOf(alloc))
       return alloc.emitOpError("has no layout; run --tile-infer-layouts first");
+  if (SmallVector<ChannelOp> channels = collect<ChannelOp>(module); !channels.empty())
+    return channels.front().emitOpError("has no barriers yet; run --tile-lower-channels first");
   return convertKernels(module, [&](KernelOp kernel) { return makeEmitter(kernel, *chip); });
 }
 

@@ -1,53 +1,28 @@
 // Mbarriers, commit groups and the cluster's barrier.
 
-#include "tile/Analysis/Channels.h"
 #include "tile/Conversion/NVVM/NvvmEmitter.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
 
-Value NvvmEmitter::barrierAt(Operation *owner, Value index) {
-  auto offset = owner->getAttrOfType<IntegerAttr>("offset");
-  if (!offset)
-    fail(owner, "has no place for its barriers; run --tile-allocate-shared first");
-  Value base = sharedPointer(offset ? offset.getInt() : 0);
+Value NvvmEmitter::barrierAt(BarriersOp barriers, Value index) {
+  if (!barriers.getOffset())
+    fail(barriers, "has no place for its barriers; run --tile-allocate-shared first");
+  Value base = sharedPointer(static_cast<int64_t>(barriers.getOffset().value_or(0)));
   return LLVM::GEPOp::create(b, base.getType(), b.getI64Type(), base, index);
 }
 
-Value NvvmEmitter::barrierAt(Value barriers, Value originalIndex) {
-  return barrierAt(barriers.getDefiningOp(), valueOf(originalIndex, uniform));
-}
-
-void NvvmEmitter::initializeBarrier(Value barrier, int64_t arrivals) {
-  InlinePtx ptx(b);
-  ptx.emit(
-      llvm::formatv("mbarrier.init.shared::cta.b64 [{0}], {1};", ptx.input(barrier), arrivals));
-}
-
 bool NvvmEmitter::initializeBarriers() {
-  auto owners = llvm::filter_to_vector(collect<Operation *>(kernel), [](Operation *op) {
-    if (auto channel = dyn_cast<ChannelOp>(op))
-      return usesBarriers(channel) && !usersOf<ProduceOp>(channel).empty();
-    auto gemm = dyn_cast<GemmOp>(op);
-    return gemm ? gemm.isOnTensorMemory() && !gemm.getIsAsync() : isa<BarriersOp>(op);
-  });
-  if (owners.empty())
+  SmallVector<BarriersOp> arrays = collect<BarriersOp>(kernel);
+  if (arrays.empty())
     return false;
-  for (Operation *gemm : llvm::make_filter_range(owners, llvm::IsaPred<GemmOp>)) {
-    gemmPhases[gemm] = b.variable(b.getI32Type(), "phase");
-    b.write(gemmPhases[gemm], b.i32(0));
-  }
   b.when(b.equal(threadIndex(), 0), [&] {
-    for (Operation *owner : owners) {
-      if (auto channel = dyn_cast<ChannelOp>(owner)) {
-        initializeChannel(channel);
-      } else if (auto barriers = dyn_cast<BarriersOp>(owner)) {
-        locate(owner, barriers);
-        for (auto [index, count] : llvm::enumerate(barriers.getCounts()))
-          initializeBarrier(barrierAt(owner, b.i32(static_cast<int64_t>(index))), count);
-      } else {
-        locate(owner, cast<GemmOp>(owner).getC());
-        initializeBarrier(barrierAt(owner, b.i32(0)), 1);
+    for (BarriersOp barriers : arrays) {
+      locate(barriers, barriers);
+      for (auto [index, count] : llvm::enumerate(barriers.getCounts())) {
+        InlinePtx ptx(b);
+        std::string address = ptx.input(barrierAt(barriers, b.i32(static_cast<int64_t>(index))));
+        ptx.emit(llvm::formatv("mbarrier.init.shared::cta.b64 [{0}], {1};", address, count));
       }
     }
     b.setLoc(kernel.getLoc());
@@ -60,7 +35,9 @@ bool NvvmEmitter::initializeBarriers() {
   return true;
 }
 
-void NvvmEmitter::waitOnBarrier(Value barrier, Value parity) {
+void NvvmEmitter::emitAwait(AwaitOp wait) {
+  locate(wait, wait.getBarriers());
+  Value barrier = barrierOf(wait), parity = valueOf(wait.getParity(), uniform);
   InlinePtx ptx(b);
   std::string address = ptx.input(barrier);
   ptx.emit(Twine("{\n.reg .pred done;\nretry:\nmbarrier.") + (chip.hasTma() ? "try" : "test") +
@@ -76,16 +53,17 @@ void NvvmEmitter::announce(Value barrier, Value bytes) {
 
 void NvvmEmitter::emitArrive(ArriveOp arrive) {
   locate(arrive, arrive.getBarriers());
-  Value barrier = barrierAt(arrive.getBarriers(), arrive.getIndex());
+  Value barrier = barrierOf(arrive);
   Value bytes = arrive.getBytes() ? valueOf(arrive.getBytes(), uniform) : Value();
   auto plainly = [&] {
     InlinePtx ptx(b);
     Value rank = arrive.getRank() ? valueOf(arrive.getRank(), uniform) : Value();
     std::string address = ptx.input(rank ? inPeer(barrier, rank) : barrier);
-    ptx.emit(
-        llvm::formatv("mbarrier.arrive{0}{1}.shared::{2}.b64 _, [{3}]{4};",
-                      bytes ? ".expect_tx" : "", rank && storesToPeers ? ".release.cluster" : "",
-                      rank ? "cluster" : "cta", address, bytes ? ", " + ptx.input(bytes) : ""));
+    std::optional<int64_t> known = bytes ? getConstantIntValue(bytes) : std::nullopt;
+    std::string count = !bytes ? "" : ", " + (known ? std::to_string(*known) : ptx.input(bytes));
+    ptx.emit(llvm::formatv(
+        "mbarrier.arrive{0}{1}.shared::{2}.b64 _, [{3}]{4};", bytes ? ".expect_tx" : "",
+        rank && storesToPeers ? ".release.cluster" : "", rank ? "cluster" : "cta", address, count));
   };
   switch (arrive.getWho()) {
   case Arrival::Each:
@@ -97,6 +75,18 @@ void NvvmEmitter::emitArrive(ArriveOp arrive) {
   case Arrival::Copies: {
     InlinePtx ptx(b);
     ptx.emit("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [" + ptx.input(barrier) + "];");
+    return;
+  }
+  case Arrival::Warps:
+  case Arrival::PairWarps: {
+    // In a pair, the first lane arrives here and the second at the other block.
+    Value partner = arrive.getRank() ? valueOf(arrive.getRank(), uniform) : Value();
+    if (partner)
+      barrier = inPeer(barrier, b.select(b.equal(laneIndex(), 0), clusterRank(), partner));
+    InlinePtx ptx(b);
+    std::string guard = ptx.guard(b.less(laneIndex(), partner ? 2 : 1));
+    ptx.emit(llvm::formatv("{0}mbarrier.arrive.shared::{1}.b64 _, [{2}];", guard,
+                           partner ? "cluster" : "cta", ptx.input(barrier)));
     return;
   }
   case Arrival::Gemms:

@@ -26,9 +26,11 @@ void NvvmEmitter::emitEpilogue() {
         return isa<TmaStoreOp, TmaScatterOp>(op) && isLeftInFlight(op);
       }))
     InlinePtx(b).emit("cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;");
+  // A channel has waited for its peer's arrivals by itself.
+  auto mayArriveLate = [](Operation *op) { return reachesPeer(op) && !usesGeneratedBarriers(op); };
   if (kernel.getScratch())
     releaseTensorMemory();
-  else if (containsOp(kernel, reachesPeer))
+  else if (containsOp(kernel, mayArriveLate))
     emitClusterBarrier();
 }
 
@@ -113,7 +115,8 @@ Value NvvmEmitter::isLeader(Operation *op) {
 }
 
 void NvvmEmitter::issueOnce(Operation *op, function_ref<void()> build) {
-  Value isChosen = divergence.isPerThread(op) ? Value() : isLeader(op);
+  bool isPicked = op->getParentOfType<ElectOp>() || divergence.isPerThread(op);
+  Value isChosen = isPicked ? Value() : isLeader(op);
   b.when(isPaired(op) ? b.both(isChosen, b.equal(clusterRank(), 0)) : isChosen, build);
 }
 
@@ -132,11 +135,9 @@ void NvvmEmitter::emitVendorOp(Operation *op) {
       .Case([&](GemmWaitOp wait) {
         emitGemmWait(static_cast<int64_t>(wait.getPending()), wait.getRetired());
       })
-      .Case([&](ProduceOp produce) { emitProduce(produce); })
-      .Case([&](SkipOp) { NVVM::CpAsyncCommitGroupOp::create(b); })
-      .Case([&](WaitOp wait) { emitWait(wait); })
-      .Case([&](ReleaseOp release) { emitRelease(release); })
-      .Case([&](DrainOp drain) { emitDrain(drain); })
+      .Case([&](ElectOp elect) {
+        b.when(isLeader(elect), [&] { emitBlock(*elect.getBody(), uniform); });
+      })
       .Case([&](NumBlocksOp count) {
         uniform.values[count] =
             atEntry([&] { return NVVM::GridDimXOp::create(b, b.getI32Type()); });
@@ -152,11 +153,7 @@ void NvvmEmitter::emitVendorOp(Operation *op) {
       })
       .Case([](BarriersOp) {})
       .Case([&](ArriveOp arrive) { emitArrive(arrive); })
-      .Case([&](AwaitOp wait) {
-        locate(wait, wait.getBarriers());
-        Value barrier = barrierAt(wait.getBarriers(), wait.getIndex());
-        waitOnBarrier(barrier, valueOf(wait.getParity(), uniform));
-      })
+      .Case([&](AwaitOp wait) { emitAwait(wait); })
       .Case([&](CommitOp commit) {
         if (commit.getEngine() == Engine::Tma)
           InlinePtx(b).emit("cp.async.bulk.commit_group;");

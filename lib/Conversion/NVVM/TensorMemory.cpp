@@ -244,15 +244,9 @@ void NvvmEmitter::emitTmemGemm(GemmOp gemm) {
   if (!tmemGemmRefusal(gemm, chip, facts).empty() || !isReadable(gemm.getA()) ||
       !isReadable(gemm.getB()))
     return fail(gemm, "has no instruction that suits its layouts; run --tile-infer-layouts first");
-  if (gemm.getIsAsync())
-    return issueOnce(gemm, [&] { issueTmemGemm(gemm); });
-  Value barrier = barrierAt(gemm, b.i32(0)), phase = b.read(gemmPhases[gemm]);
-  issueOnce(gemm, [&] {
-    issueTmemGemm(gemm);
-    commitGemms(barrier, false);
-  });
-  waitOnBarrier(barrier, phase);
-  b.write(gemmPhases[gemm], arith::XOrIOp::create(b, phase, b.i32(1)));
+  if (!gemm.getIsAsync())
+    return fail(gemm, "has no barrier to be waited for on; run --tile-lower-channels first");
+  issueOnce(gemm, [&] { issueTmemGemm(gemm); });
 }
 
 } // namespace mlir::tile

@@ -137,32 +137,30 @@ void NvvmEmitter::emitBoxLoads(TmaLoadOp load, Value barrier, uint64_t multicast
              });
 }
 
-void NvvmEmitter::emitSharedLoad(TmaLoadOp load) {
+void NvvmEmitter::emitSharedLoad(TmaLoadOp load, Value barrier) {
   constexpr uint64_t kBoth = 3;
   auto takeTurns = [&] {
     int64_t box = 0;
     forEachBox(load, load.getSource(), load.getDest(),
                [&](Value map, ValueRange coordinates, Value tile) {
                  b.when(b.equal(clusterRank(), box++ % 2), [&] {
-                   issue({map, tile, fullBarrier, coordinates, load.getEviction(), "", {}, kBoth});
+                   issue({map, tile, barrier, coordinates, load.getEviction(), "", {}, kBoth});
                  });
                });
     return SmallVector<Value>();
   };
   b.branch(valueOf(load.getShared(), uniform), takeTurns, [&] {
-    emitBoxLoads(load, fullBarrier, 0);
+    emitBoxLoads(load, barrier, 0);
     return SmallVector<Value>();
   });
 }
 
 void NvvmEmitter::emitTmaLoad(TmaLoadOp load) {
-  if (load.getShared())
-    return emitSharedLoad(load);
-  if (!load.getBarriers())
-    return emitBoxLoads(load, fullBarrier, 0);
   issueOnce(load, [&] {
     locate(load, load.getBarriers());
-    Value barrier = barrierAt(load.getBarriers(), load.getIndex());
+    Value barrier = barrierOf(load);
+    if (load.getAnnounced())
+      return load.getShared() ? emitSharedLoad(load, barrier) : emitBoxLoads(load, barrier, 0);
     int64_t bytes = totalBytes(load.getDest());
     if (load.getBarrierRank()) {
       b.when(b.equal(clusterRank(), 0), [&] { announce(barrier, b.i32(2 * bytes)); });
@@ -193,7 +191,7 @@ void NvvmEmitter::emitFourRows(Operation *op, Value matrix, Value four, Value co
   llvm::append_range(copy.coordinates, valuesOf(rows, uniform));
   if (auto load = dyn_cast<TmaGatherOp>(op)) {
     copy.creditsPair = load.getBarrierRank().has_value();
-    copy.barrier = barrierAt(load.getBarriers(), load.getIndex());
+    copy.barrier = barrierOf(load);
     copy.barrier = copy.creditsPair ? inPeer(copy.barrier, b.i32(0)) : copy.barrier;
     copy.eviction = load.getEviction();
     copy.mode = ".tile::gather4";
@@ -221,14 +219,18 @@ void NvvmEmitter::emitTmaIm2col(TmaIm2colOp load) {
   locate(load, dest.buffer);
   Value map = tensorMap(std::move(description));
   SmallVector<Value> corner = valuesOf(load.getCorner(), uniform);
-  for (int64_t atom = 0; atom * box[1] < dest.shape[1]; ++atom) {
-    SmallVector<Value> tap = valuesOf(load.getTaps().slice(3 * atom, 3), uniform);
-    SmallVector<Value> position{b.i32(0), b.i32(atom * box[1])};
-    SmallVector<Value> offsets{b.resize(tap[1], b.getI16Type()), b.resize(tap[0], b.getI16Type())};
-    Value tile = pointerTo(addressOf(dest.buffer, indicesAt(dest, position, uniform), uniform));
-    SmallVector<Value> coordinates{tap[2], corner[2], corner[1], corner[0]};
-    issue({map, tile, fullBarrier, coordinates, load.getEviction(), ".im2col", offsets});
-  }
+  issueOnce(load, [&] {
+    Value barrier = barrierOf(load);
+    for (int64_t atom = 0; atom * box[1] < dest.shape[1]; ++atom) {
+      SmallVector<Value> tap = valuesOf(load.getTaps().slice(3 * atom, 3), uniform);
+      SmallVector<Value> position{b.i32(0), b.i32(atom * box[1])};
+      SmallVector<Value> offsets{b.resize(tap[1], b.getI16Type()),
+                                 b.resize(tap[0], b.getI16Type())};
+      Value tile = pointerTo(addressOf(dest.buffer, indicesAt(dest, position, uniform), uniform));
+      SmallVector<Value> coordinates{tap[2], corner[2], corner[1], corner[0]};
+      issue({map, tile, barrier, coordinates, load.getEviction(), ".im2col", offsets});
+    }
+  });
 }
 
 void NvvmEmitter::emitTmaStore(TmaStoreOp store) {

@@ -10,8 +10,6 @@ namespace mlir::tile {
 
 void RocdlEmitter::emitKernel() {
   b.setLoc(kernel.getLoc());
-  producedInARow = b.variable(b.getI32Type(), "produced");
-  b.write(producedInARow, b.i32(0));
   if (kernel.getScratch())
     clearCounters();
   GpuEmitter::emitKernel();
@@ -46,11 +44,9 @@ Value RocdlEmitter::emitBlockIndex(unsigned dim) {
 void RocdlEmitter::emitVendorOp(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case([&](GemmOp gemm) { emitGemm(gemm); })
-      .Case([&](ProduceOp produce) { emitProduce(produce); })
-      .Case([&](SkipOp skip) { emitSkip(skip); })
-      .Case([&](WaitOp wait) { emitWait(wait); })
-      // Barriers already order the reuse of a slot, and there is only one proxy.
-      .Case<ReleaseOp, FenceOp>([](Operation *) {})
+      .Case([&](CounterWaitOp wait) { emitCounterWait(wait); })
+      // There is only one proxy.
+      .Case([](FenceOp) {})
       .Default([&](Operation *) { fail(op, "is not supported on " + chip.name); });
 }
 

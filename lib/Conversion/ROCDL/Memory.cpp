@@ -1,6 +1,5 @@
 // Buffer instructions, whose range check stands in for a branch, and loads that bypass registers.
 
-#include "tile/Analysis/Channels.h"
 #include "tile/Conversion/ROCDL/RocdlEmitter.h"
 #include "tile/Transforms/Passes.h"
 
@@ -94,67 +93,12 @@ void RocdlEmitter::emitAsyncCopy(const MemoryAccess &dest, const MemoryAccess &s
                             LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr());
 }
 
-void RocdlEmitter::emitProduce(ProduceOp produce) {
-  ChannelOp channel = channelOf(produce.getChannel());
-  if (usesBarriers(channel))
-    return fail(produce, "needs mbarriers, which " + chip.name + " does not have");
-  advance(cursors[channel].produce, channel);
-  producing = produce;
-  emitBlock(*produce.getBody(), uniform);
-  producing = {};
-  if (channel.getEngine() == Engine::AsyncCopy)
-    b.write(producedInARow, b.min(b.add(b.read(producedInARow), 1), b.i32(llvm::maxIntN(16))));
-}
-
-static void waitForAllBut(ScalarBuilder &b, int64_t count) {
-  constexpr int64_t kOtherCounters = 0xf70;
+void RocdlEmitter::emitCounterWait(CounterWaitOp wait) {
+  // The count is split over two fields, and the other counters' fields ask for no wait.
+  constexpr uint64_t kOtherCounters = 0xf70;
+  uint64_t count = wait.getPending();
   ROCDL::SWaitcntOp::create(b,
                             static_cast<uint32_t>(kOtherCounters | count % 16 | count / 16 << 14));
-}
-
-void RocdlEmitter::emitSkip(SkipOp skip) {
-  if (channelOf(skip.getChannel()).getEngine() == Engine::AsyncCopy)
-    b.write(producedInARow, b.i32(0));
-}
-
-void RocdlEmitter::emitOp(Operation *op, Instances instances) {
-  GpuEmitter::emitOp(op, instances);
-  auto branch = dyn_cast<scf::IfOp>(op);
-  if (!branch)
-    return;
-  // One side has used the loads that waited in registers, and the other had none. LLVM cannot tell
-  // that, and would wait for them in the middle of the next ones.
-  for (SkipOp skip : branch.getElseRegion().getOps<SkipOp>())
-    if (channelOf(skip.getChannel()).getEngine() == Engine::Threads)
-      waitForAllBut(b, 0);
-}
-
-void RocdlEmitter::emitWait(WaitOp wait) {
-  constexpr int64_t kLargestCount = 63;
-  ChannelOp channel = channelOf(wait.getChannel());
-  advance(cursors[channel].wait, channel);
-  if (channel.getEngine() != Engine::AsyncCopy)
-    return;
-  // The counter counts instructions, of which each later produce has at least so many.
-  int64_t fewest = kLargestCount;
-  for (ProduceOp produce : collect<ProduceOp>(kernel)) {
-    int64_t bytes = 0;
-    for (AsyncLoadOp load : collect<AsyncLoadOp>(produce))
-      bytes += totalBytes(load.getDest());
-    if (engineOf(produce) == Engine::AsyncCopy)
-      fewest = std::min(fewest, bytes / threadsOf(produce).size() / chip.vectorBytes);
-  }
-  auto waitUntil = [&](int64_t count) {
-    waitForAllBut(b, count);
-    return SmallVector<Value>();
-  };
-  auto ahead = static_cast<int64_t>(std::min<uint64_t>(wait.getAhead(), kLargestCount));
-  locate(wait,
-         effectsOf(channel).writes.empty() ? Value(channel) : effectsOf(channel).writes.front());
-  // A skip issues nothing, so the last iterations wait for everything.
-  b.branch(
-      ahead == 0 ? Value() : b.less(b.read(producedInARow), ahead), [&] { return waitUntil(0); },
-      [&] { return waitUntil(std::min(kLargestCount, ahead * fewest)); });
 }
 
 } // namespace mlir::tile

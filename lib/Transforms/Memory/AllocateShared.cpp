@@ -49,9 +49,8 @@ static LogicalResult allocate(KernelOp kernel, const Chip &chip) {
     return reportOverflow(plan, chip);
 
   for (ChannelOp channel : channels) {
-    bool isLowered = static_cast<int64_t>(channel.getDepth()) > depth;
-    if (isLowered)
-      channel.setDepth(depth);
+    bool isLowered = depthWithin(channel, depth) < static_cast<int64_t>(channel.getDepth());
+    channel.setDepth(depthWithin(channel, depth));
     remarkPassed(channel, "pipelined",
                  "loop: {stages} stages of {buffers}[, as no more fit in {limit}]",
                  {{"stages", channel.getDepth()},

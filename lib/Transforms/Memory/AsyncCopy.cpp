@@ -120,10 +120,11 @@ static ProduceOp makeLoadAsync(KernelOp kernel, const Transfer &transfer, Engine
   Operation *op = transfer.op;
   ScalarBuilder b(op);
   b.setInsertionPointToStart(kernel.getBody());
-  Value channel = ChannelOp::create(b, engine, 1, IntegerAttr());
+  Value channel = ChannelOp::create(b, engine, threadsOf(op));
   b.setInsertionPoint(op);
   auto produce = ProduceOp::create(b, channel);
-  Block *body = b.createBlock(&produce.getBodyRegion());
+  Block *body = produce.getBody();
+  b.setInsertionPointToStart(body);
   auto gather = dyn_cast<Im2colOp>(op);
   if (engine == Engine::Tma && gather) {
     lowerIm2colToTma(gather, produce);

@@ -230,7 +230,8 @@ static LogicalResult checkAttributes(Operation *op) {
     if (!isKnownHint(op, attribute.getName(), attribute.getValue()))
       return refuseAttribute(op, attribute);
   if (isa<TileDialect>(op->getDialect()))
-    for (StringRef name : {"offset", "layout", "mma", "shared_bytes", "scratch", "persistent"})
+    for (StringRef name : {"offset", "layout", "mma", "shared_bytes", "scratch", "persistent",
+                           "slots", "generated", "announced"})
       if (op->hasAttr(name))
         return op->emitOpError("cannot be given '") << name << "', which the pipeline decides";
   return success();
@@ -362,6 +363,10 @@ static StringRef formRefusal(Operation *op) {
       })
       .Case([&](TmaStoreOp store) {
         return unless(store.getIsAsync(), "must be is_async; tile.copy is the store that waits");
+      })
+      .Case([&](ArriveOp arrive) {
+        return unless(!llvm::is_contained({Arrival::Warps, Arrival::PairWarps}, arrive.getWho()),
+                      "arrives by warps only where the pipeline has lowered a channel");
       })
       .Case<CommitOp, GroupWaitOp>([&](auto group) {
         return unless(group.getEngine() != Engine::Threads, "needs an asynchronous engine");

@@ -1,8 +1,9 @@
 // Makes warpgroup gemms asynchronous, and puts each wait before the first op that needs it.
 // A loop that only accumulates keeps its gemms in flight into the next iteration:
 //
-//   for k: wait; gemm; release      for k: wait; gemm async; gemm_wait 1; if not first: release
-//                               =>  gemm_wait 0; if it ran: release
+//   for k: s = wait; gemm s; release s
+//   =>  for k, carrying last: s = wait; gemm async s; gemm_wait 1; if not first: release last
+//       gemm_wait 0; if it ran: release last
 
 #include "tile/Analysis/Integers.h"
 #include "tile/Analysis/Remarks.h"
@@ -132,9 +133,9 @@ static void waitAtFirstUse(Block &block) {
 
 static bool canStayInFlight(scf::ForOp loop, GemmOp gemm) {
   for (Value operand : {gemm.getA(), gemm.getB()}) {
-    // Holding a slot for an extra iteration needs a second slot, and someone else to fill it.
+    // A slot that is held for an extra iteration needs someone else to fill the next.
     ChannelOp channel = multiBufferChannelOf(operand);
-    if (channel && (!crossesRoles(channel) || channel.getDepth() < 2))
+    if (channel && !crossesRoles(channel))
       return false;
     if (!loop.isDefinedOutsideOfLoop(rootOf(operand)))
       return false;
@@ -183,6 +184,13 @@ static void overlapIterations(scf::ForOp loop) {
   for (ReleaseOp release : loop.getOps<ReleaseOp>())
     if (llvm::any_of(gemms, [&](GemmOp gemm) { return releasesOperands(release, gemm); }))
       releases.push_back(release);
+  // Those slots will be held for one more iteration, so the channels need as many to spare.
+  DenseMap<Value, int64_t> delayed;
+  for (ReleaseOp release : releases) {
+    ChannelOp channel = channelOf(release.getChannel());
+    if (slotsHeldAtOnce(channel) + ++delayed[channel] > static_cast<int64_t>(channel.getDepth()))
+      return;
+  }
 
   remarkPassed(loop, "gemm-overlaps-next",
                "loop: each gemm stays in flight until the next iteration has issued its own");
@@ -190,19 +198,32 @@ static void overlapIterations(scf::ForOp loop) {
   for (GemmOp gemm : gemms)
     if (started.insert(gemm.getC()).second)
       foldClear(loop, gemm);
-  ScalarBuilder b(gemms.back());
-  auto releaseIfPast = [&](Value index) {
-    if (!releases.empty())
-      b.when(b.less(loop.getLowerBound(), index),
-             [&] { llvm::for_each(releases, [&](ReleaseOp release) { b.clone(*release); }); });
+  ScalarBuilder b(loop);
+  b.setLoc(gemms.back().getLoc());
+  if (!releases.empty()) {
+    IRRewriter rewriter(b);
+    auto slotsOfIteration = [&](OpBuilder &, Location, ArrayRef<BlockArgument>) {
+      return llvm::map_to_vector(releases, [](ReleaseOp op) -> Value { return op.getSlot(); });
+    };
+    SmallVector<Value> none(releases.size(), NoSlotOp::create(b));
+    loop = cast<scf::ForOp>(*loop.replaceWithAdditionalYields(
+        rewriter, none, /*replaceInitOperandUsesInLoop=*/false, slotsOfIteration));
+  }
+  auto releaseIfPast = [&](Value index, ValueRange carried) {
+    if (releases.empty())
+      return;
+    b.when(b.less(loop.getLowerBound(), index), [&] {
+      for (auto [release, slot] : llvm::zip(releases, carried.take_back(releases.size())))
+        cast<ReleaseOp>(b.clone(*release)).getSlotMutable().assign(slot);
+    });
   };
   llvm::for_each(gemms, [](GemmOp gemm) { gemm.setIsAsync(true); });
   b.setInsertionPoint(loop.getBody()->getTerminator());
   GemmWaitOp::create(b, gemms.size(), ValueRange());
-  releaseIfPast(loop.getInductionVar());
+  releaseIfPast(loop.getInductionVar(), loop.getRegionIterArgs());
   b.setInsertionPointAfter(loop);
   retire(b, gemms, 0);
-  releaseIfPast(loop.getUpperBound());
+  releaseIfPast(loop.getUpperBound(), loop.getResults());
   llvm::for_each(releases, [](ReleaseOp release) { release.erase(); });
 }
 

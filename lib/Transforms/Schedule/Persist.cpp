@@ -63,11 +63,11 @@ static std::optional<SmallVector<StagedResult>> planResults(KernelOp kernel, Sha
     if (std::optional<StagedResult> result = StagedResult::of(buffer))
       results.push_back(*result);
     else
-      spare -= static_cast<int64_t>(llvm::alignTo(
-          slotBytes(buffer) * std::min(numSlots(buffer), budget.depth), kLargestAlignment));
+      spare -= static_cast<int64_t>(
+          llvm::alignTo(slotBytes(buffer) * numSlots(buffer, budget.depth), kLargestAlignment));
   }
   for (ChannelOp channel : collect<ChannelOp>(kernel))
-    spare -= 16 * std::min(static_cast<int64_t>(channel.getDepth()), budget.depth);
+    spare -= 16 * depthWithin(channel, budget.depth);
   auto fits = [&](StagedResult &result) { return result.fitIn(spare / std::ssize(results)); };
   return spare >= 0 && llvm::all_of(results, fits) ? std::optional(results) : std::nullopt;
 }
@@ -131,6 +131,7 @@ static void pairBlocks(KernelOp kernel, ArrayRef<TmaLoadOp> loads, scf::ForOp pr
   Value partner = b.rem(partnerOf(consumer), 2);
   b.setInsertionPointAfter(producer);
   for (ChannelOp channel : channels) {
+    channel.setPaired(true);
     for (ReleaseOp release : usersOf<ReleaseOp>(channel))
       release.getPartnerMutable().assign(partner);
     DrainOp::create(b, channel);
@@ -183,7 +184,7 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
   for (ChannelOp channel : collect<ChannelOp>(kernel)) {
     if (budget.depth == fitting || static_cast<int64_t>(channel.getDepth()) <= budget.depth)
       continue;
-    channel.setDepth(budget.depth);
+    channel.setDepth(depthWithin(channel, budget.depth));
     remarkAnalysis(
         channel, "stages-limited-by-epilogue",
         "loop: num_stages is lowered, to leave the result room beside the multi-buffers");

@@ -78,38 +78,65 @@ static std::optional<Obstacle> multiBufferRefusal(scf::ForOp loop, ProduceOp pro
   return std::nullopt;
 }
 
-/// Makes the loop use a multi-buffer in place of `buffer`.
-static void makeMultiBuffer(scf::ForOp loop, ChannelOp channel, AllocOp buffer) {
-  OpBuilder builder(channel.getContext());
-  builder.setInsertionPointAfter(channel);
-  auto multiBuffer = cast<AllocOp>(builder.clone(*buffer));
-  multiBuffer.getChannelMutable().assign(channel);
-  builder.setInsertionPoint(loop);
+/// Makes the statements from `first` to the end of its block use the copy that `multiBuffer` has
+/// for `slot`, in place of `buffer`.
+static void useSlot(Operation *first, Value buffer, AllocOp multiBuffer, Value slot) {
+  OpBuilder builder(first);
   IRMapping mapping;
-  mapViews(builder, loop, buffer, multiBuffer, mapping);
-  loop.walk([&](Operation *op) {
-    for (OpOperand &operand : op->getOpOperands())
-      operand.set(mapping.lookupOrDefault(operand.get()));
-  });
+  auto copyOf = [&](Value tile, auto &recurse) -> Value {
+    // The buffer may already be a multi-buffer, of a loop further out.
+    if (tile == buffer || tile.getDefiningOp<SlotViewOp>()) {
+      if (!mapping.contains(buffer))
+        mapping.map(buffer,
+                    SlotViewOp::create(builder, first->getLoc(), multiBuffer, slot).getResult());
+      return mapping.lookup(buffer);
+    }
+    // A view that precedes the statements is made anew.
+    if (!mapping.contains(tile)) {
+      Value source = tile.getDefiningOp<ViewLikeOpInterface>().getViewSource();
+      mapping.map(source, recurse(source, recurse));
+      builder.clone(*tile.getDefiningOp(), mapping);
+    }
+    return mapping.lookup(tile);
+  };
+  // Earlier views come first, so those among the statements have left `buffer` by their use.
+  for (Operation *statement = first; statement; statement = statement->getNextNode())
+    for (Operation *op : collect<Operation *>(statement))
+      for (OpOperand &operand : op->getOpOperands())
+        if (rootOf(operand.get()) == buffer)
+          operand.set(copyOf(operand.get(), copyOf));
+}
+
+/// The first statement after the run of waits that `wait` stands in.
+static Operation *statementAfter(Operation *wait) {
+  while (isa_and_present<WaitOp>(wait))
+    wait = wait->getNextNode();
+  return wait;
+}
+
+/// Makes `produce` fill a multi-buffer in place of `buffer`, and what follows its wait use that.
+static void makeMultiBuffer(ProduceOp produce, AllocOp buffer) {
+  OpBuilder builder(produce.getContext());
+  builder.setInsertionPointAfterValue(produce.getChannel());
+  auto multiBuffer = cast<AllocOp>(builder.clone(*buffer));
+  multiBuffer.getChannelMutable().assign(produce.getChannel());
+  WaitOp wait = matchingWait(produce);
+  useSlot(&produce.getBody()->front(), buffer, multiBuffer, produce.getSlot());
+  useSlot(statementAfter(wait), buffer, multiBuffer, wait);
 }
 
 /// Whether two loads are first needed by the same statement, and so may as well share a channel.
 static bool canMerge(ProduceOp first, ProduceOp second) {
-  if (first->getBlock() != second->getBlock() || !second->isBeforeInBlock(waitOf(first)) ||
+  if (first->getBlock() != second->getBlock() || !second->isBeforeInBlock(matchingWait(first)) ||
       engineOf(first) != engineOf(second))
     return false;
-  auto statementAfter = [](Operation *op) {
-    while (isa_and_present<WaitOp>(op))
-      op = op->getNextNode();
-    return op;
-  };
-  return statementAfter(waitOf(first)) == statementAfter(waitOf(second));
+  return statementAfter(matchingWait(first)) == statementAfter(matchingWait(second));
 }
 
 /// Moves the loads of `first` into `second`, where all their operands are defined.
 static void merge(ProduceOp first, ProduceOp second) {
   ChannelOp channel = channelOf(first.getChannel());
-  waitOf(first).erase();
+  matchingWait(first).erase();
   second.getBody()->getOperations().splice(second.getBody()->begin(),
                                            first.getBody()->getOperations());
   first.erase();
@@ -118,14 +145,18 @@ static void merge(ProduceOp first, ProduceOp second) {
 
 static void placeRelease(ProduceOp produce) {
   Effects loads = Effects::of(produce);
-  Operation *last = waitOf(produce);
+  Operation *last = matchingWait(produce);
   for (Operation *op = last; op; op = op->getNextNode())
     if (llvm::any_of(loads.writes,
                      [&](Value multiBuffer) { return Effects::of(op).touches(multiBuffer); }))
       last = op;
+  // Another load may fill the slot again, and is done with it only once it has landed.
+  if (auto refill = dyn_cast<ProduceOp>(last); refill && matchingWait(refill))
+    last = matchingWait(refill);
   OpBuilder builder(produce.getContext());
   builder.setInsertionPointAfter(last);
-  ReleaseOp::create(builder, produce.getLoc(), produce.getChannel(), Value());
+  ReleaseOp::create(builder, produce.getLoc(), produce.getChannel(), matchingWait(produce),
+                    Value());
 }
 
 static int64_t depthFor(scf::ForOp loop) {
@@ -140,17 +171,20 @@ static int64_t depthFor(scf::ForOp loop) {
   return std::max<int64_t>(1, end.hi - begin.lo);
 }
 
+/// Whether `produce` is waited for in its own block, and its channel manages no buffer yet.
+static bool isPlainLoad(ProduceOp produce) {
+  ChannelOp channel = channelOf(produce.getChannel());
+  return matchingWait(produce) && !isMultiBuffered(channel) && usersOf<ReleaseOp>(channel).empty();
+}
+
 static void pipeline(scf::ForOp loop) {
   SmallVector<ProduceOp> loads;
   for (ProduceOp produce : collect<ProduceOp>(loop)) {
     Operation *parent = produce->getParentOp();
     while (isa<scf::IfOp>(parent))
       parent = parent->getParentOp();
-    ChannelOp channel = channelOf(produce.getChannel());
     Effects effects = Effects::of(produce);
-    bool isFresh = llvm::range_size(channel->getUsers()) == 2 &&
-                   usersOf<WaitOp>(channel).size() == 1 && effects.writes.size() == 1;
-    if (parent != loop || !isFresh)
+    if (parent != loop || !isPlainLoad(produce) || effects.writes.size() != 1)
       continue;
     Value buffer = effects.writes.front();
     if (std::optional<Obstacle> obstacle = multiBufferRefusal(loop, produce, buffer)) {
@@ -175,7 +209,7 @@ static void pipeline(scf::ForOp loop) {
     channel.setDepth(isStaged ? 1 : depth);
     channel->setLoc(loop.getLoc());
     for (Value buffer : Effects::of(produce).writes)
-      makeMultiBuffer(loop, channel, buffer.getDefiningOp<AllocOp>());
+      makeMultiBuffer(produce, buffer.getDefiningOp<AllocOp>());
     placeRelease(produce);
   }
 }

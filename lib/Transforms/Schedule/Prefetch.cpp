@@ -78,14 +78,24 @@ private:
 };
 } // namespace
 
+/// The slots that the consumer never holds, which loads can fill ahead of it.
+static int64_t spareSlotsOf(ProduceOp load) {
+  ChannelOp channel = channelOf(load.getChannel());
+  return static_cast<int64_t>(channel.getDepth()) - slotsHeldAtOnce(channel);
+}
+
 static void prefetch(scf::ForOp loop, SmallVector<ProduceOp> loads) {
+  // Looked up first, since a channel has several produces once its load has been replayed.
+  DenseMap<Operation *, WaitOp> waits;
+  for (ProduceOp load : loads)
+    waits[load] = matchingWait(load);
   auto statementOf = [&](ProduceOp load) {
-    return loop.getBody()->findAncestorOpInBlock(*waitOf(load));
+    return loop.getBody()->findAncestorOpInBlock(*waits[load]);
   };
   llvm::stable_sort(loads, [&](ProduceOp a, ProduceOp b) {
     return statementOf(a) != statementOf(b) && statementOf(a)->isBeforeInBlock(statementOf(b));
   });
-  int64_t distance = static_cast<int64_t>(channelOf(loads.front().getChannel()).getDepth()) - 1;
+  int64_t distance = *llvm::min_element(llvm::map_to_vector(loads, spareSlotsOf));
 
   ScalarBuilder b(loop);
   b.loop(b.i32(0), b.i32(distance), b.i32(1), [&](Value step) {
@@ -108,7 +118,7 @@ static void prefetch(scf::ForOp loop, SmallVector<ProduceOp> loads) {
       if (engineOf(other) == engineOf(load))
         ahead += distance - 1 + (otherPosition > position) + isReissued;
     }
-    waitOf(load).setAhead(ahead);
+    waits[load].setAhead(ahead);
   }
   for (auto [load, next] : llvm::zip(loads, issuedBefore)) {
     b.setInsertionPoint(next);
@@ -188,12 +198,12 @@ struct Prefetch : impl::TilePrefetchBase<Prefetch> {
     for (ProduceOp produce : collect<ProduceOp>(getOperation())) {
       ChannelOp channel = channelOf(produce.getChannel());
       auto loop = produce->getParentOfType<scf::ForOp>();
-      if (!loop || !isMultiBuffered(channel) || crossesRoles(channel) ||
-          usersOf<ProduceOp>(channel).size() != 1 || usersOf<WaitOp>(channel).size() != 1)
+      if (!loop || !isMultiBuffered(channel) || crossesRoles(channel) || !matchingWait(produce))
         continue;
-      if (channel.getDepth() > 1)
+      if (spareSlotsOf(produce) > 0)
         loops[loop].push_back(produce);
-      else if (chip && chip->stagesLoads() && channel.getEngine() == Engine::Threads)
+      else if (channel.getDepth() == 1 && chip && chip->stagesLoads() &&
+               channel.getEngine() == Engine::Threads)
         stageInRegisters(loop, produce, *chip);
     }
     for (auto &[loop, loads] : loops)

@@ -9,7 +9,8 @@
 namespace mlir::tile {
 
 unsigned BlockDependence::of(Value value) {
-  if (!kernel.getBodyRegion().isAncestor(value.getParentRegion()))
+  // Blocks that load equally often are at the same slot.
+  if (!kernel.getBodyRegion().isAncestor(value.getParentRegion()) || isa<SlotType>(value.getType()))
     return 0;
   if (auto cached = known.find(value); cached != known.end())
     return cached->second;

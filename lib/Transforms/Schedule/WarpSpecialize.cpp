@@ -3,6 +3,7 @@
 // The split spans the whole kernel, so the loads run ahead across outer loops too.
 
 #include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/Carried.h"
 #include "tile/Analysis/Mma.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Storage.h"
@@ -70,23 +71,8 @@ private:
     if (op->getNumRegions() == 0)
       return addStatement(op);
     addControl(op);
-    unsigned position =
-        argument ? argument.getArgNumber() : cast<OpResult>(value).getResultNumber();
-    if (auto loop = dyn_cast<scf::ForOp>(op); loop && value != loop.getInductionVar()) {
-      position -= argument ? 1 : 0;
-      addValue(loop.getInitArgs()[position]);
-      addValue(loop.getYieldedValues()[position]);
-    } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
-      addValue(branch.thenYield().getOperand(position));
-      addValue(branch.elseYield().getOperand(position));
-    } else if (auto loop = dyn_cast<scf::WhileOp>(op)) {
-      if (argument && argument.getOwner() == loop.getBeforeBody()) {
-        addValue(loop.getInits()[position]);
-        addValue(loop.getYieldOp().getOperand(position));
-      } else {
-        addValue(loop.getConditionOp().getArgs()[position]);
-      }
-    }
+    for (Value incoming : incomingValuesOf(value))
+      addValue(incoming);
   }
 
   KernelOp kernel;
@@ -148,9 +134,11 @@ static void prune(Block &block, const DenseSet<Operation *> &needed) {
           prune(nested, needed);
     } else if (!op.hasTrait<OpTrait::IsTerminator>()) {
       // What remains of its uses are loop-carried values that nothing reads.
+      ScalarBuilder b(&op);
       for (Value result : op.getResults())
         if (!result.use_empty())
-          result.replaceAllUsesWith(ScalarBuilder(&op).zero(result.getType()));
+          result.replaceAllUsesWith(isa<SlotType>(result.getType()) ? NoSlotOp::create(b).getSlot()
+                                                                    : b.zero(result.getType()));
       op.erase();
     }
   }
@@ -188,7 +176,10 @@ static void split(KernelOp kernel, ArrayRef<ProduceOp> loads, const ProducerSlic
     if (slice.contains(original))
       needed.insert(copy);
   prune(*producer, needed);
-  llvm::for_each(loads, [](ProduceOp load) { load.erase(); });
+  for (ProduceOp load : loads) {
+    channelOf(load.getChannel()).setProducers({consumers, consumers + plan.workers});
+    load.erase();
+  }
 }
 
 /// Whether a load may follow an atomic access by which the kernel waits for its input.

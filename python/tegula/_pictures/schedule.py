@@ -20,6 +20,7 @@ _OWN_WAITS = {"tile.await", "tile.named_barrier"}
 #: These take no time that is worth showing.
 _UNSEEN = {"alloc", "channel", "view", "from_address", "slice", "load", "mod", "skip", "fence"}
 _UNSEEN |= {"thread_id", "cluster_rank", "registers", "num_blocks", "drain", "commit", "group_wait"}
+_UNSEEN |= {"slot_view", "no_slot"}
 _ARITHMETIC: dict[str, Callable[..., int]] = {
     "arith.addi": operator.add,
     "arith.subi": operator.sub,

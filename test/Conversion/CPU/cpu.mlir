@@ -53,7 +53,7 @@ func.func @buffers_too_big_for_the_stack(%n: i32) {
 func.func @a_channel(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     // expected-error @+1 {{is not supported on the CPU}}
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
   }
   return
 }

@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --convert-tile-to-nvvm --split-input-file | FileCheck %s
+// RUN: tile-opt %s --tile-lower-channels --convert-tile-to-nvvm --split-input-file | FileCheck %s
 
 #vectors = #tile.layout<registers = [d0(4, 1)], threads = [d0(128, 4)]>
 #scalars = #tile.layout<registers = [], threads = [d0(128, 1)]>
@@ -58,14 +58,17 @@ func.func @a_store_that_may_be_outside_is_predicated(%A: memref<?xf32>, %v: f32,
 // CHECK: mbarrier.arrive.shared::cta.b64
 func.func @a_channel_between_roles_is_two_arrays_of_mbarriers(%A: !vector {tile.aligned}, %n: i32) {
   tile.kernel "roles" (%x, %y, %z) in (%n, %n, %n) threads 384 attributes {shared_bytes = 4128} {
-    %loads = tile.channel <tma> depth 2 {offset = 4096}
+    %loads = tile.channel <tma> depth 2 from [256, 384) to [0, 256) {offset = 4096}
     %s = tile.alloc "s" for %loads {offset = 0} : !shared
     tile.roles threads [256, 384) registers 40 {
-      tile.produce %loads { tile.tma_load %A to %s : !vector to !shared }
+      tile.produce %loads into %free {
+        %s_free = tile.slot_view %s[%free] : !shared
+        tile.tma_load %A to %s_free : !vector to !shared
+      }
     } threads [0, 256) registers 232 {
-      tile.wait %loads
+      %slot = tile.wait %loads
       tile.barrier
-      tile.release %loads
+      tile.release %loads[%slot]
     }
   }
   return
@@ -81,16 +84,17 @@ func.func @a_channel_between_roles_is_two_arrays_of_mbarriers(%A: !vector {tile.
 // CHECK-NOT: mbarrier
 func.func @within_a_role_cp_async_only_counts(%A: !vector {tile.aligned}, %n: i32) {
   tile.kernel "groups" (%x, %y, %z) in (%n, %n, %n) threads 128 attributes {shared_bytes = 4096} {
-    %loads = tile.channel <cp_async> depth 2
+    %loads = tile.channel <cp_async> depth 2 from [0, 128) to [0, 128)
     %s = tile.alloc "s" for %loads {offset = 0} : !shared
-    tile.produce %loads {
+    tile.produce %loads into %free {
+      %s_free = tile.slot_view %s[%free] : !shared
       tile.parallel (%i) in (512) attributes {layout = #vectors} {
-        tile.async_load %A[%i] to %s[%i] : !vector to !shared
+        tile.async_load %A[%i] to %s_free[%i] : !vector to !shared
       }
     }
     tile.skip %loads
-    tile.wait %loads ahead 1
-    tile.release %loads
+    %slot = tile.wait %loads ahead 1
+    tile.release %loads[%slot]
   }
   return
 }

@@ -65,10 +65,10 @@ func.func @unless_each_iteration_overwrites_it(%v: f32, %n: i32) {
 }
 
 // CHECK-LABEL: @a_load_holds_its_buffer_until_the_wait(
-// CHECK: tile.channel <tma> depth 1 {offset = 2048 : i64}
+// CHECK: tile.channel <tma> depth 1 from [0, 128) to [0, 128) {offset = 2048 : i64}
 func.func @a_load_holds_its_buffer_until_the_wait(%A: memref<256xf32>, %v: f32, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %a = tile.alloc "a" : !kib
     %b = tile.alloc "b" : !kib
     tile.produce %loads { tile.tma_load %A to %a : memref<256xf32> to !kib }
@@ -108,28 +108,56 @@ func.func @a_swizzled_buffer_starts_on_its_pattern(%n: i32) {
 }
 
 // CHECK-LABEL: @a_multi_buffer_shrinks_until_it_fits(
-// CHECK: tile.channel <tma> depth 3 {offset = 196608 : i64}
+// CHECK: tile.channel <tma> depth 3 from [0, 128) to [0, 128) {offset = 196608 : i64}
 func.func @a_multi_buffer_shrinks_until_it_fits(%A: memref<16384xf32>, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     // expected-remark @+1 {{[pipelined stages=3 buffers=s limit=shared memory]}}
-    %loads = tile.channel <tma> depth 5
+    %loads = tile.channel <tma> depth 5 from [0, 128) to [0, 128)
     %s = tile.alloc "s" for %loads : !large
-    tile.produce %loads { tile.tma_load %A to %s : memref<16384xf32> to !large }
+    tile.produce %loads into %free {
+      %s_free = tile.slot_view %s[%free] : !large
+      tile.tma_load %A to %s_free : memref<16384xf32> to !large
+    }
     tile.wait %loads
+  }
+  return
+}
+
+// CHECK-LABEL: @but_not_below_the_slots_that_are_held(
+// CHECK: tile.channel <threads> depth 2
+// CHECK: tile.channel <threads> depth 1
+func.func @but_not_below_the_slots_that_are_held(%n: i32) {
+  // expected-remark @+1 {{[shared-memory bytes=196608]}}
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    // expected-remark @+1 {{[pipelined stages=2}}
+    %pairs = tile.channel <threads> depth 3 from [0, 128) to [0, 128)
+    // expected-remark @+1 {{[pipelined stages=1}}
+    %singles = tile.channel <threads> depth 3 from [0, 128) to [0, 128)
+    %s = tile.alloc "s" for %pairs : !large
+    %t = tile.alloc "t" for %singles : !large
+    %first = tile.wait %pairs
+    %second = tile.wait %pairs
+    %only = tile.wait %singles
+    %old = tile.slot_view %s[%first] : !large
+    %new = tile.slot_view %s[%second] : !large
+    %other = tile.slot_view %t[%only] : !large
+    tile.copy %old to %other : !large to !large
+    tile.copy %other to %new : !large to !large
   }
   return
 }
 
 // CHECK-LABEL: @a_channel_that_only_counts_needs_no_barriers(
 // CHECK: shared_bytes = 2048
-// CHECK: tile.channel <cp_async> depth 2{{$}}
+// CHECK: tile.channel <cp_async> depth 2 from [0, 128) to [0, 128){{$}}
 func.func @a_channel_that_only_counts_needs_no_barriers(%A: memref<256xf32>, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <cp_async> depth 2
+    %loads = tile.channel <cp_async> depth 2 from [0, 128) to [0, 128)
     %s = tile.alloc "s" for %loads : !kib
-    tile.produce %loads {
+    tile.produce %loads into %free {
+      %s_free = tile.slot_view %s[%free] : !kib
       tile.parallel (%i) in (256) {
-        tile.async_load %A[%i] to %s[%i] : memref<256xf32> to !kib
+        tile.async_load %A[%i] to %s_free[%i] : memref<256xf32> to !kib
       }
     }
     tile.wait %loads

@@ -295,7 +295,7 @@ func.func @given_layout(%n: i32) {
 func.func @channel(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     // expected-error @+1 {{is made by the pipeline}}
-    %loads = tile.channel <tma> depth 2
+    %loads = tile.channel <tma> depth 2 from [0, 128) to [0, 128)
   }
   return
 }

@@ -42,31 +42,38 @@ func.func @the_warp_instruction_is_synchronous(%s: !shared, %c: !acc) {
 
 // CHECK-LABEL: @a_loop_releases_each_slot_one_iteration_late(
 // CHECK: } threads [0, 128) {
-// CHECK: scf.for %[[K:.*]] = %[[BEGIN:.*]] to %[[END:.*]] step
+// CHECK: %[[NONE:.*]] = tile.no_slot
+// CHECK-NEXT: %[[FINAL:.*]] = scf.for %[[K:.*]] = %[[BEGIN:.*]] to %[[END:.*]] step {{.*}} iter_args(%[[LAST:.*]] = %[[NONE]])
+// CHECK-NEXT: %[[SLOT:.*]] = tile.wait
 // CHECK:   tile.gemm async
 // CHECK-NEXT: tile.gemm_wait 1
 // CHECK-NEXT: %[[LATER:.*]] = arith.cmpi slt, %[[BEGIN]], %[[K]]
 // CHECK-NEXT: scf.if %[[LATER]]
-// CHECK-NEXT:   tile.release
+// CHECK-NEXT:   tile.release %{{.*}}[%[[LAST]]]
 // CHECK-NOT: tile.release
+// CHECK:   scf.yield %[[SLOT]]
 // CHECK: tile.gemm_wait 0 retires %s, %c
 // CHECK-NEXT: %[[RAN:.*]] = arith.cmpi slt, %[[BEGIN]], %[[END]]
 // CHECK-NEXT: scf.if %[[RAN]]
-// CHECK-NEXT:   tile.release
+// CHECK-NEXT:   tile.release %{{.*}}[%[[FINAL]]]
 func.func @a_loop_releases_each_slot_one_iteration_late(%A: !tensor, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 160 {
-    %loads = tile.channel <tma> depth 2
+    %loads = tile.channel <tma> depth 2 from [128, 160) to [0, 128)
     %s = tile.alloc "s" for %loads : !shared
     tile.roles threads [128, 160) {
       scf.for %k = %x to %n step %n : i32 {
-        tile.produce %loads { tile.tma_load %A to %s : !tensor to !shared }
+        tile.produce %loads into %free {
+          %s_free = tile.slot_view %s[%free] : !shared
+          tile.tma_load %A to %s_free : !tensor to !shared
+        }
       }
     } threads [0, 128) {
       %c = tile.alloc "c" : !acc
       scf.for %k = %x to %n step %n : i32 {
-        tile.wait %loads
-        tile.gemm %s, %s, %c {mma = #wgmma} : !shared, !shared, !acc
-        tile.release %loads
+        %slot = tile.wait %loads
+        %s_full = tile.slot_view %s[%slot] : !shared
+        tile.gemm %s_full, %s_full, %c {mma = #wgmma} : !shared, !shared, !acc
+        tile.release %loads[%slot]
       }
     }
   }
@@ -79,18 +86,22 @@ func.func @a_loop_releases_each_slot_one_iteration_late(%A: !tensor, %n: i32) {
 // CHECK-NEXT: tile.release
 func.func @with_one_slot_that_would_deadlock(%A: !tensor, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 160 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [128, 160) to [0, 128)
     %s = tile.alloc "s" for %loads : !shared
     tile.roles threads [128, 160) {
       scf.for %k = %x to %n step %n : i32 {
-        tile.produce %loads { tile.tma_load %A to %s : !tensor to !shared }
+        tile.produce %loads into %free {
+          %s_free = tile.slot_view %s[%free] : !shared
+          tile.tma_load %A to %s_free : !tensor to !shared
+        }
       }
     } threads [0, 128) {
       %c = tile.alloc "c" : !acc
       scf.for %k = %x to %n step %n : i32 {
-        tile.wait %loads
-        tile.gemm %s, %s, %c {mma = #wgmma} : !shared, !shared, !acc
-        tile.release %loads
+        %slot = tile.wait %loads
+        %s_full = tile.slot_view %s[%slot] : !shared
+        tile.gemm %s_full, %s_full, %c {mma = #wgmma} : !shared, !shared, !acc
+        tile.release %loads[%slot]
       }
     }
   }

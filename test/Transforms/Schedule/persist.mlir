@@ -10,10 +10,11 @@ module attributes {tile.target = "sm_90a"} {
 // Neighbours along x load the same rows of B, and other rows of A.
 // CHECK-LABEL: @pairs(
 // CHECK: tile.kernel {{.*}} attributes {cluster = array<i64: 2, 1, 1>, persistent}
+// CHECK-NEXT: tile.channel {{.*}} {paired}
 // CHECK: %[[LAUNCHED:.*]] = tile.num_blocks
 // CHECK-NEXT: scf.for %{{.*}} = %bx to %{{.*}} step %[[LAUNCHED]]
-// CHECK: tile.tma_load %{{.*}} to %a :
-// CHECK-NEXT: tile.tma_load %{{.*}} to %b shared %
+// CHECK: tile.tma_load %{{.*}} to %{{[0-9]+}} :
+// CHECK-NEXT: tile.tma_load %{{.*}} to %{{[0-9]+}} shared %
 // CHECK: tile.drain
 // CHECK: threads [0, 128)
 // CHECK: scf.for %{{.*}} = %bx
@@ -22,24 +23,28 @@ func.func @pairs(%A: !tensor, %B: !tensor, %tiles: i32, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%bx, %by, %bz) in (%tiles, %c1, %c1) threads 160 {
-    %loads = tile.channel <tma> depth 2
+    %loads = tile.channel <tma> depth 2 from [128, 160) to [0, 128)
     %a = tile.alloc "a" for %loads : !shared
     %b = tile.alloc "b" for %loads : !shared
     tile.roles threads [128, 160) {
       scf.for %k = %c0 to %n step %c1 : i32 {
         %own = tile.slice %A[%bx, %c0] dims [0, 1] : !tensor -> !rows
         %common = tile.slice %B[%k, %c0] dims [0, 1] : !tensor -> !rows
-        tile.produce %loads {
-          tile.tma_load %own to %a : !rows to !shared
-          tile.tma_load %common to %b : !rows to !shared
+        tile.produce %loads into %free {
+          %a_free = tile.slot_view %a[%free] : !shared
+          %b_free = tile.slot_view %b[%free] : !shared
+          tile.tma_load %own to %a_free : !rows to !shared
+          tile.tma_load %common to %b_free : !rows to !shared
         }
       }
     } threads [0, 128) {
       %acc = tile.alloc "acc" : !acc
       scf.for %k = %c0 to %n step %c1 : i32 {
-        tile.wait %loads
-        tile.gemm %a, %b, %acc {mma = #wgmma} : !shared, !shared, !acc
-        tile.release %loads
+        %slot = tile.wait %loads
+        %a_full = tile.slot_view %a[%slot] : !shared
+        %b_full = tile.slot_view %b[%slot] : !shared
+        tile.gemm %a_full, %b_full, %acc {mma = #wgmma} : !shared, !shared, !acc
+        tile.release %loads[%slot]
       }
     }
   }
@@ -53,20 +58,22 @@ func.func @unequal_work(%A: memref<64x64xf16>, %tiles: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%bx, %by, %bz) in (%tiles, %c1, %c1) threads 160 {
-    %loads = tile.channel <tma> depth 2
+    %loads = tile.channel <tma> depth 2 from [128, 160) to [0, 128)
     %a = tile.alloc "a" for %loads : !shared
     tile.roles threads [128, 160) {
       scf.for %k = %c0 to %bx step %c1 : i32 {
-        tile.produce %loads {
-          tile.tma_load %A to %a : memref<64x64xf16> to !shared
+        tile.produce %loads into %free {
+          %a_free = tile.slot_view %a[%free] : !shared
+          tile.tma_load %A to %a_free : memref<64x64xf16> to !shared
         }
       }
     } threads [0, 128) {
       %acc = tile.alloc "acc" : !acc
       scf.for %k = %c0 to %bx step %c1 : i32 {
-        tile.wait %loads
-        tile.gemm %a, %a, %acc {mma = #wgmma} : !shared, !shared, !acc
-        tile.release %loads
+        %slot = tile.wait %loads
+        %a_full = tile.slot_view %a[%slot] : !shared
+        tile.gemm %a_full, %a_full, %acc {mma = #wgmma} : !shared, !shared, !acc
+        tile.release %loads[%slot]
       }
     }
   }
@@ -80,17 +87,19 @@ func.func @unequal_work(%A: memref<64x64xf16>, %tiles: i32) {
 func.func @waits_for_other_blocks(%A: memref<64x64xf16>, %flags: memref<?xi32>, %tiles: i32) {
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%bx, %by, %bz) in (%tiles, %c1, %c1) threads 160 {
-    %loads = tile.channel <tma> depth 2
+    %loads = tile.channel <tma> depth 2 from [128, 160) to [0, 128)
     %a = tile.alloc "a" for %loads : !shared
     tile.roles threads [128, 160) {
-      tile.produce %loads {
-        tile.tma_load %A to %a : memref<64x64xf16> to !shared
+      tile.produce %loads into %free {
+        %a_free = tile.slot_view %a[%free] : !shared
+        tile.tma_load %A to %a_free : memref<64x64xf16> to !shared
       }
     } threads [0, 128) {
       %acc = tile.alloc "acc" : !acc
-      tile.wait %loads
-      tile.gemm %a, %a, %acc {mma = #wgmma} : !shared, !shared, !acc
-      tile.release %loads
+      %slot = tile.wait %loads
+      %a_full = tile.slot_view %a[%slot] : !shared
+      tile.gemm %a_full, %a_full, %acc {mma = #wgmma} : !shared, !shared, !acc
+      tile.release %loads[%slot]
       %seen = tile.atomic <load> %flags[%bx] {order = #tile.order<acquire>} : memref<?xi32>
     }
   }

@@ -12,16 +12,19 @@ module attributes {tile.target = "sm_90a", tile.options = {explain}} {
 // CHECK: %[[LOADS:.*]] = tile.channel <tma> depth 3
 // CHECK-NEXT: %s = tile.alloc "s" for %[[LOADS]]
 // CHECK-NOT: tile.alloc
-// CHECK: tile.tma_load %{{.*}} to %s
-// CHECK: tile.wait %[[LOADS]]
-// CHECK-NEXT: tile.copy %s
-// CHECK-NEXT: tile.release %[[LOADS]]
+// CHECK: tile.produce %[[LOADS]] into %[[FREE:.*]] {
+// CHECK-NEXT: %[[TO:.*]] = tile.slot_view %s[%[[FREE]]]
+// CHECK-NEXT: tile.tma_load %{{.*}} to %[[TO]]
+// CHECK: %[[SLOT:.*]] = tile.wait %[[LOADS]]
+// CHECK-NEXT: %[[FROM:.*]] = tile.slot_view %s[%[[SLOT]]]
+// CHECK-NEXT: tile.copy %[[FROM]]
+// CHECK-NEXT: tile.release %[[LOADS]][%[[SLOT]]]
 // CHECK-NEXT: tile.copy %arg1
 func.func @a_slot_is_released_after_its_last_use(%A: !tensor, %f: !sum, %g: !sum, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" : !shared
     scf.for %k = %c0 to %n step %c1 : i32 {
       %r = tile.slice %A[%k] dims [0] : !tensor -> !region
@@ -39,17 +42,18 @@ func.func @a_slot_is_released_after_its_last_use(%A: !tensor, %f: !sum, %g: !sum
 // CHECK-COUNT-2: tile.alloc "{{a|b}}" for %[[LOADS]]
 // CHECK-NOT: tile.channel
 // CHECK: tile.produce %[[LOADS]]
-// CHECK-NEXT: tile.tma_load
-// CHECK-NEXT: tile.tma_load
+// CHECK-COUNT-2: tile.tma_load
 // CHECK: tile.wait
+// CHECK-NEXT: tile.slot_view
+// CHECK-NEXT: tile.slot_view
 // CHECK-NEXT: tile.parallel
 // CHECK: tile.release %[[LOADS]]
 func.func @loads_needed_together_share_a_channel(%r: !region, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %first = tile.channel <tma> depth 1
-    %second = tile.channel <tma> depth 1
+    %first = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
+    %second = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %a = tile.alloc "a" : !shared
     %b = tile.alloc "b" : !shared
     scf.for %k = %c0 to %n step %c1 : i32 {
@@ -76,8 +80,8 @@ func.func @loads_needed_in_turn_do_not(%r: !region, %f: !sum, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %first = tile.channel <tma> depth 1
-    %second = tile.channel <tma> depth 1
+    %first = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
+    %second = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %a = tile.alloc "a" : !shared
     %b = tile.alloc "b" : !shared
     scf.for %k = %c0 to %n step %c1 : i32 {
@@ -92,6 +96,29 @@ func.func @loads_needed_in_turn_do_not(%r: !region, %f: !sum, %n: i32) {
   return
 }
 
+// CHECK-LABEL: @a_view_from_before_the_loop_is_made_for_each_slot(
+// CHECK: tile.alloc "s" for %
+// CHECK-NEXT: scf.for
+// CHECK: %[[SLOT:.*]] = tile.wait
+// CHECK-NEXT: %[[COPY:.*]] = tile.slot_view %s[%[[SLOT]]]
+// CHECK-NEXT: %[[ALL:.*]] = tile.slice %[[COPY]]
+// CHECK-NEXT: tile.copy %[[ALL]]
+// CHECK-NEXT: tile.release
+func.func @a_view_from_before_the_loop_is_made_for_each_slot(%r: !region, %f: !sum, %n: i32) {
+  %c0 = arith.constant 0 : i32
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
+    %s = tile.alloc "s" : !shared
+    %all = tile.slice %s[%c0] dims [0] : !shared -> !region
+    scf.for %k = %c0 to %n step %n : i32 {
+      tile.produce %loads { tile.tma_load %r to %s : !region to !shared }
+      tile.wait %loads
+      tile.copy %all to %f : !region to !sum
+    } {tile.num_stages = 2}
+  }
+  return
+}
+
 // CHECK-LABEL: @a_short_loop_gets_a_short_multi_buffer(
 // CHECK: tile.channel <tma> depth 2
 // CHECK: tile.alloc "s" for %
@@ -101,7 +128,7 @@ func.func @a_short_loop_gets_a_short_multi_buffer(%r: !region, %n: i32) {
   %c1 = arith.constant 1 : i32
   %c2 = arith.constant 2 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" : !shared
     // expected-remark @+1 {{[stages-limited-by-iterations]}}
     scf.for %k = %c0 to %c2 step %c1 : i32 {
@@ -118,7 +145,7 @@ func.func @a_serial_loop_gets_none(%r: !region, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" : !shared
     scf.for %k = %c0 to %n step %c1 : i32 {
       tile.produce %loads { tile.tma_load %r to %s : !region to !shared }
@@ -135,7 +162,7 @@ func.func @a_partial_load(%r: !region, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" : memref<128xf32, #tile.shared>
     %half = tile.slice %s[%c0] dims [0] : memref<128xf32, #tile.shared> -> !region
     // expected-remark @+1 {{[not-pipelined]}}
@@ -153,7 +180,7 @@ func.func @a_load_that_some_iterations_skip(%r: !region, %f: !sum, %p: i1, %n: i
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" : !shared
     // expected-remark @+1 {{[not-pipelined]}}
     scf.for %k = %c0 to %n step %c1 : i32 {
@@ -173,7 +200,7 @@ func.func @a_read_after_the_loop(%r: !region, %f: !sum, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" : !shared
     // expected-remark @+1 {{[not-pipelined]}}
     scf.for %k = %c0 to %n step %c1 : i32 {
@@ -191,7 +218,7 @@ func.func @a_source_that_the_loop_writes(%A: !tensor {tile.aligned, tile.name = 
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" : !shared
     // expected-remark @+1 {{[not-pipelined]}}
     scf.for %k = %c0 to %n step %c1 : i32 {
@@ -210,7 +237,7 @@ func.func @an_address_that_the_loop_carries(%A: !tensor, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" : !shared
     // expected-remark @+1 {{[not-pipelined]}}
     scf.for %k = %c0 to %n step %c1 iter_args(%at = %c0) -> i32 : i32 {

@@ -23,22 +23,24 @@
 // CHECK:       tile.async_load %arg0{{ ?}}[%[[ROW]], %i]
 // CHECK:   } else {
 // CHECK-NEXT: tile.skip %[[LOADS]]
-// CHECK:   tile.load %s
+// CHECK:   tile.slot_view %s
 func.func @three_slots_run_two_iterations_ahead(%A: !tensor, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <cp_async> depth 3
+    %loads = tile.channel <cp_async> depth 3 from [0, 128) to [0, 128)
     %s = tile.alloc "s" for %loads : !shared
     scf.for %k = %c0 to %n step %c1 : i32 {
-      tile.produce %loads {
+      tile.produce %loads into %free {
+        %s_free = tile.slot_view %s[%free] : !shared
         tile.parallel (%i) in (64) {
-          tile.async_load %A[%k, %i] to %s[%i] : !tensor to !shared
+          tile.async_load %A[%k, %i] to %s_free[%i] : !tensor to !shared
         }
       }
-      tile.wait %loads
-      %v = tile.load %s[%x] : !shared
-      tile.release %loads
+      %slot = tile.wait %loads
+      %s_full = tile.slot_view %s[%slot] : !shared
+      %v = tile.load %s_full[%x] : !shared
+      tile.release %loads[%slot]
     }
   }
   return
@@ -58,15 +60,18 @@ func.func @a_guard_is_evaluated_for_the_later_iteration(%A: !tensor, %mask: memr
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 2
+    %loads = tile.channel <tma> depth 2 from [0, 128) to [0, 128)
     %s = tile.alloc "s" for %loads : !shared
     scf.for %k = %c0 to %n step %c1 : i32 {
       %wanted = tile.load %mask[%k] : memref<?xi1>
       scf.if %wanted {
         %r = tile.slice %A[%k, %c0] dims [1] : !tensor -> !region
-        tile.produce %loads { tile.tma_load %r to %s : !region to !shared }
-        tile.wait %loads
-        tile.release %loads
+        tile.produce %loads into %free {
+          %s_free = tile.slot_view %s[%free] : !shared
+          tile.tma_load %r to %s_free : !region to !shared
+        }
+        %slot = tile.wait %loads
+        tile.release %loads[%slot]
       }
     }
   }
@@ -79,12 +84,15 @@ func.func @a_guard_is_evaluated_for_the_later_iteration(%A: !tensor, %mask: memr
 // CHECK: tile.wait %{{[0-9]+$}}
 func.func @one_slot_cannot_run_ahead(%r: !region, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" for %loads : !shared
     scf.for %k = %x to %n step %n : i32 {
-      tile.produce %loads { tile.tma_load %r to %s : !region to !shared }
-      tile.wait %loads
-      tile.release %loads
+      tile.produce %loads into %free {
+        %s_free = tile.slot_view %s[%free] : !shared
+        tile.tma_load %r to %s_free : !region to !shared
+      }
+      %slot = tile.wait %loads
+      tile.release %loads[%slot]
     }
   }
   return
@@ -96,16 +104,19 @@ func.func @one_slot_cannot_run_ahead(%r: !region, %n: i32) {
 // CHECK: tile.wait %{{[0-9]+$}}
 func.func @a_producer_warp_already_does(%r: !region, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 160 {
-    %loads = tile.channel <tma> depth 3
+    %loads = tile.channel <tma> depth 3 from [128, 160) to [0, 128)
     %s = tile.alloc "s" for %loads : !shared
     tile.roles threads [128, 160) {
       scf.for %k = %x to %n step %n : i32 {
-        tile.produce %loads { tile.tma_load %r to %s : !region to !shared }
+        tile.produce %loads into %free {
+          %s_free = tile.slot_view %s[%free] : !shared
+          tile.tma_load %r to %s_free : !region to !shared
+        }
       }
     } threads [0, 128) {
       scf.for %k = %x to %n step %n : i32 {
-        tile.wait %loads
-        tile.release %loads
+        %slot = tile.wait %loads
+        tile.release %loads[%slot]
       }
     }
   }

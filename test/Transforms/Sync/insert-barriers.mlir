@@ -164,7 +164,7 @@ func.func @the_warp_instruction_does_not(%c: !acc, %v: f16, %n: i32) {
 // CHECK-NEXT: tile.produce
 func.func @tma_reads_what_the_block_wrote_after_a_global_fence(%A: !tensor, %v: f16, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" : !shared
     tile.fill %A, %v : !tensor
     tile.produce %loads { tile.tma_load %A to %s : !tensor to !shared }
@@ -176,7 +176,7 @@ func.func @tma_reads_what_the_block_wrote_after_a_global_fence(%A: !tensor, %v: 
 // CHECK-LABEL: @every_thread_sees_a_tma_load_land(
 func.func @every_thread_sees_a_tma_load_land(%A: !tensor, %f: !regs, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <tma> depth 1
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" : !shared
     tile.produce %loads { tile.tma_load %A to %s : !tensor to !shared }
     tile.wait %loads
@@ -190,7 +190,7 @@ func.func @every_thread_sees_a_tma_load_land(%A: !tensor, %f: !regs, %n: i32) {
 // CHECK-NEXT: tile.barrier
 func.func @but_only_its_own_part_of_a_cp_async(%A: !tensor, %f: !regs, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    %loads = tile.channel <cp_async> depth 1
+    %loads = tile.channel <cp_async> depth 1 from [0, 128) to [0, 128)
     %s = tile.alloc "s" : !shared
     tile.produce %loads {
       tile.parallel (%i, %j) in (64, 64) {
@@ -206,17 +206,21 @@ func.func @but_only_its_own_part_of_a_cp_async(%A: !tensor, %f: !regs, %n: i32) 
 // CHECK-LABEL: @a_channel_orders_its_two_roles(
 func.func @a_channel_orders_its_two_roles(%A: !tensor, %c: !acc, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 160 {
-    %loads = tile.channel <tma> depth 2
+    %loads = tile.channel <tma> depth 2 from [128, 160) to [0, 128)
     %s = tile.alloc "s" for %loads : !shared
     tile.roles threads [128, 160) {
       scf.for %k = %x to %n step %n : i32 {
-        tile.produce %loads { tile.tma_load %A to %s : !tensor to !shared }
+        tile.produce %loads into %free {
+          %s_free = tile.slot_view %s[%free] : !shared
+          tile.tma_load %A to %s_free : !tensor to !shared
+        }
       }
     } threads [0, 128) {
       scf.for %k = %x to %n step %n : i32 {
-        tile.wait %loads
-        tile.gemm %s, %s, %c {mma = #wgmma} : !shared, !shared, !acc
-        tile.release %loads
+        %slot = tile.wait %loads
+        %s_full = tile.slot_view %s[%slot] : !shared
+        tile.gemm %s_full, %s_full, %c {mma = #wgmma} : !shared, !shared, !acc
+        tile.release %loads[%slot]
       }
     }
   }

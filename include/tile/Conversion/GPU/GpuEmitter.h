@@ -87,17 +87,6 @@ protected:
 
   // Shared memory.
   Value sharedPointer(int64_t offset);
-  /// Where a channel's producer, its waits or its releases stand.
-  struct Cursor {
-    Value slot, phase;
-  };
-  struct Cursors {
-    Cursor produce, wait, release;
-  };
-  /// Moves to the next slot, and returns the values of the cursor there.
-  Cursor advance(Cursor cursor, ChannelOp channel);
-  DenseMap<Operation *, Cursors> cursors;
-  ProduceOp producing;
 
   /// The parallel loop being emitted.
   struct Distribution {

@@ -50,7 +50,7 @@ private:
   void emitEpilogue();
   /// True in one thread of those that run `op`.
   Value isLeader(Operation *op);
-  /// Runs `build` in one thread, unless the author has already picked the threads.
+  /// Runs `build` in one thread, unless the threads have been picked already.
   void issueOnce(Operation *op, function_ref<void()> build);
 
   // Threads.cpp
@@ -78,11 +78,14 @@ private:
   // Barriers.cpp
   /// Returns whether there were any.
   bool initializeBarriers();
-  void initializeBarrier(Value barrier, int64_t arrivals);
-  /// An mbarrier of an op that has some.
-  Value barrierAt(Operation *owner, Value index);
-  Value barrierAt(Value barriers, Value originalIndex);
-  void waitOnBarrier(Value barrier, Value parity);
+  Value barrierAt(BarriersOp barriers, Value index);
+  /// The barrier that an op names.
+  template <typename Op>
+  Value barrierOf(Op op) {
+    return barrierAt(op.getBarriers().template getDefiningOp<BarriersOp>(),
+                     valueOf(op.getIndex(), uniform));
+  }
+  void emitAwait(AwaitOp wait);
   void announce(Value barrier, Value bytes);
   void emitArrive(ArriveOp arrive);
   void emitGroupWait(GroupWaitOp wait);
@@ -90,15 +93,6 @@ private:
   /// The same place in the shared memory of another block.
   Value inPeer(Value pointer, Value rank);
   void emitClusterBarrier(bool ordersMemory = true);
-
-  // Channels.cpp
-  void initializeChannel(ChannelOp channel);
-  void emitProduce(ProduceOp produce);
-  void emitWait(WaitOp wait);
-  void emitRelease(ReleaseOp release);
-  void emitDrain(DrainOp drain);
-  void waitUntilFree(ChannelOp channel, Cursor at);
-  Value barrierOf(ChannelOp channel, Value slot, bool isFull);
 
   // Tma.cpp
   void emitTmaLoad(TmaLoadOp load);
@@ -121,7 +115,7 @@ private:
   };
   void issue(const BulkCopy &copy);
   void emitBoxLoads(TmaLoadOp load, Value barrier, uint64_t multicast);
-  void emitSharedLoad(TmaLoadOp load);
+  void emitSharedLoad(TmaLoadOp load, Value barrier);
   /// Calls `take` with the tensor map, the coordinates and the shared address of each box.
   void forEachBox(Operation *op, Value global, Value shared,
                   function_ref<void(Value, ValueRange, Value)> take);
@@ -160,16 +154,12 @@ private:
   void issueTmemGemm(GemmOp gemm);
   void commitGemms(Value barrier, bool toPair);
 
-  /// The barrier on which the TMA loads being emitted complete.
-  Value fullBarrier;
   SmallVector<Value> tensorMaps;
   bool worksInPairs = containsOp(kernel, isPaired);
   /// Stores to other blocks make barriers order memory across the cluster, which costs more.
   bool storesToPeers = containsOp(kernel, llvm::IsaPred<PeerStoreOp>);
-  bool hasPeers = containsOp(kernel, reachesPeer) || containsOp(kernel, llvm::IsaPred<DrainOp>);
+  bool hasPeers = containsOp(kernel, reachesPeer);
   Value tmemBase;
-  /// The variable with the parity that each gemm on tensor memory waits for next.
-  DenseMap<Operation *, Value> gemmPhases;
 };
 
 } // namespace mlir::tile

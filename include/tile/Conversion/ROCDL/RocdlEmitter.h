@@ -50,10 +50,7 @@ private:
   void tradeIterations(ParallelOp loop, MutableArrayRef<Value> origin) override;
   void emitAsyncCopy(const MemoryAccess &dest, const MemoryAccess &source, int64_t bytes,
                      Value validBytes) override;
-  void emitProduce(ProduceOp produce);
-  void emitSkip(SkipOp skip);
-  void emitOp(Operation *op, Instances instances) override;
-  void emitWait(WaitOp wait);
+  void emitCounterWait(CounterWaitOp wait);
 
   // Gemm.cpp
   /// The lane's elements `first` and following along K, for each of the wave's tiles.
@@ -63,8 +60,6 @@ private:
   void emitGemm(GemmOp gemm);
 
   DenseMap<Value, Value> descriptors;
-  /// A variable that counts the asynchronous produces since the last skip.
-  Value producedInARow;
 };
 
 } // namespace mlir::tile
