@@ -1,10 +1,10 @@
 // Turns channels into the waits that the hardware has, and slots into integers.
 //
 //   produce %ch into %s { tma_load }     elect { await empty[s] parity !p
-//                                                arrive full[s] expecting bytes; tma_load on
-//                                                full[s] }
+//                                                arrive full[s] expecting bytes
+//                                                tma_load on full[s] }
 //   %s = wait %ch                    =>  await full[s] parity p
-//   release %ch[%s]                      arrive <warp> empty[s]
+//   release %ch[%s]                      arrive <warps> empty[s]
 //
 // Each producer and each consumer has a cursor: the index of its last slot, and the parity of the
 // lap in which it took that. Cursors start as variables, and end as values that loops carry.

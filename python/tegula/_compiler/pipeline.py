@@ -101,12 +101,10 @@ def _run_passes(
 def lower(
     request: Request, dump_directory: str = "", *, keeps_tiles: bool = False
 ) -> tuple[ir.Module, list[Remark]]:
-    """The module as it goes to LLVM, or as it is scheduled, and the remarks made on the way."""
+    """The module as it goes to LLVM, or as scheduled for a GPU, and the remarks on the way."""
     module = request.module()
     flags = native.pipeline_passes(request.chip)
-    stop = len(flags) - keeps_tiles
-    if keeps_tiles and "tile-lower-channels" in flags:
-        stop = flags.index("tile-lower-channels")
+    stop = flags.index("tile-lower-channels") if keeps_tiles else len(flags)
     places = {step: python_passes.position_of(step, request.chip) for step in request.passes}
     # Between two of the pipeline's passes, those after the first precede those before the second.
     steps = sorted(places, key=lambda step: (places[step], step.before is not None))
