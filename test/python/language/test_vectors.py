@@ -238,6 +238,20 @@ def test_threads_exchange_vectors(gpu_target, dtype):
     assert_equal(gpu_target.compile(main, 1)(a), a.view(32, 2, -1).flip(1).flatten())
 
 
+@pytest.mark.parametrize("dtype", ["float16x2", "int32x4"])
+def test_a_scan_runs_in_each_lane(target, dtype):
+    @T.prim_func
+    def main(A: T.Tensor((3, 40), dtype), B: T.Tensor((3, 40), dtype)):
+        with T.Kernel(1, threads=32):
+            tile = T.alloc_shared((3, 40), dtype)
+            T.copy(A, tile)
+            T.cumsum(tile, dim=1)
+            T.copy(tile, B)
+
+    a = lanes(3, 40, dtype=dtype)
+    assert_equal(target.compile(main, 1)(a), a.view(3, 40, -1).double().cumsum(1).flatten(1))
+
+
 def test_a_manual_schedule_counts_statements_as_they_were_written(target):
     @T.prim_func
     def main(
