@@ -82,3 +82,18 @@ func.func @an_index_that_could_wrap_is_widened(%A: memref<8xvector<4xui8>>, %n: 
   }
   return
 }
+
+// -----
+
+// CHECK: #[[LANES:.*]] = #tile.layout<registers = [d0(2, 1), d0(2, 64)], threads = [d0(32, 2)]>
+// CHECK: @the_lanes_of_a_pinned_element_stay_in_its_thread(
+// CHECK: tile.alloc "tile" {pin = #tile.pin<layout = #[[LANES]]>} : !tile.fragment<128xf32>
+func.func @the_lanes_of_a_pinned_element_stay_in_its_thread(%A: memref<64xvector<2xf32>>, %n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 32 {
+    %tile = tile.alloc "tile"
+        {pin = #tile.pin<layout = #tile.layout<registers = [d0(2, 32)], threads = [d0(32, 1)]>>}
+        : !tile.fragment<64xvector<2xf32>>
+    tile.copy %tile to %A : !tile.fragment<64xvector<2xf32>> to memref<64xvector<2xf32>>
+  }
+  return
+}
