@@ -1,6 +1,6 @@
 #include "tile/Analysis/Evaluator.h"
 
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -110,7 +110,7 @@ Number Evaluator::compute(Value value) {
     return {{}, cast<IntegerAttr>(constant.getValue()).getValue().getSExtValue()};
   if (isa<ThreadIdOp>(op) && thread)
     return {{}, *thread};
-  if (const Chip *chip = isa<WarpSizeOp>(op) ? Chip::find(op) : nullptr)
+  if (const Chip *chip = isa<WarpSizeOp>(op) ? findChip(op) : nullptr)
     return {{}, chip->warpSize};
   if (!isa_and_present<arith::ArithDialect>(op->getDialect()) && !isa<ModOp, scf::IfOp>(op))
     return {representativeOf(value)};

@@ -1,6 +1,6 @@
 #include "tile/Analysis/Integers.h"
 
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 namespace mlir::tile {
 
@@ -97,6 +97,10 @@ Interval IntegerFacts::computeRange(Value value) {
     return corners([](int64_t x, int64_t y) -> Wide { return llvm::divideCeilSigned(x, y); });
   if (isa<arith::FloorDivSIOp, arith::CeilDivSIOp>(op) && a.lo >= 0 && b.lo >= 0)
     return {0, a.hi};
+  if (isa<arith::DivUIOp>(op) && a.lo >= 0 && b.lo > 0)
+    return {a.lo / b.hi, a.hi / b.lo};
+  if (isa<arith::RemUIOp>(op) && b.lo > 0)
+    return {0, a.lo >= 0 ? std::min(a.hi, b.hi - 1) : b.hi - 1};
   if (isa<ModOp>(op) && b.lo >= 0)
     return {0, std::max<int64_t>(0, a.lo >= 0 ? std::min(a.hi, b.hi - 1) : b.hi - 1)};
   if (isa<arith::AndIOp>(op) && b.lo >= 0)
@@ -165,9 +169,9 @@ int64_t IntegerFacts::sizeMultiple(Value buffer, int64_t dim) {
     return multipleOf(view.getDynamicSizes()[type.getDynamicDimIndex(dim)]);
   if (dim == 0 || dim != type.getRank() - 1 || !isa<BlockArgument>(buffer))
     return 1;
-  // `tile.aligned` also covers a row's length where that is its pitch, and always on AMD's chips.
-  const Chip *chip = Chip::find(buffer.getParentBlock()->getParentOp());
-  bool isPromised = type.getLayout().isIdentity() || (chip && chip->vendor == Vendor::Amd);
+  // `tile.aligned` also covers a row's length where that is its pitch, and with buffer accesses.
+  const Chip *chip = findChip(buffer.getParentBlock()->getParentOp());
+  bool isPromised = type.getLayout().isIdentity() || (chip && chip->has(Feature::BufferAccesses));
   return isPromised ? promisedMultiple(buffer) : 1;
 }
 

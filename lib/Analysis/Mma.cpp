@@ -1,13 +1,60 @@
 #include "tile/Analysis/Mma.h"
 
-#include "tile/Analysis/Storage.h"
+#include "tile/Analysis/Resources.h"
+#include "tile/Analysis/TensorMemory.h"
 #include "tile/Analysis/Waves.h"
 
 namespace mlir::tile {
 
-constexpr int64_t kWarpsPerGroup = 4, kWarpgroupRows = 64, kWidestInstruction = 256;
-/// Registers that a thread needs beside its accumulator for ptxas to accept a warpgroup gemm.
-constexpr int64_t kSpareRegisters = 32;
+constexpr int64_t kWarpsPerGroup = 4, kWarpgroupRows = 64;
+
+static MatrixEngine engineOf(MmaKind kind) {
+  switch (kind) {
+  case MmaKind::Warp:
+    return MatrixEngine::Warp;
+  case MmaKind::Warpgroup:
+    return MatrixEngine::Warpgroup;
+  case MmaKind::TensorMemory:
+    return MatrixEngine::TensorMemory;
+  case MmaKind::Wave:
+    return MatrixEngine::Wave;
+  }
+  llvm_unreachable("unknown kind");
+}
+
+static std::optional<NumberFormat> formatOf(Type type) {
+  using enum NumberFormat;
+  if (type.isInteger(8))
+    return type.isUnsignedInteger() ? U8 : S8;
+  return TypeSwitch<Type, std::optional<NumberFormat>>(type)
+      .Case([](Float32Type) { return F32; })
+      .Case([](Float16Type) { return F16; })
+      .Case([](BFloat16Type) { return BF16; })
+      .Case([](Float8E4M3FNType) { return E4M3; })
+      .Case([](Float8E5M2Type) { return E5M2; })
+      .Case([](Float8E4M3FNUZType) { return E4M3Fnuz; })
+      .Case([](Float8E5M2FNUZType) { return E5M2Fnuz; })
+      .Default(std::nullopt);
+}
+
+const MatrixInstruction *instructionFor(Type element, MmaKind kind, const Chip &chip) {
+  std::optional<NumberFormat> format = formatOf(element);
+  const MatrixInstruction *exact =
+      format ? MatrixInstruction::find(chip, engineOf(kind), *format) : nullptr;
+  return exact || !element.isF32()
+             ? exact
+             : MatrixInstruction::find(chip, engineOf(kind), NumberFormat::TF32);
+}
+
+const MatrixInstruction *instructionFor(GemmOp gemm, MmaKind kind) {
+  const Chip *chip = findChip(gemm);
+  Type element = getElementTypeOrSelf(gemm.getA());
+  if (!chip || gemm.getScales().empty())
+    return chip ? instructionFor(element, kind, *chip) : nullptr;
+  std::optional<NumberFormat> format = isFp4(gemm) ? NumberFormat::E2M1 : formatOf(element);
+  return format ? MatrixInstruction::find(*chip, engineOf(kind), *format, /*isScaled=*/true)
+                : nullptr;
+}
 
 Type mmaAccumulatorType(GemmOp gemm) {
   Builder builder(gemm.getContext());
@@ -47,15 +94,12 @@ std::string mmaRefusal(GemmOp gemm, const Chip &chip) {
   Type a = getElementTypeOrSelf(gemm.getA()), c = getElementTypeOrSelf(gemm.getC());
   if (a != getElementTypeOrSelf(gemm.getB()))
     return "its operands have different types";
-  bool isAmd = chip.vendor == Vendor::Amd;
-  if (a.isF32() && !isAmd && precisionOf(gemm) == Precision::Ieee)
-    return "full float32 precision was asked for";
-  bool takesByte = (a.isInteger(8) && !(isAmd && a.isUnsignedInteger())) ||
-                   (isa<Float8E4M3FNType, Float8E5M2Type>(a) && chip.hasFp8Mma()) ||
-                   (isFnuz(a) && chip.hasFnuzMma());
-  if (!a.isF16() && !a.isBF16() && !a.isF32() && !takesByte)
+  const MatrixInstruction *instruction = instructionFor(a, warpLevelKind(chip), chip);
+  if (!instruction)
     return llvm::formatv("{0} has no matrix instruction for {1}", chip.name, a);
-  if (isa<FloatType>(a) != isa<FloatType>(c) || bytesOf(c) > 4)
+  if (instruction->operands == NumberFormat::TF32 && precisionOf(gemm) == Precision::Ieee)
+    return "full float32 precision was asked for";
+  if (isa<FloatType>(a) != isa<FloatType>(c) || 8 * bytesOf(c) > storedBits(instruction->sums))
     return llvm::formatv("no matrix instruction accumulates {0} in {1}", a, c);
   return "";
 }
@@ -67,8 +111,7 @@ WarpTiles warpTiles(GemmOp gemm, MmaAttr mma) {
 }
 
 int64_t registersAtLaunchFor(GemmOp gemm, MmaAttr mma) {
-  return mma.getKind() == MmaKind::Warpgroup ? 4 * warpTiles(gemm, mma).columns + kSpareRegisters
-                                             : 0;
+  return mma.getKind() == MmaKind::Warpgroup ? withHeadroom(4 * warpTiles(gemm, mma).columns, Headroom::Gemm) : 0;
 }
 
 unsigned warpgroupSwizzle(GemmOp gemm, Operand which, int64_t warpsN, IntegerFacts &facts) {
@@ -93,7 +136,8 @@ unsigned warpgroupSwizzle(GemmOp gemm, Operand which, int64_t warpsN, IntegerFac
 }
 
 static std::string warpgroupRefusal(GemmOp gemm, const Chip &chip) {
-  if (!chip.hasWarpgroupMma())
+  const MatrixInstruction *instruction = instructionFor(gemm, MmaKind::Warpgroup);
+  if (!instruction)
     return (chip.name + " has none").str();
   if (hasOption(gemm, "disable_wgmma") && !gemm.getIsAsync())
     return "it is switched off";
@@ -104,11 +148,11 @@ static std::string warpgroupRefusal(GemmOp gemm, const Chip &chip) {
     return "the threads are not whole groups of 128";
   if (spaceOf(gemm.getB()) != Space::Shared)
     return nameOf(gemm.getB()) + " is not in shared memory";
-  if (gemm.getM() % kWarpgroupRows != 0 || gemm.getK() % mmaDepth(gemm) != 0)
-    return llvm::formatv("M is no multiple of 64, or K none of {0}", mmaDepth(gemm));
+  if (gemm.getM() % instruction->m != 0 || gemm.getK() % instruction->k != 0)
+    return llvm::formatv("M is no multiple of {0}, or K none of {1}", instruction->m, instruction->k);
   for (Operand which : {Operand::A, Operand::B})
     if (spaceOf(operandOf(gemm, which)) == Space::Shared && !isKMajor(gemm, which) &&
-        elementBytes(gemm.getA()) != 2)
+        !instruction->transposes)
       return "it needs K to be the last dimension of " + nameOf(operandOf(gemm, which));
   return "";
 }
@@ -117,16 +161,16 @@ static MmaChoice chooseWarpgroups(GemmOp gemm, const Chip &chip, IntegerFacts &f
   std::string reason = warpgroupRefusal(gemm, chip);
   if (!reason.empty())
     return {{}, reason};
-  int64_t threads = threadsOf(gemm).size(), groups = threads / chip.warpgroupSize;
-  if (gemm.getM() * gemm.getN() / threads + kSpareRegisters > registerBudgetAt(gemm, chip))
+  int64_t groups = threadsOf(gemm).size() / chip.warpgroupSize;
+  if (!hasRoomForAccumulator(gemm, chip))
     return {{}, "the accumulator leaves too few registers"};
   reason = "the tile does not divide among the warpgroups";
-  int64_t granule = getElementTypeOrSelf(gemm.getA()).isInteger() ? 16 : 8;
+  const MatrixInstruction &instruction = *instructionFor(gemm, MmaKind::Warpgroup);
   // Splitting the rows is never worse: a wider instruction reads less shared memory per product.
   for (int64_t alongN = 1; alongN <= groups; ++alongN) {
     int64_t alongM = groups / alongN;
-    if (groups % alongN != 0 || gemm.getM() % (alongM * kWarpgroupRows) != 0 ||
-        gemm.getN() % (alongN * granule) != 0 || gemm.getN() / alongN > kWidestInstruction)
+    if (groups % alongN != 0 || gemm.getM() % (alongM * instruction.m) != 0 ||
+        gemm.getN() % (alongN * instruction.n) != 0 || gemm.getN() / alongN > instruction.widest)
       continue;
     auto mma = MmaAttr::get(gemm.getContext(), MmaKind::Warpgroup, alongM * kWarpsPerGroup, alongN);
     auto launched = static_cast<int64_t>(gemm->getParentOfType<KernelOp>().getThreads());
@@ -152,7 +196,7 @@ MmaChoice chooseMma(GemmOp gemm, const Chip &chip, IntegerFacts &facts, bool who
 
   int64_t warps = threadsOf(gemm).size() / chip.warpSize;
   WarpPolicy policy = wholeRows ? WarpPolicy::FullRow : gemm.getPolicy();
-  MmaKind kind = chip.vendor == Vendor::Amd ? MmaKind::Wave : MmaKind::Warp;
+  MmaKind kind = warpLevelKind(chip);
   std::optional<std::pair<int64_t, int64_t>> bestCost;
   for (int64_t alongN = 1; alongN <= warps; ++alongN) {
     if (warps % alongN != 0)
@@ -190,12 +234,14 @@ Layout operandLayout(GemmOp gemm, MmaAttr mma, Operand which) {
   int64_t perWord = 4 / elementBytes(gemm.getA());
   int64_t k = isKMajor(gemm, which) ? 1 : 0, other = 1 - k;
   Digit word{k, perWord, 1}, lanesK{k, 4, perWord}, lanes{other, 8, 1};
-  Digit halfSteps{k, 2 * llvm::divideCeilSigned(gemm.getK(), mmaDepth(gemm)), 4 * perWord};
+  // Along K come blocks of 16 bytes, up to a whole number of instructions.
+  int64_t depth = mmaDepth(gemm, mma.getKind()), perBlock = 4 * perWord;
+  Digit blocks{k, llvm::divideCeilSigned(gemm.getK(), depth) * depth / perBlock, perBlock};
   if (which == Operand::A)
-    return {{word, {other, 2, 8}, halfSteps, {other, tiles.rows, 16 * mma.getWarpsM()}},
+    return {{word, {other, 2, 8}, blocks, {other, tiles.rows, 16 * mma.getWarpsM()}},
             {lanesK, lanes, {other, mma.getWarpsM(), 16}, Digit::copies(mma.getWarpsN())}};
   return {
-      {word, halfSteps, {other, tiles.columns, 8}},
+      {word, blocks, {other, tiles.columns, 8}},
       {lanesK, lanes, Digit::copies(mma.getWarpsM()), {other, mma.getWarpsN(), 8 * tiles.columns}}};
 }
 
@@ -206,7 +252,7 @@ bool hasItsLayouts(GemmOp gemm, const Chip &chip) {
     return spaceOf(operand) == Space::Shared ||
            (layoutOf(operand) && *layoutOf(operand) == operandLayout(gemm, mma, which));
   };
-  return mma && (mma.getKind() == MmaKind::Wave) == (chip.vendor == Vendor::Amd) &&
+  return mma && instructionFor(gemm, mma.getKind()) &&
          mmaRefusal(gemm, chip).empty() && layoutOf(gemm.getC()) &&
          (!mma.isAsynchronous() || precisionOf(gemm) != Precision::Tf32x3) &&
          *layoutOf(gemm.getC()) == accumulatorLayout(gemm, mma) && isReady(Operand::A) &&

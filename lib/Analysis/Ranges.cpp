@@ -8,7 +8,7 @@
 
 #include "tile/Analysis/Ranges.h"
 
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 #include "mlir/Interfaces/InferIntRangeInterface.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -349,7 +349,7 @@ private:
       return rangeOfArgument(argument, scope);
     Operation *op = atom.getDefiningOp();
     unsigned position = cast<OpResult>(atom).getResultNumber();
-    if (const Chip *chip = isa<WarpSizeOp>(op) ? Chip::find(op) : nullptr)
+    if (const Chip *chip = isa<WarpSizeOp>(op) ? findChip(op) : nullptr)
       return {chip->warpSize, chip->warpSize};
     if (isa<ModOp>(op)) {
       Range x = rangeOf(op->getOperand(0), scope), y = rangeOf(op->getOperand(1), scope);

@@ -87,49 +87,9 @@ Span Liveness::lifetimeOf(AllocOp buffer) const {
   return lifetime;
 }
 
-int64_t registersOf(Value fragment) {
-  const Layout *layout = layoutOf(fragment);
-  return layout ? llvm::divideCeilSigned(layout->numRegisters() * elementBytes(fragment), 4) : 0;
-}
-
-int64_t peakFragmentRegisters(KernelOp kernel) {
-  Liveness liveness(kernel);
-  DenseMap<int64_t, int64_t> loopBegins;
-  kernel.walk([&](ParallelOp loop) {
-    loopBegins[liveness.spanOf(loop).end] = liveness.spanOf(loop).begin;
-  });
-  std::map<int64_t, int64_t> changes;
-  kernel.walk([&](AllocOp alloc) {
-    if (int64_t registers = registersOf(alloc)) {
-      Span lifetime = liveness.lifetimeOf(alloc);
-      changes[lifetime.begin] += registers;
-      // A parallel loop frees the registers that it uses last as fast as it fills others.
-      changes[loopBegins.lookup_or(lifetime.end, lifetime.end)] -= registers;
-    }
-  });
-  int64_t live = 0, peak = 0;
-  for (auto [position, change] : changes)
-    peak = std::max(peak, live += change);
-  return peak;
-}
-
-int64_t registerBudgetAt(Operation *op, const Chip &chip) {
-  auto kernel = op->getParentOfType<KernelOp>();
-  int64_t budget = chip.registersPerThread(static_cast<int64_t>(kernel.getThreads()));
-  kernel.walk<WalkOrder::PreOrder>([&](Operation *earlier) {
-    if (auto roles = dyn_cast<RolesOp>(earlier))
-      for (auto [begin, end, registers] :
-           llvm::zip(roles.getBegins(), roles.getEnds(), roles.getRegisters()))
-        if (registers && ThreadRange{begin, end}.contains(threadsOf(op)))
-          budget = registers;
-    return earlier == op ? WalkResult::interrupt() : WalkResult::advance();
-  });
-  return budget;
-}
-
-/// A swizzle is a function of the address, and TMA wants 128 bytes in any case.
+/// A swizzle is a function of the address.
 static int64_t alignmentOf(AllocOp buffer) {
-  return std::max<int64_t>(128, int64_t{8} * swizzleOf(buffer));
+  return std::max(kSmallestAlignment, int64_t{8} * swizzleOf(buffer));
 }
 
 static int64_t roundUp(int64_t value, int64_t unit) {
@@ -180,9 +140,9 @@ SharedPlan SharedPlan::of(KernelOp kernel, const Liveness &liveness, int64_t max
   }
 
   auto takeWords = [&](int64_t count) {
-    constexpr int64_t kBarrierBytes = 8;
     int64_t offset = roundUp(plan.bytes, kBarrierBytes);
     plan.bytes = offset + count * kBarrierBytes;
+    plan.barrierBytes += count * kBarrierBytes;
     return offset;
   };
   kernel.walk([&](Operation *op) {
@@ -197,33 +157,11 @@ SharedPlan SharedPlan::of(KernelOp kernel, const Liveness &liveness, int64_t max
     else if (isa<AllocOp>(op) && isInTensorMemory(op->getResult(0)) && !plan.scratch)
       plan.scratch = takeWords(1);
   });
-  if (const Chip *chip = Chip::find(kernel);
+  if (const Chip *chip = findChip(kernel);
       chip && !chip->hasNamedBarriers() &&
       containsOp(kernel, llvm::IsaPred<RolesOp, NamedBarrierOp>))
     plan.scratch = takeWords(kNamedBarriers / 2);
   return plan;
-}
-
-SharedBudget SharedBudget::of(KernelOp kernel, const Chip &chip) {
-  int64_t depth = 1;
-  kernel.walk([&](ChannelOp channel) {
-    if (isMultiBuffered(channel))
-      depth = std::max(depth, static_cast<int64_t>(channel.getDepth()));
-  });
-  // No buffer is smaller than its alignment of 128 bytes, which bounds the search.
-  depth = std::min(depth, chip.sharedBytes / 128);
-  Liveness liveness(kernel);
-  int64_t bytes = SharedPlan::of(kernel, liveness, depth).bytes;
-  while (bytes > chip.sharedBytes && depth > 1)
-    bytes = SharedPlan::of(kernel, liveness, --depth).bytes;
-
-  // Addresses and loop state take a few registers besides the fragments.
-  constexpr int64_t kOtherRegisters = 24;
-  bool fitsTwice = bytes <= chip.sharedBytesAmong(2) &&
-                   (kernel.getResident() > 1 ||
-                    peakFragmentRegisters(kernel) + kOtherRegisters <=
-                        chip.registersPerThread(2 * static_cast<int64_t>(kernel.getThreads())));
-  return {depth, chip.sharedBytesAmong(fitsTwice ? 2 : 1)};
 }
 
 bool mayOverlap(Value first, Value second) {

@@ -2,8 +2,6 @@
 
 namespace mlir::tile {
 
-constexpr int64_t kWidestInstruction = 256;
-
 static int64_t wordsInRow(Value tile) {
   return llvm::divideCeilSigned(shapedTypeOf(tile).getShape().back() * elementBytes(tile), 4);
 }
@@ -17,6 +15,15 @@ int64_t tmemColumnsOf(Value tile) {
   ArrayRef<int64_t> shape = shapedTypeOf(tile).getShape();
   return ShapedType::getNumElements(shape.drop_back(2)) *
          llvm::divideCeilSigned(shape.end()[-2], kTmemLanes) * tmemRowWords(tile);
+}
+
+int64_t tmemColumnsToAllocate(KernelOp kernel) {
+  constexpr int64_t kFewest = 32;
+  int64_t end = 0;
+  for (AllocOp buffer : collect<AllocOp>(kernel))
+    if (isInTensorMemory(buffer))
+      end = std::max(end, static_cast<int64_t>(buffer.getOffset().value_or(end)) + tmemColumnsOf(buffer));
+  return end == 0 ? 0 : std::max(kFewest, static_cast<int64_t>(llvm::PowerOf2Ceil(end)));
 }
 
 std::string tmemTileRefusal(Value tile, IntegerFacts &facts) {
@@ -57,7 +64,7 @@ Layout tmemLayout(ShapedType matrix, int64_t threads) {
 }
 
 int64_t tmemPiecesAlongN(GemmOp gemm) {
-  return llvm::divideCeilSigned(gemm.getN(), kWidestInstruction);
+  return llvm::divideCeilSigned(gemm.getN(), instructionFor(gemm, MmaKind::TensorMemory)->widest);
 }
 
 static std::string scalesRefusal(GemmOp gemm, IntegerFacts &facts) {
@@ -68,8 +75,9 @@ static std::string scalesRefusal(GemmOp gemm, IntegerFacts &facts) {
             ? a.isUnsignedInteger(8) && b == a
             : llvm::all_of(ArrayRef{a, b}, llvm::IsaPred<Float8E4M3FNType, Float8E5M2Type>)))
     return "scales go with fp8 or fp4 operands, and float32 sums";
-  if (gemm.getM() % kTmemLanes != 0 || gemm.getN() > kWidestInstruction)
-    return "with scales, M must be a multiple of 128 and N at most 256";
+  const MatrixInstruction &instruction = *instructionFor(gemm, MmaKind::TensorMemory);
+  if (gemm.getM() % instruction.m != 0 || gemm.getN() > instruction.widest)
+    return llvm::formatv("with scales, M must be a multiple of {0} and N at most {1}", instruction.m, instruction.widest);
   for (auto [scales, granularity, extent] :
        llvm::zip(gemm.getScales(), *gemm.getGranularity(), std::array{gemm.getM(), gemm.getN()})) {
     if (std::string reason = tmemTileRefusal(scales, facts); !reason.empty())
@@ -95,18 +103,22 @@ std::string tmemGemmRefusal(GemmOp gemm, const Chip &chip, IntegerFacts &facts) 
     return reason;
   if (gemm.isOnTensorMemory() && elementBytes(gemm.getC()) != 4)
     return nameOf(gemm.getC()) + " is neither float32 nor int32";
-  int64_t pieces = tmemPiecesAlongN(gemm), granule = gemm.getPair() ? 32 : 16;
-  bool isHalf = gemm.getM() == kTmemLanes / 2 && !gemm.getPair();
-  if ((gemm.getM() % kTmemLanes != 0 && !isHalf) || gemm.getN() % (pieces * granule) != 0 ||
-      gemm.getK() % mmaDepth(gemm) != 0 || (gemm.getPair() && pieces > 1))
+  const MatrixInstruction *instruction = instructionFor(gemm, MmaKind::TensorMemory);
+  if (!instruction)
+    return llvm::formatv("{0} has none for {1}", chip.name, getElementTypeOrSelf(gemm.getA()));
+  int64_t pieces = tmemPiecesAlongN(gemm), granule = instruction->n * (gemm.getPair() ? 2 : 1);
+  int64_t depth = mmaDepth(gemm, MmaKind::TensorMemory);
+  bool isHalf = gemm.getM() == instruction->m / 2 && !gemm.getPair();
+  if ((gemm.getM() % instruction->m != 0 && !isHalf) || gemm.getN() % (pieces * granule) != 0 ||
+      gemm.getK() % depth != 0 || (gemm.getPair() && pieces > 1))
     return llvm::formatv("M is no multiple of 128, K none of {0}, or N none of {1}{2}",
-                         mmaDepth(gemm), pieces * granule, gemm.getPair() ? " up to 256" : "");
+                         depth, pieces * granule, gemm.getPair() ? " up to 256" : "");
   for (Operand which : {Operand::A, Operand::B}) {
     Value operand = operandOf(gemm, which);
     bool isShared = spaceOf(operand) == Space::Shared;
     if (which == Operand::B && !isShared)
       return nameOf(operand) + " is not in shared memory";
-    if (!isKMajor(gemm, which) && (!isShared || elementBytes(operand) > 2 || isFp4(gemm)))
+    if (!isKMajor(gemm, which) && (!isShared || !instruction->transposes))
       return "it needs K to be the last dimension of " + nameOf(operand);
     if (isShared && !warpgroupSwizzle(gemm, which, pieces, facts))
       return nameOf(operand) + " cannot be read as swizzle atoms of at least 32 bytes";

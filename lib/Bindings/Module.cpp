@@ -1,5 +1,6 @@
 // The `_core` module: what Python needs from the compiler beyond MLIR's own bindings.
 
+#include "Chips.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Codegen/Codegen.h"
 #include "tile/Codegen/Recovery.h"
@@ -82,6 +83,8 @@ NB_MODULE(_core, m) {
   m.def("register_dialects",
         [](MlirDialectRegistry registry) { registerDialects(*unwrap(registry)); });
 
+  bindChips(m);
+
   m.def("pipeline_passes", [](const std::string &name) {
     const Chip *chip = Chip::named(name);
     if (!chip)
@@ -100,7 +103,7 @@ NB_MODULE(_core, m) {
         Diagnostics diagnostics(module->getContext());
         RemarkRecorder recorder(module->getContext());
         bool succeeded = false;
-        if (const Chip *chip = Chip::of(module)) {
+        if (const Chip *chip = chipOf(module)) {
           nb::gil_scoped_release unlocked;
           PassManager manager(module->getContext(), ModuleOp::getOperationName());
           manager.enableVerifier(verifyEach);

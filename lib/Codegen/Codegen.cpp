@@ -2,7 +2,7 @@
 
 #include "tile/Codegen/LongKernels.h"
 #include "tile/Codegen/Recovery.h"
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 #include "mlir/Dialect/LLVMIR/Transforms/Passes.h"
 #include "mlir/Target/LLVMIR/Export.h"
@@ -62,7 +62,7 @@ static std::unique_ptr<llvm::TargetMachine> makeMachine(const Chip &chip) {
   const llvm::Target *target = llvm::TargetRegistry::lookupTarget(triple, error);
   return std::unique_ptr<llvm::TargetMachine>(
       target->createTargetMachine(triple, chip.isGpu() ? chip.name : llvm::sys::getHostCPUName(),
-                                  chip.isGpu() ? chip.features.str() : hostFeatures(),
+                                  chip.isGpu() ? chip.llvmFeatures.str() : hostFeatures(),
                                   llvm::TargetOptions(), llvm::Reloc::PIC_));
 }
 
@@ -188,7 +188,7 @@ static LogicalResult describeLines(ModuleOp module) {
 }
 
 static FailureOr<GeneratedCode> runBackEnd(ModuleOp source, const CodegenOptions &options) {
-  const Chip *chip = Chip::of(source);
+  const Chip *chip = chipOf(source);
   if (!chip)
     return failure();
   if (!source.getOps<func::FuncOp>().empty())

@@ -52,7 +52,7 @@ static void configureAmdLibraries(llvm::Module &module, const Chip &chip) {
                                                {"correctly_rounded_sqrt32", 1},
                                                {"wavefrontsize64", 1},
                                                {"ABI_version", kCodeObjectVersion},
-                                               {"ISA_version", chip.cdna == 3 ? 9402 : 9500}};
+                                               {"ISA_version", chip.version}};
   for (auto [name, value] : settings) {
     if (llvm::GlobalVariable *setting = module.getNamedGlobal(("__oclc_" + name).str())) {
       setting->setInitializer(llvm::ConstantInt::get(setting->getValueType(), value));

@@ -23,7 +23,7 @@ struct PrintCode : PassWrapper<PrintCode, OperationPass<ModuleOp>> {
       : output(output), options(std::move(options)), stream(stream) {}
 
   void runOnOperation() override {
-    const Chip *chip = Chip::of(getOperation());
+    const Chip *chip = chipOf(getOperation());
     if (!chip)
       return signalPassFailure();
     if ((output == Output::Ptx && chip->vendor != Vendor::Nvidia) ||

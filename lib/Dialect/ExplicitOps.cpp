@@ -1,4 +1,4 @@
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 using namespace mlir;
 using namespace mlir::tile;
@@ -7,9 +7,9 @@ LogicalResult tile::verifyPair(Operation *op, StringRef what) {
   auto kernel = op->getParentOfType<KernelOp>();
   if (!kernel || kernel.getCluster() != ArrayRef<int64_t>{2, 1, 1})
     return op->emitOpError("needs a cluster of exactly (2, 1, 1) for ") << what;
-  if (const Chip *chip = Chip::find(op); chip && !chip->hasTensorMemory())
-    return op->emitOpError("needs sm_100a for ")
-           << what << ", as " << chip->name << " has no pairs of blocks";
+  if (const Chip *chip = findChip(op); chip && !chip->has(Feature::BlockPairs))
+    return op->emitOpError("needs ")
+           << Chip::firstWith(Feature::BlockPairs).name << " for " << what << ", as " << chip->name << " has no pairs of blocks";
   return success();
 }
 

@@ -1,4 +1,4 @@
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 using namespace mlir;
 using namespace mlir::tile;
@@ -21,6 +21,6 @@ LogicalResult PrintOp::verify() {
 }
 
 OpFoldResult WarpSizeOp::fold(FoldAdaptor) {
-  const Chip *chip = Chip::find(*this);
+  const Chip *chip = findChip(*this);
   return chip ? IntegerAttr::get(getType(), chip->warpSize) : OpFoldResult();
 }

@@ -94,7 +94,7 @@ struct Compile : impl::TileCompileBase<Compile> {
     ModuleOp module = getOperation();
     if (!target.empty())
       module->setAttr(kTargetAttr, StringAttr::get(&getContext(), target));
-    const Chip *chip = Chip::of(module);
+    const Chip *chip = chipOf(module);
     if (!chip)
       return signalPassFailure();
     OpPassManager manager(ModuleOp::getOperationName());

@@ -1,60 +1,143 @@
 #include "tile/Target/Chip.h"
 
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
+
 namespace mlir::tile {
+
+using enum Feature;
 
 constexpr int64_t kKiB = 1024;
 
+constexpr FeatureSet kAmpere{AsyncCopy, NamedBarriers, Mbarriers, MmaSync};
+constexpr FeatureSet kAda = kAmpere.with({Fp8Conversion, MmaSyncFp8});
+/// What Hopper brought, and later chips keep.
+constexpr FeatureSet kHopper =
+    kAda.with({Tma, Clusters, RegisterBudgets, MatrixStore, VectorAtomics});
+constexpr FeatureSet kCdna{ContiguousLanding, RegisterStaging, BufferAccesses, Mfma};
+
 static constexpr Chip kChips[] = {
-    {"cpu", Vendor::Cpu},
-    {"sm_80", Vendor::Nvidia, 163 * kKiB, 80, "+ptx80"},
-    {"sm_86", Vendor::Nvidia, 99 * kKiB, 86, "+ptx80"},
-    {"sm_89", Vendor::Nvidia, 99 * kKiB, 89, "+ptx84"},
-    {"sm_90a", Vendor::Nvidia, 227 * kKiB, 90, "+ptx84"},
-    {"sm_100a", Vendor::Nvidia, 227 * kKiB, 100, "+ptx87"},
-    {"gfx942", Vendor::Amd, 64 * kKiB, 0, "+wavefrontsize64", 64, 3},
-    {"gfx950", Vendor::Amd, 160 * kKiB, 0, "+wavefrontsize64", 64, 4},
+    {.name = "cpu", .vendor = Vendor::Cpu},
+    {.name = "sm_80",
+     .vendor = Vendor::Nvidia,
+     .version = 80,
+     .isPortable = true,
+     .llvmFeatures = "+ptx80",
+     .features = kAmpere,
+     .processors = 108,
+     .processor = {.warps = 64, .blocks = 32, .reservedBytes = kKiB},
+     .sharedBytes = 163 * kKiB},
+    {.name = "sm_86",
+     .vendor = Vendor::Nvidia,
+     .version = 86,
+     .isPortable = true,
+     .llvmFeatures = "+ptx80",
+     .features = kAmpere,
+     .processors = 82,
+     .processor = {.warps = 48, .blocks = 16, .reservedBytes = kKiB},
+     .sharedBytes = 99 * kKiB},
+    {.name = "sm_89",
+     .vendor = Vendor::Nvidia,
+     .version = 89,
+     .isPortable = true,
+     .llvmFeatures = "+ptx84",
+     .features = kAda,
+     .processors = 128,
+     .processor = {.warps = 48, .blocks = 24, .reservedBytes = kKiB},
+     .sharedBytes = 99 * kKiB},
+    {.name = "sm_90a",
+     .vendor = Vendor::Nvidia,
+     .version = 90,
+     .isDefault = true,
+     .llvmFeatures = "+ptx84",
+     .features = kHopper.with({Wgmma}),
+     .processors = 132,
+     .processor = {.warps = 64, .blocks = 32, .reservedBytes = kKiB, .barriers = 64},
+     .sharedBytes = 227 * kKiB},
+    {.name = "sm_100a",
+     .vendor = Vendor::Nvidia,
+     .version = 100,
+     .llvmFeatures = "+ptx87",
+     .features = kHopper.with({Tcgen05, BlockPairs, TmaGather}),
+     .processors = 148,
+     .processor = {.warps = 64, .blocks = 32, .reservedBytes = kKiB, .barriers = 64},
+     .sharedBytes = 227 * kKiB},
+    {.name = "gfx942",
+     .vendor = Vendor::Amd,
+     .version = 9402,
+     .isDefault = true,
+     .llvmFeatures = "+wavefrontsize64",
+     .features = kCdna.with({MfmaFnuz}),
+     .processors = 304,
+     .processor = {.warps = 32, .blocks = 32, .sharedGranule = 512},
+     .sharedBytes = 64 * kKiB,
+     .maxRegisters = 512,
+     .warpSize = 64},
+    {.name = "gfx950",
+     .vendor = Vendor::Amd,
+     .version = 9500,
+     .llvmFeatures = "+wavefrontsize64",
+     .features = kCdna.with({AsyncCopy, MfmaDoubleDepth, MfmaFp8}),
+     .processors = 256,
+     .processor = {.warps = 32, .blocks = 32, .sharedGranule = 1280},
+     .sharedBytes = 160 * kKiB,
+     .sharedBanks = 64,
+     .maxRegisters = 512,
+     .warpSize = 64},
 };
 
+StringRef featureName(Feature feature) {
+  static constexpr std::pair<Feature, StringRef> kNames[] = {
+      {AsyncCopy, "async_copy"},
+      {ContiguousLanding, "contiguous_landing"},
+      {RegisterStaging, "register_staging"},
+      {BufferAccesses, "buffer_accesses"},
+      {NamedBarriers, "named_barriers"},
+      {Mbarriers, "mbarriers"},
+      {Tma, "tma"},
+      {TmaGather, "tma_gather"},
+      {Clusters, "clusters"},
+      {BlockPairs, "block_pairs"},
+      {RegisterBudgets, "register_budgets"},
+      {MatrixStore, "matrix_store"},
+      {VectorAtomics, "vector_atomics"},
+      {Fp8Conversion, "fp8_conversion"},
+      {MmaSync, "mma_sync"},
+      {MmaSyncFp8, "mma_sync_fp8"},
+      {Wgmma, "wgmma"},
+      {Tcgen05, "tcgen05"},
+      {Mfma, "mfma"},
+      {MfmaDoubleDepth, "mfma_double_depth"},
+      {MfmaFnuz, "mfma_fnuz"},
+      {MfmaFp8, "mfma_fp8"}};
+  static_assert(std::size(kNames) == kNumFeatures);
+  return llvm::find_if(kNames, [&](auto entry) { return entry.first == feature; })->second;
+}
+
 int64_t Chip::sharedBytesAmong(int64_t blocks) const {
-  // The driver keeps some for each block.
-  return (sharedBytes + kKiB) / blocks - kKiB;
+  int64_t granules = (sharedBytes + processor.reservedBytes) / processor.sharedGranule;
+  return granules / blocks * processor.sharedGranule - processor.reservedBytes;
 }
 
 int64_t Chip::registersPerThread(int64_t threads) const {
-  // Each of the four schedulers has its own registers, handed out eight per thread at a time.
-  constexpr int64_t kPerLane = 512;
-  int64_t warps = llvm::divideCeilSigned(threads, 4 * warpSize);
-  return std::min<int64_t>(vendor == Vendor::Amd ? kPerLane : 255, kPerLane / warps / 8 * 8);
+  int64_t warps = llvm::divideCeilSigned(threads, processor.schedulers * warpSize);
+  int64_t granules = processor.registersPerLane / processor.registerGranule;
+  return std::min(maxRegisters, granules / warps * processor.registerGranule);
 }
 
-const Chip *Chip::named(StringRef name) {
-  const Chip *chip = llvm::find_if(kChips, [&](const Chip &known) { return known.name == name; });
+ArrayRef<Chip> Chip::all() { return kChips; }
+
+const Chip *Chip::first(function_ref<bool(const Chip &)> suits) {
+  const Chip *chip = llvm::find_if(kChips, suits);
   return chip == std::end(kChips) ? nullptr : chip;
 }
 
-static ModuleOp moduleOf(Operation *op) {
-  return isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
+const Chip *Chip::named(StringRef name) {
+  return first([&](const Chip &chip) { return chip.name == name; });
 }
 
-const Chip *Chip::find(Operation *op) {
-  ModuleOp module = moduleOf(op);
-  auto name = module ? module->getAttrOfType<StringAttr>(kTargetAttr) : StringAttr();
-  return name ? named(name) : nullptr;
-}
-
-const Chip *Chip::of(Operation *op) {
-  if (const Chip *chip = find(op))
-    return chip;
-  ModuleOp module = moduleOf(op);
-  auto name = module->getAttrOfType<StringAttr>(kTargetAttr);
-  InFlightDiagnostic error = emitError(module.getLoc());
-  if (name)
-    error << "cannot compile for " << name;
-  else
-    error << "the module has no '" << kTargetAttr << "' attribute";
-  error << "; the targets are ";
-  llvm::interleaveComma(kChips, error, [&](const Chip &chip) { error << chip.name; });
-  return nullptr;
+const Chip &Chip::firstWith(Feature feature) {
+  return *first([&](const Chip &chip) { return chip.has(feature); });
 }
 
 } // namespace mlir::tile

@@ -5,7 +5,7 @@ namespace mlir::tile {
 LogicalResult forEachKernel(ModuleOp module,
                             function_ref<LogicalResult(KernelOp, const Chip &)> transform) {
   for (KernelOp kernel : collect<KernelOp>(module)) {
-    const Chip *chip = Chip::of(module);
+    const Chip *chip = chipOf(module);
     if (!chip || failed(transform(kernel, *chip)))
       return failure();
   }

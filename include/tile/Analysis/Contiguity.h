@@ -4,7 +4,7 @@
 #define TILE_ANALYSIS_CONTIGUITY_H
 
 #include "tile/Analysis/Integers.h"
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 namespace mlir::tile {
 

@@ -4,7 +4,8 @@
 #define TILE_ANALYSIS_MMA_H
 
 #include "tile/Analysis/Integers.h"
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
+#include "tile/Target/MatrixInstruction.h"
 
 namespace mlir::tile {
 
@@ -25,8 +26,18 @@ SmallVector<T, 2> inStoredOrder(GemmOp gemm, Operand which, T across, T depth) {
                                : SmallVector<T, 2>{depth, across};
 }
 
-/// The depth of one of NVIDIA's instructions, which is always 32 bytes.
-inline int64_t mmaDepth(GemmOp gemm) { return 32 / elementBytes(gemm.getA()); }
+/// The kind of instruction that a single warp of the chip runs, and that every gemm can fall back on.
+inline MmaKind warpLevelKind(const Chip &chip) {
+  return chip.has(Feature::Mfma) ? MmaKind::Wave : MmaKind::Warp;
+}
+/// The chip's instruction of that kind for operands of this type, or null.
+const MatrixInstruction *instructionFor(Type element, MmaKind kind, const Chip &chip);
+/// The same for a gemm, on the chip of its module.
+const MatrixInstruction *instructionFor(GemmOp gemm, MmaKind kind);
+/// The stored elements along K that one instruction takes. The chip must have that instruction.
+inline int64_t mmaDepth(GemmOp gemm, MmaKind kind) {
+  return instructionFor(gemm, kind)->depthBytes() / elementBytes(gemm.getA());
+}
 
 /// The precision that float32 operands ask for. Products of other types are exact.
 Precision precisionOf(GemmOp gemm);

@@ -6,7 +6,7 @@
 #include "tile/Analysis/Channels.h"
 #include "tile/Analysis/Divergence.h"
 #include "tile/Analysis/Explicit.h"
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 namespace mlir::tile {
 
@@ -34,13 +34,9 @@ private:
   bool loadsRunAhead;
 };
 
-/// The registers that a fragment takes in each thread.
-int64_t registersOf(Value fragment);
-/// The most registers that fragments take at one time.
-int64_t peakFragmentRegisters(KernelOp kernel);
-
-/// The most registers that each thread can have where `op` stands.
-int64_t registerBudgetAt(Operation *op, const Chip &chip);
+/// TMA wants the first of any buffer, and the widest swizzle repeats after the second.
+constexpr int64_t kSmallestAlignment = 128, kLargestAlignment = 1024;
+constexpr int64_t kBarrierBytes = 8;
 
 /// The distance between the slots of a multi-buffer, or the size of another shared buffer.
 int64_t slotBytes(AllocOp buffer);
@@ -51,24 +47,13 @@ struct SharedPlan {
   llvm::MapVector<Operation *, int64_t> offsets;
   /// The conversion's own words, if it needs any.
   std::optional<int64_t> scratch;
-  int64_t bytes = 0;
+  /// All of it, and the part that is not buffers.
+  int64_t bytes = 0, barrierBytes = 0;
 
   /// Buffers that are never alive together may share bytes. No multi-buffer counts as deeper than
   /// `maxDepth`.
   static SharedPlan of(KernelOp kernel, const Liveness &liveness,
                        int64_t maxDepth = std::numeric_limits<int64_t>::max());
-};
-
-/// What a kernel may grow to without losing a stage, or a second block on its multiprocessor.
-struct SharedBudget {
-  /// The depth to which multi-buffers must shrink as it is, and the bytes that the kernel may then
-  /// take.
-  int64_t depth, bytes;
-
-  static SharedBudget of(KernelOp kernel, const Chip &chip);
-  bool admits(KernelOp kernel) const {
-    return SharedPlan::of(kernel, Liveness(kernel), depth).bytes <= bytes;
-  }
 };
 
 /// Whether two roots may have bytes in common.

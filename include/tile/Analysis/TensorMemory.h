@@ -7,7 +7,6 @@
 
 namespace mlir::tile {
 
-constexpr int64_t kTmemLanes = 128, kTmemColumns = 512;
 /// Buffers start on a multiple of so many columns.
 constexpr int64_t kTmemAlignment = 4;
 
@@ -15,6 +14,8 @@ constexpr int64_t kTmemAlignment = 4;
 /// stage, follow in columns of their own. 64 rows take the first 16 lanes of each warp's 32.
 int64_t tmemRowWords(Value tile);
 int64_t tmemColumnsOf(Value tile);
+/// The columns that a block asks the processor for, or zero.
+int64_t tmemColumnsToAllocate(KernelOp kernel);
 
 /// Why the instructions cannot address the tile, or the empty string.
 std::string tmemTileRefusal(Value tile, IntegerFacts &facts);

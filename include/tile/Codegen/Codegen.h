@@ -3,7 +3,7 @@
 #ifndef TILE_CODEGEN_CODEGEN_H
 #define TILE_CODEGEN_CODEGEN_H
 
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 namespace mlir::tile {
 

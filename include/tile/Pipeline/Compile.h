@@ -1,7 +1,7 @@
 #ifndef TILE_PIPELINE_COMPILE_H
 #define TILE_PIPELINE_COMPILE_H
 
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 namespace mlir::tile {
 

@@ -1,67 +1,135 @@
-// What the passes may ask about the hardware.
+// The table of chips. Passes ask a chip what it has, and never for its name or its version.
 
 #ifndef TILE_TARGET_CHIP_H
 #define TILE_TARGET_CHIP_H
 
-#include "tile/Dialect/Dialect.h"
+#include "mlir/Support/LLVM.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/Bitset.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/ADT/StringRef.h"
 
 namespace mlir::tile {
 
 enum class Vendor : uint8_t { Cpu, Nvidia, Amd };
 
+enum class Feature : uint8_t {
+  /// 16 bytes can go from global to shared memory without passing through registers.
+  AsyncCopy,
+  /// The lanes of such a copy land side by side, wherever each has read.
+  ContiguousLanding,
+  /// There are registers enough to hold the next tiles while the current ones are used.
+  RegisterStaging,
+  /// Global accesses take a 32-bit offset, check its range, and move only whole vectors.
+  BufferAccesses,
+  NamedBarriers,
+  Mbarriers,
+  Tma,
+  TmaGather,
+  Clusters,
+  /// Two blocks of a cluster can share a gemm, and credit one barrier with their loads.
+  BlockPairs,
+  RegisterBudgets,
+  MatrixStore,
+  VectorAtomics,
+  /// From float32 to the OCP formats of 8 bits.
+  Fp8Conversion,
+  // Each of the rest stands for some rows of the table of matrix instructions.
+  MmaSync,
+  MmaSyncFp8,
+  Wgmma,
+  /// It comes with tensor memory.
+  Tcgen05,
+  Mfma,
+  MfmaDoubleDepth,
+  MfmaFnuz,
+  MfmaFp8,
+};
+constexpr unsigned kNumFeatures = static_cast<unsigned>(Feature::MfmaFp8) + 1;
+/// The name under which Python knows the feature.
+StringRef featureName(Feature feature);
+
+class FeatureSet {
+public:
+  constexpr FeatureSet(std::initializer_list<Feature> features = {}) {
+    for (Feature feature : features)
+      bits.set(static_cast<unsigned>(feature));
+  }
+  constexpr bool contains(Feature feature) const { return bits[static_cast<unsigned>(feature)]; }
+  constexpr FeatureSet with(FeatureSet more) const {
+    more.bits |= bits;
+    return more;
+  }
+
+private:
+  llvm::Bitset<kNumFeatures> bits;
+};
+
 /// The barriers that a block has, the first of which is for all its threads.
 constexpr int64_t kNamedBarriers = 16;
+/// The tensor memory of a processor, in words of 32 bits.
+constexpr int64_t kTmemLanes = 128, kTmemColumns = 512;
+
+/// What the blocks on one multiprocessor, or one compute unit, have to share.
+struct Processor {
+  int64_t warps = 0, blocks = 0;
+  /// The shared memory that the driver keeps for each block, and the unit in which a block gets it.
+  int64_t reservedBytes = 0, sharedGranule = 128;
+  /// Zero if each block has all of its named barriers to itself.
+  int64_t barriers = 0;
+  /// Each scheduler has registers of its own, which it deals out to its warps a granule at a time.
+  int64_t schedulers = 4, registersPerLane = 512, registerGranule = 8;
+};
 
 struct Chip {
   StringRef name;
   Vendor vendor;
+  /// For drivers and device libraries: NVIDIA's compute capability times ten, or AMD's ISA version.
+  int64_t version = 0;
+  /// Whether its code also runs on the vendor's later chips.
+  bool isPortable = false;
+  /// Whether the vendor's name means this chip on a machine with no GPU.
+  bool isDefault = false;
+  StringRef llvmFeatures;
+  FeatureSet features;
+
+  /// Those of a typical card, for weighing schedules. A launch asks the device.
+  int64_t processors = 0;
+  Processor processor;
   /// The most shared memory that one block can have.
   int64_t sharedBytes = 0;
-  /// NVIDIA's compute capability, times ten.
-  int64_t capability = 0;
-  StringRef features;
-
+  int64_t sharedBanks = 32;
+  /// The most that one thread can have.
+  int64_t maxRegisters = 255;
   int64_t warpSize = 32;
-  /// AMD's generation of CDNA.
-  int64_t cdna = 0;
   int64_t warpgroupSize = 128;
   int64_t maxThreads = 1024;
   /// The widest access of one thread.
   int64_t vectorBytes = 16;
-  /// A guess for weighing schedules. The launch asks the device.
-  int64_t processors = 132;
 
   bool isGpu() const { return vendor != Vendor::Cpu; }
-  bool hasTma() const { return capability >= 90; }
-  bool hasMatrixStore() const { return capability >= 90; }
-  bool hasVectorAtomics() const { return capability >= 90; }
-  bool hasWarpgroupMma() const { return capability == 90; }
-  bool hasClusters() const { return capability >= 90; }
-  bool hasRegisterBudgets() const { return capability >= 90; }
-  /// And with it, pairs of blocks and TMA's gather and scatter.
-  bool hasTensorMemory() const { return capability >= 100; }
-  /// For the OCP formats, and for the FNUZ ones.
-  bool hasFp8Mma() const { return capability >= 89 || cdna >= 4; }
-  bool hasFnuzMma() const { return cdna == 3; }
-  bool hasDoubleDepthMfma() const { return cdna >= 4; }
-  bool hasNamedBarriers() const { return vendor != Vendor::Amd; }
-  /// Whether 16 bytes can go from global to shared memory without passing through registers.
-  bool hasAsyncCopy() const { return vendor == Vendor::Nvidia || cdna >= 4; }
-  /// Whether the lanes of such a copy land side by side, wherever each has read.
-  bool landsContiguously() const { return vendor == Vendor::Amd; }
-  /// Whether there are registers enough to hold the next tiles while the current ones are used.
-  bool stagesLoads() const { return vendor == Vendor::Amd; }
+  bool has(Feature feature) const { return features.contains(feature); }
+  bool hasAsyncCopy() const { return has(Feature::AsyncCopy); }
+  bool hasClusters() const { return has(Feature::Clusters); }
+  bool hasNamedBarriers() const { return has(Feature::NamedBarriers); }
+  bool hasTensorMemory() const { return has(Feature::Tcgen05); }
+  bool hasTma() const { return has(Feature::Tma); }
+  bool hasWarpgroupMma() const { return has(Feature::Wgmma); }
+  bool landsContiguously() const { return has(Feature::ContiguousLanding); }
+  bool stagesLoads() const { return has(Feature::RegisterStaging); }
 
-  /// The most shared memory for each of so many blocks that share a multiprocessor.
+  /// The most shared memory for each of so many blocks on one processor.
   int64_t sharedBytesAmong(int64_t blocks) const;
-  /// The most registers that each thread of a block of `threads` can start with.
+  /// The most registers that each of so many threads on one processor can start with.
   int64_t registersPerThread(int64_t threads) const;
 
+  /// Each vendor's chips are in the order of their versions.
+  static ArrayRef<Chip> all();
+  /// These two give null if there is no such chip.
   static const Chip *named(StringRef name);
-  /// The chip that the module around `op` names, or null.
-  static const Chip *find(Operation *op);
-  /// The same, but reports if there is none.
-  static const Chip *of(Operation *op);
+  static const Chip *first(function_ref<bool(const Chip &)> suits);
+  /// The oldest chip that has the feature, for messages.
+  static const Chip &firstWith(Feature feature);
 };
 
 } // namespace mlir::tile

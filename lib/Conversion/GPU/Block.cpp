@@ -166,7 +166,7 @@ void GpuEmitter::emitTileOp(Operation *op, Instances instances) {
 LogicalResult
 convertGpuKernels(ModuleOp module, Vendor vendor,
                   function_ref<std::unique_ptr<Emitter>(KernelOp, const Chip &)> makeEmitter) {
-  const Chip *chip = Chip::of(module);
+  const Chip *chip = chipOf(module);
   if (!chip)
     return failure();
   if (chip->vendor != vendor)

@@ -5,20 +5,6 @@
 
 namespace mlir::tile {
 
-static StringRef ptxType(Type type) {
-  return TypeSwitch<Type, StringRef>(type)
-      .Case([](Float16Type) { return "f16"; })
-      .Case([](BFloat16Type) { return "bf16"; })
-      .Case([](Float32Type) { return "tf32"; })
-      .Case([](Float8E4M3FNType) { return "e4m3"; })
-      .Case([](Float8E5M2Type) { return "e5m2"; })
-      .Default([](Type integer) { return integer.isUnsignedInteger() ? "u8" : "s8"; });
-}
-
-static StringRef ptxAccumulatorType(GemmOp gemm) {
-  return mmaAccumulatorType(gemm).isF32() ? "f32" : "s32";
-}
-
 static int64_t extentAcross(GemmOp gemm, Operand which) {
   return which == Operand::A ? gemm.getM() : gemm.getN();
 }
@@ -102,10 +88,21 @@ SmallVector<Value> NvvmEmitter::operandWords(GemmOp gemm, Operand which, Value a
   });
 }
 
-/// The four blocks of A that one instruction takes, in the order of its registers.
+/// The depths at which the blocks of the instruction at depth `k` start.
+static SmallVector<int64_t> blockDepths(GemmOp gemm, int64_t k) {
+  SmallVector<int64_t> depths;
+  for (int64_t offset = 0; offset < mmaDepth(gemm, gemm.getMmaAttr().getKind());
+       offset += 16 / elementBytes(gemm.getA()))
+    depths.push_back(k + offset);
+  return depths;
+}
+
+/// The blocks of A that one instruction takes, in the order of its registers.
 static SmallVector<std::pair<int64_t, int64_t>> blocksOfA(GemmOp gemm, int64_t row, int64_t k) {
-  int64_t half = mmaDepth(gemm) / 2;
-  return {{row, k}, {row + 8, k}, {row, k + half}, {row + 8, k + half}};
+  SmallVector<std::pair<int64_t, int64_t>> blocks;
+  for (int64_t depth : blockDepths(gemm, k))
+    blocks.append({{row, depth}, {row + 8, depth}});
+  return blocks;
 }
 
 void NvvmEmitter::emitWarpGemm(GemmOp gemm) {
@@ -121,10 +118,10 @@ void NvvmEmitter::emitWarpGemm(GemmOp gemm) {
       writeRegister(c, reg, b.select(clear, zero, readRegister(c, reg)));
   }
 
-  int64_t step = mmaDepth(gemm), half = step / 2;
+  const MatrixInstruction &form = *instructionFor(gemm, MmaKind::Warp);
   std::string instruction =
-      llvm::formatv("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{2}.{1} ", step,
-                    ptxAccumulatorType(gemm), ptxType(getElementTypeOrSelf(gemm.getA())));
+      llvm::formatv("mma.sync.aligned.m{0}n{1}k{2}.row.col.{3}.{4}.{4}.{3} ", form.m, form.n,
+                    form.k, formatName(form.sums), formatName(form.operands));
   auto multiply = [&](ArrayRef<Value> wordsOfA, ArrayRef<Value> wordsOfB, ArrayRef<Value> onto) {
     InlinePtx ptx(b);
     std::string sums =
@@ -144,14 +141,16 @@ void NvvmEmitter::emitWarpGemm(GemmOp gemm) {
     }
     return lows;
   };
-  for (int64_t k = 0; k < gemm.getK(); k += step) {
+  for (int64_t k = 0; k < gemm.getK(); k += form.k) {
+    SmallVector<int64_t> depths = blockDepths(gemm, k);
     SmallVector<Value> wordsOfB;
+    // One load serves two instructions.
     for (int64_t n = 0; n < tiles.columns; n += 2) {
-      std::pair<int64_t, int64_t> blocks[] = {
-          {8 * n, k}, {8 * n, k + half}, {8 * n + 8, k}, {8 * n + 8, k + half}};
-      llvm::append_range(wordsOfB,
-                         operandWords(gemm, Operand::B, firstColumn,
-                                      ArrayRef(blocks).take_front(2 * (tiles.columns - n))));
+      SmallVector<std::pair<int64_t, int64_t>> blocks;
+      for (int64_t tile = n; tile < std::min(n + 2, tiles.columns); ++tile)
+        for (int64_t depth : depths)
+          blocks.emplace_back(8 * tile, depth);
+      llvm::append_range(wordsOfB, operandWords(gemm, Operand::B, firstColumn, blocks));
     }
     SmallVector<Value> lowsOfB = split(wordsOfB);
     for (int64_t m = 0; m < tiles.rows; ++m) {
@@ -163,12 +162,12 @@ void NvvmEmitter::emitWarpGemm(GemmOp gemm) {
         int64_t first = 4 * (m * tiles.columns + n);
         SmallVector<Value> sums = llvm::map_to_vector(
             llvm::seq(first, first + 4), [&](int64_t reg) { return readRegister(c, reg); });
-        ArrayRef<Value> rhs = ArrayRef(wordsOfB).slice(2 * n, 2);
+        ArrayRef<Value> rhs = ArrayRef(wordsOfB).slice(depths.size() * n, depths.size());
         if (isSplit) {
           // Tensor cores truncate their sums, so the running total is kept out of them.
           SmallVector<Value> part(sums.size(), b.zero(b.getF32Type()));
           part = multiply(lowsOfA, rhs, part);
-          part = multiply(wordsOfA, ArrayRef(lowsOfB).slice(2 * n, 2), part);
+          part = multiply(wordsOfA, ArrayRef(lowsOfB).slice(depths.size() * n, depths.size()), part);
           part = multiply(wordsOfA, rhs, part);
           for (auto [sum, term] : llvm::zip(sums, part))
             sum = b.combine(Combiner::Add, sum, term);
@@ -253,11 +252,12 @@ void NvvmEmitter::emitWarpgroupGemm(GemmOp gemm) {
                             : gemm.getClear()
                                 ? ptx.input(b.negate(valueOf(gemm.getClear(), uniform)))
                                 : "1";
+  const MatrixInstruction &form = *instructionFor(gemm, MmaKind::Warpgroup);
   std::string instruction =
-      llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{3} ", 8 * tiles.columns,
-                    mmaDepth(gemm), ptxAccumulatorType(gemm), ptxType(element));
+      llvm::formatv("wgmma.mma_async.sync.aligned.m{0}n{1}k{2}.{3}.{4}.{4} ", form.m, 8 * tiles.columns,
+                    form.k, formatName(form.sums), formatName(form.operands));
   std::string options = isa<FloatType>(element) ? ", 1, 1" : "";
-  if (bytesOf(element) == 2)
+  if (form.transposes)
     for (Operand which : {Operand::A, Operand::B})
       if (which == Operand::B || isASharedMemory)
         options += isKMajor(gemm, which) ? ", 0" : ", 1";
@@ -265,7 +265,7 @@ void NvvmEmitter::emitWarpgroupGemm(GemmOp gemm) {
   auto ofB = descriptorsOf(gemm, Operand::B, firstColumn);
   auto ofA = isASharedMemory ? descriptorsOf(gemm, Operand::A, firstRow) : nullptr;
   std::string text = "wgmma.fence.sync.aligned;\n";
-  for (int64_t k = 0; k < gemm.getK(); k += mmaDepth(gemm)) {
+  for (int64_t k = 0; k < gemm.getK(); k += form.k) {
     std::string rhs = ptx.input(ofB(0, k));
     for (int64_t m = 0; m < tiles.rows; ++m) {
       int64_t row = 64 * m * groupsM;

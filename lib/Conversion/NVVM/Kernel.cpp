@@ -79,7 +79,7 @@ std::string NvvmEmitter::mathFunction(StringRef name) const {
 }
 
 Value NvvmEmitter::narrow(Value value, Type to) {
-  if (!chip.hasFp8Mma() || isFnuz(to))
+  if (!chip.has(Feature::Fp8Conversion) || isFnuz(to))
     return GpuEmitter::narrow(value, to);
   InlinePtx ptx(b);
   std::string pair = ptx.output(b.getI16Type()), operand = ptx.input(value);

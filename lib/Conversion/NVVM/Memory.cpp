@@ -88,9 +88,9 @@ void NvvmEmitter::emitStore(const MemoryAccess &access, Value value) {
 }
 
 int64_t NvvmEmitter::widestAtomicAdd(Type element) const {
-  if (!element.isF32() && !element.isF16() && !(element.isBF16() && chip.hasVectorAtomics()))
+  if (!element.isF32() && !element.isF16() && !(element.isBF16() && chip.has(Feature::VectorAtomics)))
     return 0;
-  return (chip.hasVectorAtomics() ? chip.vectorBytes : 4) / bytesOf(element);
+  return (chip.has(Feature::VectorAtomics) ? chip.vectorBytes : 4) / bytesOf(element);
 }
 
 void NvvmEmitter::emitAtomicAdd(const MemoryAccess &access, Value value) {
@@ -144,7 +144,7 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Instances instanc
   ParallelOp loop = distribution->loop;
   const Layout &layout = distribution->layout;
   if (spaceOf(access.buffer) != Space::Shared || elementBytes(access.buffer) != 2 ||
-      (access.isWrite ? !chip.hasMatrixStore() || distribution->elected
+      (access.isWrite ? !chip.has(Feature::MatrixStore) || distribution->elected
                       : !!cast<LoadOp>(access.op).getMask()) ||
       access.op->getParentOp() != loop || loop.getExtents().size() != 2 ||
       !hasInstructionTiles(layout) || layout.paddedExtent(0) != loop.getExtents()[0] ||

@@ -11,15 +11,6 @@ namespace mlir::tile {
 constexpr StringLiteral kBeforeSync = "tcgen05.fence::before_thread_sync;",
                         kAfterSync = "tcgen05.fence::after_thread_sync;";
 
-static uint64_t columnsToAllocate(KernelOp kernel) {
-  constexpr uint64_t kFewest = 32;
-  uint64_t columns = kFewest;
-  for (AllocOp buffer : collect<AllocOp>(kernel))
-    if (isInTensorMemory(buffer))
-      columns = std::max(columns, buffer.getOffset().value_or(0) + tmemColumnsOf(buffer));
-  return llvm::PowerOf2Ceil(columns);
-}
-
 void NvvmEmitter::allocateTensorMemory() {
   for (Operation *op : collectAny<GemmOp, ScaleCopyOp, ArriveOp>(kernel)) {
     bool isIssue = isa<ArriveOp>(op) ? cast<ArriveOp>(op).getWho() == Arrival::Gemms
@@ -29,13 +20,13 @@ void NvvmEmitter::allocateTensorMemory() {
            "must work in a pair, as other gemms of its kernel do; pass use_2cta or arrive_2cta");
   }
   Value slot = sharedPointer(static_cast<int64_t>(*kernel.getScratch()));
-  launch["tensor_memory_columns"] = columnsToAllocate(kernel);
+  launch["tensor_memory_columns"] = tmemColumnsToAllocate(kernel);
   if (worksInPairs)
     emitClusterBarrier();
   b.when(b.equal(warpIndex(), 0), [&] {
     InlinePtx ptx(b);
     ptx.emit(llvm::formatv("tcgen05.alloc{0}.sync.aligned.shared::cta.b32 [{1}], {2};", ctaGroup(),
-                           ptx.input(slot), columnsToAllocate(kernel)));
+                           ptx.input(slot), tmemColumnsToAllocate(kernel)));
     InlinePtx(b).emit("tcgen05.relinquish_alloc_permit" + ctaGroup() + ".sync.aligned;");
   });
   synchronizeTensorMemory();
@@ -56,7 +47,7 @@ void NvvmEmitter::releaseTensorMemory() {
   b.when(b.equal(warpIndex(), 0), [&] {
     InlinePtx ptx(b);
     ptx.emit(llvm::formatv("tcgen05.dealloc{0}.sync.aligned.b32 {1}, {2};", ctaGroup(),
-                           ptx.input(tmemBase), columnsToAllocate(kernel)));
+                           ptx.input(tmemBase), tmemColumnsToAllocate(kernel)));
   });
 }
 
@@ -161,16 +152,6 @@ void NvvmEmitter::emitScaleCopy(ScaleCopyOp copy) {
   });
 }
 
-static StringRef kindOf(GemmOp gemm) {
-  Type element = getElementTypeOrSelf(gemm.getA());
-  if (!gemm.getScales().empty())
-    return isFp4(gemm) ? "mxf4.block_scale.scale_vec::2X" : "mxf8f6f4.block_scale.scale_vec::1X";
-  return element.isF32()         ? "tf32"
-         : element.isInteger()   ? "i8"
-         : bytesOf(element) == 2 ? "f16"
-                                 : "f8f6f4";
-}
-
 /// The instruction descriptor, but for the scale factors' places in their words.
 static int64_t describeInstruction(GemmOp gemm, int64_t columns) {
   auto formatOf = [&](Value operand) -> int64_t {
@@ -195,7 +176,7 @@ void NvvmEmitter::issueTmemGemm(GemmOp gemm) {
   Value always = b.integer(b.getI1Type(), -1);
   Value addsAtFirst = gemm.getClear() ? b.negate(valueOf(gemm.getClear(), uniform)) : always;
   InlinePtx(b).emit(kAfterSync);
-  for (int64_t k = 0; k < gemm.getK(); k += mmaDepth(gemm)) {
+  for (int64_t k = 0; k < gemm.getK(); k += mmaDepth(gemm, MmaKind::TensorMemory)) {
     Value instruction = b.i32(describeInstruction(gemm, columns));
     for (size_t side = 0; side < gemm.getScales().size(); ++side) {
       Value depth = b.add(valueOf(gemm.getScaleStart(), uniform), isFp4(gemm) ? 2 * k : k);
@@ -222,7 +203,7 @@ void NvvmEmitter::issueTmemGemm(GemmOp gemm) {
               {place(gemm.getScales()[0], 0, 4 * block), place(gemm.getScales()[1], 0, 0)});
         operands.push_back(ptx.input(k == 0 ? addsAtFirst : always));
         locate(gemm, gemm.getC());
-        ptx.emit(llvm::formatv("tcgen05.mma{0}.kind::{1} {2};", ctaGroup(), kindOf(gemm),
+        ptx.emit(llvm::formatv("tcgen05.mma{0}.kind::{1} {2};", ctaGroup(), instructionFor(gemm, MmaKind::TensorMemory)->spelling,
                                llvm::join(operands, ", ")));
       }
     }

@@ -4,33 +4,20 @@
 
 namespace mlir::tile {
 
-/// The elements along K that each lane gives one instruction.
-static int64_t elementsPerInstruction(Type element, const Chip &chip) {
-  bool isDoubled = chip.hasDoubleDepthMfma() && (bytesOf(element) == 2 || element.isInteger());
-  return element.isF32() ? 1 : (isDoubled ? 16 : 8) / bytesOf(element);
-}
-
-Value RocdlEmitter::multiply(Type element, ArrayRef<Value> lhs, ArrayRef<Value> rhs, Value sums) {
-  int64_t depth = WaveGemm::kGroups * std::ssize(lhs), bytes = std::ssize(lhs) * bytesOf(element);
+Value RocdlEmitter::multiply(const MatrixInstruction &instruction, ArrayRef<Value> lhs,
+                             ArrayRef<Value> rhs, Value sums) {
+  // LLVM takes bytes packed into integers, and so the bfloat16 of the shallower instruction.
+  int64_t bytes = instruction.depthBytes() / WaveGemm::kGroups;
   Type operandType = pack(lhs).getType();
-  std::string name;
-  if (bytesOf(element) == 1) {
-    operandType = bytes == 8 ? Type(b.getI64Type()) : VectorType::get(4, b.getI32Type());
-    name = element.isInteger() ? llvm::formatv("i32.16x16x{0}.i8", depth).str()
-           : isa<Float8E5M2Type, Float8E5M2FNUZType>(element) ? "f32.16x16x32.bf8.bf8"
-                                                              : "f32.16x16x32.fp8.fp8";
-  } else if (bytes == 16) {
-    name = element.isBF16() ? "f32.16x16x32.bf16" : "f32.16x16x32.f16";
-  } else if (element.isBF16()) {
-    operandType = VectorType::get(4, b.getI16Type());
-    name = "f32.16x16x16bf16.1k";
-  } else {
-    name = element.isF16() ? "f32.16x16x16f16" : "f32.16x16x4f32";
-  }
+  if (storedBits(instruction.operands) == 8)
+    operandType =
+        bytes <= 8 ? Type(b.getIntegerType(8 * bytes)) : VectorType::get(bytes / 4, b.getI32Type());
+  else if (instruction.operands == NumberFormat::BF16 && bytes <= 8)
+    operandType = VectorType::get(bytes / 2, b.getI16Type());
   Value none = b.i32(0);
   SmallVector<Value> operands{
       bitcast(pack(rhs), operandType), bitcast(pack(lhs), operandType), sums, none, none, none};
-  return b.create(b.getLoc(), b.getStringAttr("rocdl.mfma." + name), operands, sums.getType())
+  return b.create(b.getLoc(), b.getStringAttr("rocdl.mfma." + instruction.spelling), operands, sums.getType())
       ->getResult(0);
 }
 
@@ -57,7 +44,7 @@ SmallVector<SmallVector<Value>> RocdlEmitter::operandElements(GemmOp gemm, const
   Value depth = b.mul(b.div(laneIndex(), WaveGemm::kSide), shape.run);
   // With 64 banks, two groups read at once, and only neighbouring rows lie in different halves. So
   // odd groups take each pair of rows in the other order.
-  bool alternates = chip.cdna >= 4 && isShared && !alongK && shape.run > 1;
+  bool alternates = chip.sharedBanks == 64 && isShared && !alongK && shape.run > 1;
   Value isOdd = b.rem(b.div(laneIndex(), WaveGemm::kSide), 2);
   Value zero = b.zero(storedType(operand));
   SmallVector<SmallVector<Value>> elements(side.tiles, SmallVector<Value>(count, zero));
@@ -106,7 +93,7 @@ void RocdlEmitter::emitGemm(GemmOp gemm) {
     return fail(gemm, "has no instruction that suits its layouts; run --tile-infer-layouts first");
   WaveGemm shape(gemm, gemm.getMmaAttr());
   Value c = gemm.getC();
-  Type element = getElementTypeOrSelf(gemm.getA());
+  const MatrixInstruction &instruction = *instructionFor(gemm, MmaKind::Wave);
   auto registersOf = [&](int64_t m, int64_t n) {
     return llvm::map_to_vector(llvm::seq<int64_t>(4), [&](int64_t row) {
       return layoutOf(c)->registerOf(
@@ -123,14 +110,14 @@ void RocdlEmitter::emitGemm(GemmOp gemm) {
                      : sum;
         })));
 
-  int64_t each = elementsPerInstruction(element, chip), atOnce = std::max(each, shape.run);
+  int64_t each = instruction.k / WaveGemm::kGroups, atOnce = std::max(each, shape.run);
   for (int64_t first = 0; first < shape.depthPerLane; first += atOnce) {
     auto lhs = operandElements(gemm, shape, Operand::A, first, atOnce);
     auto rhs = operandElements(gemm, shape, Operand::B, first, atOnce);
     locate(gemm, c);
     for (int64_t index = 0; index < atOnce; index += each)
       for (auto [tile, sum] : llvm::enumerate(sums))
-        sum = multiply(element, ArrayRef(lhs[tile / shape.n.tiles]).slice(index, each),
+        sum = multiply(instruction, ArrayRef(lhs[tile / shape.n.tiles]).slice(index, each),
                        ArrayRef(rhs[tile % shape.n.tiles]).slice(index, each), sum);
   }
   for (int64_t tile = 0; tile < std::ssize(sums); ++tile)

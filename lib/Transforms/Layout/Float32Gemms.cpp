@@ -9,7 +9,7 @@
 //   c += part                  // Tensor cores truncate their sums, so the total stays out of them.
 
 #include "tile/Analysis/Mma.h"
-#include "tile/Analysis/Storage.h"
+#include "tile/Analysis/Resources.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Layout/Layouts.h"
 

@@ -125,6 +125,8 @@ LogicalResult anchorGemms(KernelOp kernel, const Chip &chip) {
       gemm.setMmaAttr(choice->mma);
       reportInstruction(gemm, choice->mma, choice->reason);
     }
+    if (!instructionFor(gemm, gemm.getMmaAttr().getKind()))
+      return gemm.emitOpError("names an instruction that ") << chip.name << " does not have";
     if (gemm.isOnTensorMemory())
       continue;
     Value accumulator = gemm.getC();

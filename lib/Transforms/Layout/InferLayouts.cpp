@@ -1,6 +1,6 @@
 #include "tile/Analysis/Ownership.h"
 #include "tile/Analysis/Remarks.h"
-#include "tile/Analysis/Storage.h"
+#include "tile/Analysis/Resources.h"
 #include "tile/Analysis/TensorMemory.h"
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"

@@ -5,7 +5,7 @@
 #include "tile/Analysis/TensorMemory.h"
 #include "tile/Analysis/Remarks.h"
 
-#include "tile/Analysis/Storage.h"
+#include "tile/Analysis/Resources.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Layout/Layouts.h"
 
@@ -16,7 +16,6 @@ bool isWholeWarpgroups(ThreadRange threads) {
 }
 
 static std::string plainGemmRefusal(GemmOp gemm, const Chip &chip) {
-  constexpr int64_t kSpareRegisters = 32;
   IntegerFacts facts;
   ThreadRange threads = threadsOf(gemm);
   if (hasOption(gemm, "disable_wgmma"))
@@ -25,7 +24,7 @@ static std::string plainGemmRefusal(GemmOp gemm, const Chip &chip) {
     return "it would multiply float32 as TF32";
   if (!isWholeWarpgroups(threads) || gemm.getM() % kTmemLanes != 0)
     return "the threads or the rows are not whole groups of 128";
-  if (gemm.getM() * gemm.getN() / threads.size() + kSpareRegisters > registerBudgetAt(gemm, chip))
+  if (!hasRoomForAccumulator(gemm, chip))
     return "the accumulator leaves too few registers";
   return tmemGemmRefusal(gemm, chip, facts);
 }

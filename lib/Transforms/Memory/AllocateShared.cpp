@@ -1,5 +1,5 @@
 #include "tile/Analysis/Remarks.h"
-#include "tile/Analysis/Storage.h"
+#include "tile/Analysis/Resources.h"
 #include "tile/Analysis/TensorMemory.h"
 #include "tile/Transforms/Passes.h"
 

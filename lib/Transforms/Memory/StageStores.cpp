@@ -11,7 +11,7 @@
 #include "tile/Analysis/Aliases.h"
 #include "tile/Analysis/Integers.h"
 #include "tile/Analysis/Rectangles.h"
-#include "tile/Analysis/Storage.h"
+#include "tile/Analysis/Resources.h"
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Normalize/Threads.h"
@@ -21,29 +21,6 @@ namespace mlir::tile {
 
 #define GEN_PASS_DEF_TILESTAGESTORES
 #include "tile/Transforms/Passes.h.inc"
-
-/// The shared memory that can be had at `loop` without making the kernel need much more.
-static int64_t spareSharedBytes(KernelOp kernel, ParallelOp loop, const Chip &chip) {
-  constexpr int64_t kNegligible = 16 * int64_t{1024}, kBarriersAndPadding = 4 * int64_t{1024};
-  Liveness liveness(kernel);
-  int64_t dead = 0, live = 0;
-  for (AllocOp alloc : collect<AllocOp>(kernel)) {
-    if (spaceOf(alloc) != Space::Shared)
-      continue;
-    int64_t copies = 1;
-    for (Operation *op : accessorsOf(alloc))
-      if (auto stages = op->getParentOp()->getAttrOfType<IntegerAttr>(kStagesAttr);
-          stages && overwrites(op, alloc))
-        copies = std::max(copies, stages.getInt());
-    bool isDead = liveness.lifetimeOf(alloc).end <= liveness.spanOf(loop).begin;
-    (isDead ? dead : live) += totalBytes(alloc) * copies;
-  }
-  if (!loop->getParentOfType<LoopLikeOpInterface>())
-    return std::min(std::max(dead, kNegligible), chip.sharedBytes - live - kBarriersAndPadding);
-  // In a loop no multi-buffer is ever dead, and a second block on the multiprocessor is worth more.
-  int64_t taken = dead + live + kBarriersAndPadding;
-  return chip.sharedBytesAmong(taken <= chip.sharedBytesAmong(2) ? 2 : 1) - taken;
-}
 
 /// Whether nothing else in the kernel would have to wait for a TMA copy in place of `store`.
 static bool canBeLeftToTma(KernelOp kernel, const ElementAccess &store) {
@@ -73,7 +50,7 @@ static void stage(KernelOp kernel, ParallelOp loop, const ElementAccess &access,
   if (!isScattered || swizzle == 0 || !hasUnitInnerStride(tensor) ||
       !dependentsOf(store, tensor, loop).empty() ||
       ShapedType::getNumElements(loop.getExtents()) * bytesOf(element) >
-          spareSharedBytes(kernel, loop, chip))
+          spareSharedBytesAt(loop, chip))
     return;
 
   std::optional<Rectangle> rectangle = Rectangle::of(loop, tensor, access.indices);

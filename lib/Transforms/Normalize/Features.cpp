@@ -7,31 +7,32 @@
 namespace mlir::tile {
 
 /// What `op` needs that the chip lacks, and the first chip that has it.
-static std::optional<std::pair<StringRef, StringRef>> missingFeature(Operation *op,
-                                                                     const Chip &chip) {
+static std::optional<std::pair<StringRef, const Chip *>> missingFeature(Operation *op,
+                                                                        const Chip &chip) {
   auto arrive = dyn_cast<ArriveOp>(op);
   auto kernel = dyn_cast<KernelOp>(op);
   auto engine = isa<CommitOp, GroupWaitOp>(op) ? op->getAttrOfType<EngineAttr>("engine") : nullptr;
-  if (!chip.hasTensorMemory() && ((isa<AllocOp>(op) && isInTensorMemory(op->getResult(0))) ||
+  auto lacks = [&](Feature feature) { return !chip.has(feature); };
+  if (lacks(Feature::Tcgen05) && ((isa<AllocOp>(op) && isInTensorMemory(op->getResult(0))) ||
                                   (arrive && arrive.getWho() >= Arrival::Gemms)))
-    return {{"tensor memory", "sm_100a"}};
-  if (!chip.hasTensorMemory() && isa<TmaGatherOp, TmaScatterOp>(op))
-    return {{"TMA's gather and scatter", "sm_100a"}};
-  if (!chip.hasClusters() &&
+    return {{"tensor memory", &Chip::firstWith(Feature::Tcgen05)}};
+  if (lacks(Feature::TmaGather) && isa<TmaGatherOp, TmaScatterOp>(op))
+    return {{"TMA's gather and scatter", &Chip::firstWith(Feature::TmaGather)}};
+  if (lacks(Feature::Clusters) &&
       (reachesPeer(op) || isa<ClusterRankOp, ClusterArriveOp, ClusterWaitOp>(op) ||
        (kernel && kernel.getClusterSize() > 1)))
-    return {{"clusters", "sm_90a"}};
-  if (!chip.hasTma() && (isa<TmaLoadOp, TmaStoreOp>(op) || (arrive && arrive.getBytes()) ||
+    return {{"clusters", &Chip::firstWith(Feature::Clusters)}};
+  if (lacks(Feature::Tma) && (isa<TmaLoadOp, TmaStoreOp>(op) || (arrive && arrive.getBytes()) ||
                          (engine && engine.getValue() == Engine::Tma)))
-    return {{"TMA", "sm_90a"}};
-  if (!chip.hasWarpgroupMma() && isa<GemmWaitOp>(op))
-    return {{"wgmma", "sm_90a"}};
-  if (chip.vendor != Vendor::Nvidia &&
+    return {{"TMA", &Chip::firstWith(Feature::Tma)}};
+  if (lacks(Feature::Wgmma) && isa<GemmWaitOp>(op))
+    return {{"wgmma", &Chip::firstWith(Feature::Wgmma)}};
+  if (lacks(Feature::Mbarriers) &&
       (isa<BarriersOp, CommitOp, GroupWaitOp>(op) || isLeftInFlight(op)))
-    return {{"NVIDIA's barriers and asynchronous copies", "sm_80"}};
+    return {{"NVIDIA's barriers and asynchronous copies", &Chip::firstWith(Feature::Mbarriers)}};
   if (auto shuffle = dyn_cast<ShuffleOp>(op);
       shuffle && static_cast<int64_t>(shuffle.getWidth().value_or(0)) > chip.warpSize)
-    return {{"warps of 64 lanes", "gfx942"}};
+    return {{"warps of 64 lanes", Chip::first([](const Chip &other) { return other.warpSize == 64; })}};
   return std::nullopt;
 }
 
@@ -42,12 +43,12 @@ LogicalResult checkFeatures(KernelOp kernel, const Chip &chip) {
   for (Operation *op : collect<Operation *>(kernel))
     if (auto missing = missingFeature(op, chip))
       return emitError(op->getLoc()) << "this needs " << missing->first << ", which " << chip.name
-                                     << " does not have; compile for " << missing->second
+                                     << " does not have; compile for " << missing->second->name
                                      << ", or use plain tile operations";
   for (GemmOp gemm : collect<GemmOp>(kernel)) {
     Type element = getElementTypeOrSelf(gemm.getA());
     StringRef format = isa<Float8E5M2Type>(element) ? "e5m2" : "e4m3";
-    if (chip.hasFnuzMma() && isa<Float8E4M3FNType, Float8E5M2Type>(element))
+    if (chip.has(Feature::MfmaFnuz) && isa<Float8E4M3FNType, Float8E5M2Type>(element))
       return emitError(gemm.getLoc())
              << "the matrix units of " << chip.name << " take the FNUZ types, unlike "
              << nameOf(gemm.getA()) << "; use float8_" << format << "fnuz";

@@ -31,7 +31,7 @@ LogicalResult assignRegisters(KernelOp kernel, const Chip &chip) {
     return std::min(static_cast<int64_t>(request.getCount()), chip.registersPerThread(1)) >
            atLaunch;
   };
-  bool areNeeded = chip.hasRegisterBudgets() && llvm::any_of(requests, grows);
+  bool areNeeded = chip.has(Feature::RegisterBudgets) && llvm::any_of(requests, grows);
   SmallVector<int64_t> budgets(llvm::divideCeilSigned(threads, chip.warpgroupSize), 0);
   for (RegistersOp request : requests) {
     if (!areNeeded) {
@@ -44,7 +44,7 @@ LogicalResult assignRegisters(KernelOp kernel, const Chip &chip) {
     Region *role = roleOf(request);
     auto count = static_cast<int64_t>(request.getCount());
     if (!role || !runsOnce(role) || range.begin % chip.warpgroupSize != 0 ||
-        range.size() % chip.warpgroupSize != 0 || count % 8 != 0)
+        range.size() % chip.warpgroupSize != 0 || count % chip.processor.registerGranule != 0)
       return emitError(request.getLoc(),
                        "a register budget, a multiple of 8, is for some whole warpgroups; put it "
                        "under T.ws or a test of the thread, outside loops and other branches");

@@ -4,7 +4,7 @@
 
 #include "tile/Analysis/Aliases.h"
 #include "tile/Analysis/Remarks.h"
-#include "tile/Analysis/Storage.h"
+#include "tile/Analysis/Resources.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {

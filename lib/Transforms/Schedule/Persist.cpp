@@ -11,7 +11,7 @@
 
 #include "tile/Analysis/Integers.h"
 #include "tile/Analysis/Remarks.h"
-#include "tile/Analysis/Storage.h"
+#include "tile/Analysis/Resources.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
@@ -54,7 +54,7 @@ static bool fitsInOneRound(KernelOp kernel, const Chip &chip) {
 /// The results that must leave in subtiles, or nothing if the buffers cannot all stay beside the
 /// multi-buffers.
 static std::optional<SmallVector<StagedResult>> planResults(KernelOp kernel, SharedBudget budget) {
-  constexpr int64_t kBarriers = 512, kLargestAlignment = 1024;
+  constexpr int64_t kBarriers = 512;
   SmallVector<StagedResult> results;
   int64_t spare = budget.bytes - kBarriers;
   for (AllocOp buffer : collect<AllocOp>(kernel)) {

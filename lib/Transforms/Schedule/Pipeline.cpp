@@ -204,7 +204,7 @@ static void pipeline(scf::ForOp loop) {
   for (ProduceOp produce : loads) {
     ChannelOp channel = channelOf(produce.getChannel());
     // The stage that runs ahead is in registers.
-    const Chip *chip = Chip::find(loop);
+    const Chip *chip = findChip(loop);
     bool isStaged = chip && chip->stagesLoads() && channel.getEngine() == Engine::Threads;
     channel.setDepth(isStaged ? 1 : depth);
     channel->setLoc(loop.getLoc());

@@ -194,7 +194,7 @@ namespace {
 struct Prefetch : impl::TilePrefetchBase<Prefetch> {
   void runOnOperation() override {
     llvm::MapVector<scf::ForOp, SmallVector<ProduceOp>> loops;
-    const Chip *chip = Chip::find(getOperation());
+    const Chip *chip = findChip(getOperation());
     for (ProduceOp produce : collect<ProduceOp>(getOperation())) {
       ChannelOp channel = channelOf(produce.getChannel());
       auto loop = produce->getParentOfType<scf::ForOp>();

@@ -6,7 +6,7 @@
 #include "tile/Analysis/Carried.h"
 #include "tile/Analysis/Mma.h"
 #include "tile/Analysis/Remarks.h"
-#include "tile/Analysis/Storage.h"
+#include "tile/Analysis/Resources.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
@@ -93,8 +93,6 @@ struct RolePlan {
 
 static std::optional<RolePlan> planRoles(KernelOp kernel, bool onlyTma, int64_t resident,
                                          const Chip &chip) {
-  // Addresses, loop state and temporaries: what is comfortable, and what is bearable.
-  constexpr int64_t kRoomy = 56, kTight = 24;
   auto consumers = static_cast<int64_t>(kernel.getThreads());
   int64_t fragments = peakFragmentRegisters(kernel);
   int64_t workers = onlyTma ? chip.warpSize : chip.warpgroupSize;
@@ -106,7 +104,7 @@ static std::optional<RolePlan> planRoles(KernelOp kernel, bool onlyTma, int64_t 
   };
   if (starvesGemms(atLaunch))
     return std::nullopt;
-  if (fragments + kRoomy <= atLaunch || atLaunch == chip.registersPerThread(resident * consumers))
+  if (withHeadroom(fragments, Headroom::Ample) <= atLaunch || atLaunch == chip.registersPerThread(resident * consumers))
     return RolePlan{workers, workers};
 
   // Only a whole warpgroup can give registers away.
@@ -116,11 +114,11 @@ static std::optional<RolePlan> planRoles(KernelOp kernel, bool onlyTma, int64_t 
   for (int64_t kept : onlyTma ? std::vector<int64_t>{40, 24} : std::vector<int64_t>{88, 56, 40}) {
     plan.producerRegisters = std::min(kept, atLaunch);
     plan.consumerRegisters = (pool - plan.producerRegisters * plan.producers) / consumers / 8 * 8;
-    if (fragments + kRoomy <= plan.consumerRegisters)
+    if (withHeadroom(fragments, Headroom::Ample) <= plan.consumerRegisters)
       break;
   }
   if (starvesGemms(atLaunch) || plan.consumerRegisters <= atLaunch ||
-      fragments + kTight > plan.consumerRegisters)
+      withHeadroom(fragments, Headroom::Least) > plan.consumerRegisters)
     return std::nullopt;
   return plan;
 }
@@ -221,18 +219,16 @@ static LogicalResult specialize(KernelOp kernel, const Chip &chip) {
     return decline("dependence", slice.refusal);
   // A lone warpgroup leaves the tensor cores idle between its gemms, so producers should not push a
   // second block off the multiprocessor.
-  Liveness liveness(kernel, /*loadsRunAhead=*/true);
-  int64_t barrierBytes = 16 * static_cast<int64_t>(loads.size()) + 8;
   bool onlyTma = llvm::all_of(loads, usesTma);
   std::optional<RolePlan> plan;
   if (onlyTma && threads == chip.warpgroupSize &&
-      SharedPlan::of(kernel, liveness).bytes + barrierBytes <= chip.sharedBytesAmong(2))
+      sharedBytesWithProducers(kernel) <= chip.sharedBytesAmong(2))
     plan = planRoles(kernel, onlyTma, 2, chip);
   if (!plan)
     plan = planRoles(kernel, onlyTma, 1, chip);
   if (!plan)
     return decline("registers", "they would leave too few registers");
-  if (SharedPlan::of(kernel, liveness, 1).bytes + barrierBytes > chip.sharedBytes)
+  if (sharedBytesWithProducers(kernel, /*maxDepth=*/1) > chip.sharedBytes)
     return decline("shared-memory",
                    "its multi-buffers could no longer share memory with other buffers");
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from tegula._compiler import targets
-from tegula._compiler.backends.cuda import occupancy, toolkit
+from tegula._compiler.backends.cuda import toolkit
 from tegula._compiler.backends.hip import code_object
+from tegula._compiler.chips import CHIPS
 from tegula._compiler.pipeline import Compiled
 from tegula._errors import SourceLine
 
@@ -53,9 +54,11 @@ def _launches(chip: str, compiled: Compiled) -> list[tuple[Any, ...]]:
     for launch in compiled.launches:
         if launch["name"] in usage:
             threads, shared = launch["threads"], launch["shared_bytes"]
-            registers, spilled, _ = used = usage[launch["name"]]
+            registers, spilled, barriers = usage[launch["name"]]
             columns = launch.get("tensor_memory_columns", 0)
-            fit = occupancy.describe(chip, threads, used, shared, columns)
+            _, fit = CHIPS[chip].occupancy(threads, registers, shared, barriers, columns)
+            # The model leaves out AMD's scalar registers, which can be the limit.
+            fit = "" if targets.is_amd(chip) else fit
             rows.append((launch["name"], threads, registers, spilled, shared, fit))
     return rows
 

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tegula._compiler import backends, options, pipeline, python_passes, targets
+from tegula._compiler import backends, chips, options, pipeline, python_passes, targets
 from tegula._compiler.pipeline import Compiled, Request
 from tegula._compiler.python_passes import Pass
 from tegula._errors import CompileError
@@ -17,7 +17,8 @@ from tegula._ir.sizes import span
 
 #: On the CPU, a function that names threads is lowered for the chip with the most shared memory,
 #: in its simplest form, and at the CPU's precision.
-_SIMULATED_CHIP, _SIMULATED_BLACKWELL = "sm_90a", "sm_100a"
+_SIMULATED_CHIP = chips.default_of("nvidia").name
+_SIMULATED_BLACKWELL = chips.first_with("tcgen05").name
 _SIMULATED_SWITCHES = ("disable_tma", "disable_wgmma", "disable_warp_specialization", "ieee_gemm")
 _WHY_SIMULATED = "names threads, so the CPU simulates its program for a GPU"
 

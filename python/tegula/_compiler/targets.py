@@ -3,14 +3,15 @@
 import os
 from collections.abc import Mapping
 
+from tegula._compiler.chips import CHIPS, default_of, made_by
 from tegula._errors import CompileError
 from tegula._support import spelling
 
 Target = str | Mapping[str, str] | None
 
 _CPU = ("cpu", "c", "llvm")
-_NVIDIA = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a")
-_AMD = ("gfx942", "gfx950")
+_NVIDIA = tuple(chip.name for chip in made_by("nvidia"))
+_AMD = tuple(chip.name for chip in made_by("amd"))
 #: The names for whatever GPU is current.
 CURRENT = ("auto", "cuda", "hip", "rocm")
 
@@ -24,28 +25,25 @@ def is_amd(chip: str) -> bool:
 
 
 def span_limit(chip: str) -> int | None:
-    """On AMD, `tile.aligned` also promises that a buffer load's offset reaches every byte."""
-    return 2**31 if is_amd(chip) else None
+    """With buffer accesses, `tile.aligned` also promises that an offset reaches every byte."""
+    return 2**31 if CHIPS[chip].has("buffer_accesses") else None
 
 
 def capability_of(chip: str) -> int:
-    return int(chip.strip("sm_a"))
+    return CHIPS[chip].version
 
 
 def runs_on(chip: str, capability: int) -> bool:
-    """A chip with the suffix "a" has instructions that later ones lack."""
     needed = capability_of(chip)
-    return capability == needed if chip.endswith("a") else capability >= needed
+    return capability >= needed if CHIPS[chip].is_portable else capability == needed
 
 
 def chip_for_capability(capability: int) -> str:
-    """Unknown chips get the newest PTX that runs on all later ones."""
-    for chip in _NVIDIA:
-        if chip.removesuffix("a") == f"sm_{capability}":
-            return chip
-    if capability < 80:
-        raise CompileError(f"this GPU is sm_{capability}, and Tegula needs sm_80 or later")
-    return "sm_80" if capability < 89 else "sm_89"
+    """An unknown GPU gets the oldest of the chips with the most features that it can run."""
+    fitting = [chip for chip in _NVIDIA if runs_on(chip, capability)]
+    if not fitting:
+        raise CompileError(f"this GPU is sm_{capability}, and Tegula needs {_NVIDIA[0]} or later")
+    return max(fitting, key=lambda x: (capability_of(x) == capability, len(CHIPS[x].features)))
 
 
 def supported_amd_chip(chip: str) -> str:
@@ -61,18 +59,19 @@ def _current(name: str) -> str:
     if chip := hip_driver.current_chip():
         return supported_amd_chip(chip)
     if name in ("hip", "rocm"):
-        return "gfx942"
+        return default_of("amd").name
     if capability := cuda_driver.current_capability():
         return chip_for_capability(capability)
-    return "cpu" if name == "auto" else "sm_90a"
+    return "cpu" if name == "auto" else default_of("nvidia").name
 
 
-def defaults_to(amd_chip: str) -> bool:
-    """Unlike `resolve`, this does not start CUDA."""
+def default_amd_chip() -> str | None:
+    """The default target if it is one of AMD's. Unlike `resolve`, this does not start CUDA."""
     from tegula._drivers import hip_driver
 
     name = os.environ.get("TEGULA_TARGET") or "auto"
-    return amd_chip == (hip_driver.current_chip() if name in ("auto", "cuda") else resolve(name))
+    chip = hip_driver.current_chip() if name in ("auto", "cuda") else resolve(name)
+    return chip if chip in _AMD else None
 
 
 def resolve(target: Target) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tegula._compiler import targets
-from tegula._compiler.backends.cuda import occupancy
+from tegula._compiler.chips import CHIPS
 from tegula._compiler.pipeline import Compiled
 from tegula._drivers import cuda_driver
 from tegula._drivers.cuda_driver import check
@@ -91,6 +91,7 @@ class CudaProgram(GpuProgram):
     _driver, _is_amd = cuda_driver, False
 
     def __init__(self, compiled: Compiled, chip: str, device: int) -> None:
+        self._chip = CHIPS[chip]
         image = _image_for(compiled, chip, device)
         for launch in compiled.launches:
             _check_block(launch, chip, device)
@@ -122,7 +123,7 @@ class CudaProgram(GpuProgram):
         blocks = count(launch, function)
         if columns := launch.get("tensor_memory_columns"):
             # A block takes these as it runs, so the driver does not know how many.
-            each = occupancy.TENSOR_MEMORY_COLUMNS // columns
+            each = self._chip.tensor_memory_columns // columns
             blocks = min(blocks, each * cuda_driver.processors_of(self._device))
         return blocks
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tegula._compiler import pipeline, targets
+from tegula._compiler import pipeline
+from tegula._compiler.chips import CHIPS
 from tegula._compiler.program import CompiledProgram
 from tegula._errors import SimulationError
 from tegula._ir.core import operations_in
@@ -74,7 +75,7 @@ def draw_layout(launcher: Launcher, name: str, args: Sequence[Any], blocks: Bloc
         own = [] if isinstance(costs, str) else costs
         if buffer.is_fragment:
             own = [cost for cost in own if cost.line in buffer.lines]
-            layouts.draw_fragment(canvas, buffer, 64 if targets.is_amd(program.target) else 32)
+            layouts.draw_fragment(canvas, buffer, CHIPS[program.target].warp_size)
         else:
             own = [cost for cost in own if cost.buffer == f"'{name}'"]
             layouts.draw_shared(canvas, buffer, own)

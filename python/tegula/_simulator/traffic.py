@@ -5,14 +5,15 @@ import dataclasses
 import numpy as np
 
 from tegula._errors import SourceLine
-from tegula._simulator.chips import GFX942, GFX950, NVIDIA, Chip
+from tegula._simulator.chips import NVIDIA, Chip
 from tegula._simulator.faults import Site
 from tegula._simulator.lanes import Array
 from tegula._simulator.memory import SHARED_BASE, Span
 
 BANKS, WORD, _SECTOR = 32, 4, 32
-#: AMD serves a 16-byte read by fours of lanes. This has the team of each four, in half a wave.
-_TEAMS_OF_WIDE_READS = {GFX942: (0, 1, 2, 3, 1, 0, 3, 2), GFX950: (0, 1, 1, 0, 1, 0, 0, 1)}
+#: AMD serves a 16-byte read by fours of lanes. For each number of banks, this has the team of each
+#: four in half a wave.
+_TEAMS_OF_WIDE_READS = {32: (0, 1, 2, 3, 1, 0, 3, 2), 64: (0, 1, 1, 0, 1, 0, 0, 1)}
 
 
 def _distinct(teams: Array, items: Array) -> tuple[Array, Array]:
@@ -21,7 +22,9 @@ def _distinct(teams: Array, items: Array) -> tuple[Array, Array]:
 
 def _teams(threads: Array, size: int, banks: int, chip: Chip, is_read: bool) -> Array:
     if is_read and size == 4 * WORD and chip.is_amd:
-        return threads // 32 * 4 + np.take(_TEAMS_OF_WIDE_READS[chip], threads % 32 // 4)
+        return threads // 32 * 4 + np.take(
+            _TEAMS_OF_WIDE_READS[chip.shared_banks], threads % 32 // 4
+        )
     return threads // (banks * WORD // max(size, WORD))
 
 
@@ -61,8 +64,8 @@ class Cost:
 
     @property
     def banks(self) -> int:
-        """gfx950 has twice as many, but serves writes as if it had not."""
-        return 2 * BANKS if self.chip == GFX950 and self.instruction == "load" else BANKS
+        """A chip that has more than the usual number uses them only for reads."""
+        return self.chip.shared_banks if self.instruction == "load" else BANKS
 
     def describe(self) -> str:
         is_wasteful = self.total > self.least

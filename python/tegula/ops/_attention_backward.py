@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 import tegula.language as T
+from tegula._compiler.chips import CHIPS
 from tegula._compiler.targets import is_amd
 from tegula.math import next_power_of_2
 from tegula.ops._attention_forward import HIGHEST, LOG_TOTAL, Problem
@@ -40,7 +41,7 @@ _gemm = functools.partial(T.gemm, precision="tf32x3")
 
 def _amd_tiling(chip: str, row_bytes: int) -> Tiling:
     """The keys and values take at most half of the LDS, and a wave has 16 of them."""
-    most = 16384 if chip == "gfx942" else 32768
+    most = min(32768, CHIPS[chip].shared_bytes // 4)
     keys = min(64, most // next_power_of_2(row_bytes))
     queries = 32 if 128 * row_bytes <= most else 16 if keys > 16 else 8
     return Tiling(queries, keys, 2, 4 * keys)
@@ -54,7 +55,7 @@ def tiling(chip: str, problem: Problem) -> Tiling:
         return _amd_tiling(chip, widest * problem.dtype.itemsize)
     if problem.dtype == torch.float32:
         return Tiling(16, 32 if widest <= 128 else 16, 2, 128)
-    if chip == "sm_90a":
+    if CHIPS[chip].has("wgmma"):
         return Tiling(64, 128 if widest <= 128 else 64, 2, 256)
     if widest <= 128:
         return Tiling(64 if widest <= 64 else 32, 64, 2, 128)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 import tegula.language as T
+from tegula._compiler.chips import CHIPS
 from tegula._compiler.targets import is_amd
 from tegula.math import next_power_of_2
 from tegula.ops import _online_softmax as softmax
@@ -43,7 +44,7 @@ class Problem(NamedTuple):
 
 def _amd_tiling(chip: str, row_bytes: int) -> Tiling:
     """The queries and two stages of keys and values fit the LDS, and a wave has whole rows."""
-    most = 16384 if chip == "gfx942" else 32768
+    most = min(32768, CHIPS[chip].shared_bytes // 4)
     queries = min(128, most // next_power_of_2(row_bytes))
     return Tiling(queries, max(16, queries // 2), 2, min(256, 4 * queries))
 
@@ -56,7 +57,7 @@ def tiling(chip: str, problem: Problem) -> Tiling:
         return _amd_tiling(chip, widest * problem.dtype.itemsize)
     if problem.dtype == torch.float32:
         return Tiling(32, 32 if widest <= 128 else 16, 2, 128)
-    if chip == "sm_90a":
+    if CHIPS[chip].has("wgmma"):
         if widest <= 64:
             return Tiling(192, 128, 2, 384)
         # A third warpgroup keeps the tensor cores busy while two compute their softmax.

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import tegula.language as T
+from tegula._compiler.chips import CHIPS
 from tegula._compiler.targets import is_amd
 from tegula.math import cdiv
 from tegula.ops._checks import HALVES, check_count, check_dtype, check_shape, check_tensors
@@ -22,7 +23,7 @@ def _choose_tile(chip: str, rows: int) -> Tile:
         return Tile(16 if rows <= 16 else 64, 64, 128, 2, 256)
     if rows <= 16:
         return Tile(16, 64, 128, 4, 128)
-    if rows <= 256 or chip != "sm_90a":
+    if rows <= 256 or not CHIPS[chip].has("wgmma"):
         return Tile(64, 64, 128, 3, 128)
     return Tile(256, 128, 64, 4, 256)
 

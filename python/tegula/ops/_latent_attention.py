@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 import tegula.language as T
+from tegula._compiler.chips import CHIPS
 from tegula._compiler.targets import is_amd
 from tegula.ops import _online_softmax as softmax
 from tegula.ops._checks import HALVES, check_dtype, check_int, check_shape, check_tensors
@@ -161,11 +162,12 @@ def tiling(chip: str, heads: int) -> Tiling:
     """The rows of a tile are the heads of one query."""
     if chip == "cpu":
         return Tiling(16, 64, 1, 128)
+    is_roomy = CHIPS[chip].shared_bytes >= 160 * 1024
     if is_amd(chip):
-        return Tiling(16, 16 if chip == "gfx942" else 32, 2, 256)
-    if chip == "sm_90a":
+        return Tiling(16, 32 if is_roomy else 16, 2, 256)
+    if CHIPS[chip].has("wgmma"):
         return Tiling(64, 64, 2, 256)
-    return Tiling(16 if heads <= 16 else 32, 32 if chip == "sm_80" or heads <= 16 else 16, 2, 128)
+    return Tiling(16 if heads <= 16 else 32, 32 if is_roomy or heads <= 16 else 16, 2, 128)
 
 
 def count_splits(blocks: int, keys: int, at_once: int) -> int:

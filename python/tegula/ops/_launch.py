@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from tegula._compiler.chips import CHIPS, default_of
 from tegula._compiler.options import PassConfigKey
 from tegula._compiler.simulating import simulated_chip
 from tegula._compiler.targets import chip_for_capability, supported_amd_chip
@@ -48,17 +49,20 @@ def chip_of(tensor: torch.Tensor) -> str:
 def native_e4m3(tensor: torch.Tensor) -> torch.dtype:
     """The one that the tensor's chip multiplies. A fake tensor may name a GPU that is absent."""
     may_be_amd = torch.version.hip or not tensor.is_cuda
-    return (
-        torch.float8_e4m3fnuz if may_be_amd and chip_of(tensor) == "gfx942" else torch.float8_e4m3fn
-    )
+    is_fnuz = may_be_amd and CHIPS[chip_of(tensor)].multiplies("e4m3fnuz")
+    return torch.float8_e4m3fnuz if is_fnuz else torch.float8_e4m3fn
 
 
 @functools.cache
-def processors(device: torch.device) -> int:
-    """How many blocks it takes to give each of a GPU's processors one; an H100's if it is none."""
-    if device.type != "cuda":
-        return 132
+def _processors_of_gpu(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).multi_processor_count
+
+
+def processors(device: torch.device) -> int:
+    """Those of the GPU, or of the chip that is simulated. The CPU splits work as a GPU would."""
+    if device.type == "cuda":
+        return _processors_of_gpu(device)
+    return CHIPS[simulated_chip() or default_of("nvidia").name].processors
 
 
 def launcher(kernel: JITKernel) -> Callable[..., Any]:

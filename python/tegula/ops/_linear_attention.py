@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 import tegula.language as T
+from tegula._compiler.chips import CHIPS
 from tegula.ops._checks import HALVES, check_dtype, check_shape, check_tensors
 from tegula.ops._float16 import largest_of, multiply, unit_for
 from tegula.ops._launch import chip_of, kernels
@@ -104,12 +105,11 @@ def _decay_type(dtype: torch.dtype) -> torch.dtype:
 
 
 def chunking(chip: str, dtype: torch.dtype, width: int) -> Chunking:
-    if chip == "gfx942":
-        # It has only 64 kB of LDS.
+    if chip != "cpu" and CHIPS[chip].shared_bytes <= 64 * 1024:
         return Chunking(16, 16, 2, 64) if dtype == torch.float32 else Chunking(32, 32, 2, 128)
     if dtype == torch.float32:
         return Chunking(16, 32, 2, 128)
-    return Chunking(64, 64 if width <= 128 else 32, 2, 256 if chip == "gfx950" else 128)
+    return Chunking(64, 64 if width <= 128 else 32, 2, 4 * CHIPS[chip].warp_size)
 
 
 @kernels()

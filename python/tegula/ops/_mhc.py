@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 import tegula.language as T
+from tegula._compiler.chips import CHIPS
 from tegula._compiler.targets import is_amd
 from tegula.math import cdiv
 from tegula.ops._checks import HALVES, check_count, check_dtype, check_shape, check_tensors
@@ -27,7 +28,7 @@ _TF32_BITS = -(1 << 13)
 
 def _projection_tile(chip: str, dtype: torch.dtype, count: int) -> tuple[Tile, int]:
     """The tile, and about how many such blocks a processor holds."""
-    if chip == "sm_90a" and dtype in HALVES:
+    if CHIPS[chip].has("wgmma") and dtype in HALVES:
         return Tile(128, cdiv(count, 8) * 8, 128, 4, 256), 1
     if is_amd(chip):
         return Tile(64, cdiv(count, 16) * 16, 32, 2, 256), 4
@@ -241,7 +242,7 @@ def mhc_pre(
         room = max(1, resident * processors(x.device) // cdiv(tokens, tile.m))
         splits = min(_MOST_SPLITS, cdiv(depth, 512), 1 << room.bit_length() - 1)
         sums = weight.new_empty(tokens, splits, count + 1)
-        has_tf32 = chip != "cpu" and not is_amd(chip)
+        has_tf32 = CHIPS[chip].multiplies("tf32")
         _project(chip, dtype, depth, count, splits, has_tf32, tile)(
             x.view(tokens, depth), dense(weight), sums
         )

@@ -6,11 +6,17 @@ from typing import Any, NamedTuple
 import torch
 
 import tegula.language as T
+from tegula._compiler.chips import CHIPS
 from tegula._compiler.targets import is_amd
 from tegula.math import cdiv
 
-_FNUZ = (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
-FP8 = (torch.float8_e4m3fn, torch.float8_e5m2, *_FNUZ)
+_FORMATS = {
+    torch.float8_e4m3fn: "e4m3",
+    torch.float8_e5m2: "e5m2",
+    torch.float8_e4m3fnuz: "e4m3fnuz",
+    torch.float8_e5m2fnuz: "e5m2fnuz",
+}
+FP8 = tuple(_FORMATS)
 _PANEL_ROWS = 16
 
 
@@ -32,8 +38,7 @@ def operand_type(chip: str, dtype: torch.dtype) -> torch.dtype:
     """Ampere multiplies no fp8, and other GPUs only one family. float16 holds all their values."""
     if dtype not in FP8 or chip == "cpu":
         return dtype
-    is_native = chip not in ("sm_80", "sm_86") and (dtype in _FNUZ) == (chip == "gfx942")
-    return dtype if is_native else torch.float16
+    return dtype if CHIPS[chip].multiplies(_FORMATS[dtype]) else torch.float16
 
 
 def is_exact(op: str, precision: str) -> bool:
@@ -72,8 +77,7 @@ def choose_tile(
     """The largest tile of a rows by columns result that leaves few of the `workers` idle."""
     if chip == "cpu":
         return Tile(64, 64, 64, 1, 128)
-    # Four warps, of AMD's 64 lanes or NVIDIA's 32.
-    threads = 256 if is_amd(chip) else 128
+    threads = 4 * CHIPS[chip].warp_size
     if dtype == torch.float64 or (dtype == torch.float32 and exact and is_amd(chip)):
         return Tile(64, 64, 16, 2, threads)
     k = 128 // dtype.itemsize
@@ -83,7 +87,7 @@ def choose_tile(
     elif exact and dtype in (*FP8, torch.float32):
         # A second accumulator takes half of the registers.
         choices = {Tile(128, 128, k, 4, 256): 0.75}
-    elif chip != "sm_90a":
+    elif not CHIPS[chip].has("wgmma"):
         choices = {Tile(128, 128, k // 2, 4, 128): 0.75}
     else:
         return _hopper_tile(k, rows, columns, workers)
@@ -91,7 +95,7 @@ def choose_tile(
         is_filled = rows > tile.m // 2 and columns > tile.n // 2
         if is_filled and cdiv(rows, tile.m) * cdiv(columns, tile.n) >= share * workers:
             return tile
-    return Tile(64, 64, k, 6 if chip == "sm_90a" else 2 if is_amd(chip) else 3, threads)
+    return Tile(64, 64, k, 6 if CHIPS[chip].has("wgmma") else 2 if is_amd(chip) else 3, threads)
 
 
 def locate_block(block: Any, rows: Any, columns: Any) -> tuple[Any, Any, Any]:

@@ -18,7 +18,8 @@ import tegula.language as T
 from kernels import matmul
 from support import needs_gpu
 from tegula._compiler import pipeline
-from tegula._compiler.backends.cuda import occupancy, toolkit
+from tegula._compiler.backends.cuda import toolkit
+from tegula._compiler.chips import CHIPS
 from tegula._drivers import cuda_driver
 from tegula._pictures.buffers import allocations_in
 from tegula._pictures.kernel import schedules_of
@@ -271,8 +272,7 @@ def test_occupancy_agrees_with_nvidias_calculator(tmp_path):
         draws = (int(most ** random.random()) for most in (1024, 240, 16, 99 * 1024))
         threads, registers, barriers, shared = draws
         lines.append(f"{facts} {threads} {registers + 15} {barriers} {shared}")
-        usage = toolkit.Usage(registers + 15, 0, barriers)
-        ours.append(min(occupancy.limits(chip, threads, usage, shared).values()))
+        ours.append(CHIPS[chip].occupancy(threads, registers + 15, shared, barriers)[0])
     theirs = subprocess.check_output(tmp_path / "main", input="\n".join(lines), text=True)
     assert ours == list(map(int, theirs.split()))
 

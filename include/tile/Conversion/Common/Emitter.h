@@ -9,7 +9,7 @@
 #include "tile/Analysis/Effects.h"
 #include "tile/Analysis/Integers.h"
 #include "tile/Conversion/Common/LaunchPlan.h"
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 namespace mlir::tile {
 

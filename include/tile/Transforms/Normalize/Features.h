@@ -1,7 +1,7 @@
 #ifndef TILE_TRANSFORMS_NORMALIZE_FEATURES_H
 #define TILE_TRANSFORMS_NORMALIZE_FEATURES_H
 
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 namespace mlir::tile {
 

@@ -4,7 +4,7 @@
 #define TILE_TRANSFORMS_NORMALIZE_THREADS_H
 
 #include "tile/Analysis/Divergence.h"
-#include "tile/Target/Chip.h"
+#include "tile/Dialect/Target.h"
 
 namespace mlir::tile {
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tegula._simulator.chips import GFX950
 from tegula._simulator.clocks import GENERIC
 from tegula._simulator.completion import Work
 from tegula._simulator.faults import Fault, Site, unsupported
@@ -118,7 +117,7 @@ def _load_to_lds(parsed: Instruction, m0: str, wide: str | None, *source: str) -
     """Lane n fills the nth piece after M0, with zeros if it is out of its descriptor's range."""
     site, chip, size = parsed.site, parsed.program.chip, 16 if wide else 4
     site.instruction = _TO_LDS
-    if wide and chip != GFX950:
+    if wide and "async_copy" not in chip.features:
         raise unsupported(f"16-byte loads to LDS on {chip.name}")
     start, offset, descriptor = parsed.registers([m0, *source])
     steps = np.arange(parsed.program.width) % WAVE * size

@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 
-from tegula._simulator.chips import GFX942, GFX950, Chip
 from tegula._simulator.faults import Fault, unsupported
 from tegula._simulator.instructions.operands import FORMATS, Matrix, accumulate, numbers, product_of
 from tegula._simulator.instructions.table import OPS, Op
@@ -12,24 +11,23 @@ from tegula._simulator.lanes import WAVE, Array
 from tegula._simulator.machine import Group, Step
 from tegula._simulator.values import UNSIGNED, Value, as_bytes, mark, split
 
-_BOTH = (GFX942, GFX950)
-#: How a name ends, the formats of A and B, K where M and N are 16, and the chips that have it.
-#: Where M and N are 32, K is half of that.
-_FAMILIES: list[tuple[str, str, str, int, tuple[Chip, ...]]] = [
-    ("f32", "f32", "f32", 4, _BOTH),
-    (".xf32", "tf32", "tf32", 8, (GFX942,)),
-    ("f16", "f16", "f16", 16, _BOTH),
-    ("bf16.1k", "bf16", "bf16", 16, _BOTH),
-    (".i8", "s8", "s8", 32, _BOTH),
-    (".fp8.fp8", "e4m3", "e4m3", 32, _BOTH),
-    (".fp8.bf8", "e4m3", "e5m2", 32, _BOTH),
-    (".bf8.fp8", "e5m2", "e4m3", 32, _BOTH),
-    (".bf8.bf8", "e5m2", "e5m2", 32, _BOTH),
-    (".f16", "f16", "f16", 32, (GFX950,)),
-    (".bf16", "bf16", "bf16", 32, (GFX950,)),
-    (".i8", "s8", "s8", 64, (GFX950,)),
+#: How a name ends, the formats of A and B, K where M and N are 16, and the feature that brings it.
+#: Where M and N are 32, K is half of that. xf32 came and went with the FNUZ formats.
+_FAMILIES: list[tuple[str, str, str, int, str]] = [
+    ("f32", "f32", "f32", 4, "mfma"),
+    (".xf32", "tf32", "tf32", 8, "mfma_fnuz"),
+    ("f16", "f16", "f16", 16, "mfma"),
+    ("bf16.1k", "bf16", "bf16", 16, "mfma"),
+    (".i8", "s8", "s8", 32, "mfma"),
+    (".fp8.fp8", "e4m3", "e4m3", 32, "mfma"),
+    (".fp8.bf8", "e4m3", "e5m2", 32, "mfma"),
+    (".bf8.fp8", "e5m2", "e4m3", 32, "mfma"),
+    (".bf8.bf8", "e5m2", "e5m2", 32, "mfma"),
+    (".f16", "f16", "f16", 32, "mfma_double_depth"),
+    (".bf16", "bf16", "bf16", 32, "mfma_double_depth"),
+    (".i8", "s8", "s8", 64, "mfma_double_depth"),
 ]
-_FORMATS_OF_GFX942 = {"e4m3": "e4m3fnuz", "e5m2": "e5m2fnuz"}
+_FNUZ = {"e4m3": "e4m3fnuz", "e5m2": "e5m2fnuz"}
 
 
 def _operand_of(value: Value, lines: int, name: str) -> Matrix:
@@ -51,13 +49,12 @@ def _to_accumulators(matrices: Array) -> Array:
     return quads.transpose(0, 2, 4, 1, 3).reshape(waves * WAVE, -1)
 
 
-def _decode(
-    formats: list[str], lines: int, depth: int, chips: tuple[Chip, ...], operation: Op
-) -> Step:
+def _decode(formats: list[str], lines: int, depth: int, feature: str, operation: Op) -> Step:
     site, chip = operation.site, operation.program.chip
-    if chip not in chips:
+    if feature not in chip.features:
         raise unsupported(f"the op '{site.instruction}' on {chip.name}")
-    lhs, rhs = (_FORMATS_OF_GFX942.get(name, name) if chip == GFX942 else name for name in formats)
+    is_fnuz = "mfma_fnuz" in chip.features
+    lhs, rhs = (_FNUZ.get(name, name) if is_fnuz else name for name in formats)
     (a, b, c), result = operation.inputs[:3], operation.outputs[0]
     sums = (np.dtype(np.int32 if lhs == "s8" else np.float32), (lines * lines // WAVE,))
     size = lines * depth * FORMATS[lhs].itemsize // WAVE
@@ -85,10 +82,10 @@ def _decode(
 
 
 def _enter_ops() -> None:
-    for ending, lhs, rhs, depth, chips in _FAMILIES:
+    for ending, lhs, rhs, depth, feature in _FAMILIES:
         for lines, k in ((16, depth), (32, depth // 2)):
             name = f"rocdl.mfma.{'i32' if lhs == 's8' else 'f32'}.{lines}x{lines}x{k}{ending}"
-            OPS[name] = functools.partial(_decode, [lhs, rhs], lines, k, chips)
+            OPS[name] = functools.partial(_decode, [lhs, rhs], lines, k, feature)
 
 
 _enter_ops()
