@@ -7,6 +7,7 @@
 #include "tile/Analysis/Initialization.h"
 #include "tile/Analysis/Passes.h"
 #include "tile/Analysis/Rectangles.h"
+#include "tile/Analysis/Resources.h"
 #include "tile/Analysis/ThreadSets.h"
 #include "tile/Analysis/Updates.h"
 
@@ -23,6 +24,7 @@ namespace mlir::tile {
 #define GEN_PASS_DEF_TILEPRINTINTEGERS
 #define GEN_PASS_DEF_TILEPRINTLIVENESS
 #define GEN_PASS_DEF_TILEPRINTRECTANGLES
+#define GEN_PASS_DEF_TILEPRINTRESOURCES
 #define GEN_PASS_DEF_TILEPRINTUPDATES
 #include "tile/Analysis/Passes.h.inc"
 
@@ -229,6 +231,24 @@ static void printRectangles(KernelOp kernel) {
                                             llvm::iterator_range(rectangle->dims)));
 }
 
+static void printResources(KernelOp kernel) {
+  const Chip *chip = findChip(kernel);
+  if (!chip || !chip->isGpu())
+    return;
+  SharedBudget budget = SharedBudget::of(kernel, *chip);
+  int64_t bytes = SharedPlan::of(kernel, Liveness(kernel), budget.depth).bytes;
+  BlockUsage usage = estimateUsage(kernel, bytes, *chip);
+  Report report(kernel);
+  report.add(llvm::formatv("{0} registers, {1} for fragments", usage.registers,
+                           peakFragmentRegisters(kernel)));
+  report.add(llvm::formatv("{0} shared bytes, which may grow to {1}", bytes, budget.bytes));
+  report.addIf(budget.depth < deepestMultiBuffer(kernel),
+               llvm::formatv("multi-buffers shrink to {0} slots", budget.depth));
+  report.addIf(usage.tmemColumns != 0,
+               llvm::formatv("{0} columns of tensor memory", usage.tmemColumns));
+  report.add(Occupancy::of(*chip, usage).describe(*chip));
+}
+
 static void printUpdates(KernelOp kernel) {
   for (ParallelOp loop : collect<ParallelOp>(kernel))
     for (StoreOp store : collect<StoreOp>(loop))
@@ -282,6 +302,10 @@ struct PrintLiveness : impl::TilePrintLivenessBase<PrintLiveness> {
 
 struct PrintRectangles : impl::TilePrintRectanglesBase<PrintRectangles> {
   void runOnOperation() override { getOperation().walk(printRectangles); }
+};
+
+struct PrintResources : impl::TilePrintResourcesBase<PrintResources> {
+  void runOnOperation() override { getOperation().walk(printResources); }
 };
 
 struct PrintUpdates : impl::TilePrintUpdatesBase<PrintUpdates> {

@@ -66,14 +66,26 @@ int64_t sharedLimitFor(KernelOp kernel, int64_t sharedBytes, const Chip &chip) {
   return fitsTwice ? half : chip.sharedBytes;
 }
 
-SharedBudget SharedBudget::of(KernelOp kernel, const Chip &chip) {
+bool fitsInOneRound(KernelOp kernel, const Chip &chip) {
+  IntegerFacts facts;
+  double tiles = 1;
+  for (Value extent : kernel.getGrid())
+    tiles *= static_cast<double>(facts.rangeOf(extent).hi);
+  return tiles <= static_cast<double>(chip.processors);
+}
+
+int64_t deepestMultiBuffer(KernelOp kernel) {
   int64_t depth = 1;
   kernel.walk([&](ChannelOp channel) {
     if (isMultiBuffered(channel))
       depth = std::max(depth, static_cast<int64_t>(channel.getDepth()));
   });
+  return depth;
+}
+
+SharedBudget SharedBudget::of(KernelOp kernel, const Chip &chip) {
   // No slot is smaller than its alignment, which bounds the search.
-  depth = std::min(depth, chip.sharedBytes / kSmallestAlignment);
+  int64_t depth = std::min(deepestMultiBuffer(kernel), chip.sharedBytes / kSmallestAlignment);
   Liveness liveness(kernel);
   int64_t bytes = SharedPlan::of(kernel, liveness, depth).bytes;
   while (bytes > chip.sharedBytes && depth > 1)
@@ -87,8 +99,8 @@ constexpr int64_t kBarrierBytesPerSlot = 2 * kBarrierBytes;
 /// With the most padding that can follow it. Buffers are placed from the largest down, and none
 /// needs more alignment than it has bytes.
 static int64_t padded(int64_t bytes) {
-  auto unit = std::clamp<uint64_t>(llvm::bit_floor<uint64_t>(bytes), kSmallestAlignment,
-                                   kLargestAlignment);
+  auto unit =
+      std::clamp<uint64_t>(llvm::bit_floor<uint64_t>(bytes), kSmallestAlignment, kLargestAlignment);
   return static_cast<int64_t>(llvm::alignTo(bytes, unit));
 }
 
@@ -129,7 +141,7 @@ int64_t sharedBytesWithProducers(KernelOp kernel, int64_t maxDepth) {
   auto bytes = static_cast<int64_t>(llvm::alignTo(plan.bytes, kBarrierBytes));
   for (ChannelOp channel : collect<ChannelOp>(kernel))
     if (isMultiBuffered(channel) && !usesBarriers(channel))
-      bytes += kBarrierBytesPerSlot * std::min(static_cast<int64_t>(channel.getDepth()), maxDepth);
+      bytes += kBarrierBytesPerSlot * depthWithin(channel, maxDepth);
   return bytes;
 }
 
@@ -137,7 +149,7 @@ int64_t sharedBytesSideBySide(KernelOp kernel, int64_t maxDepth, ArrayRef<AllocO
   int64_t bytes = SharedPlan::of(kernel, Liveness(kernel), maxDepth).barrierBytes;
   for (AllocOp buffer : sharedBuffersOf(kernel))
     if (!llvm::is_contained(leftOut, buffer))
-      bytes += padded(slotBytes(buffer) * std::min(numSlots(buffer), maxDepth));
+      bytes += padded(slotBytes(buffer) * numSlots(buffer, maxDepth));
   return bytes;
 }
 

@@ -49,6 +49,10 @@ def TilePrintRectangles : Tile_Pass<"tile-print-rectangles"> {
   let summary = "Reports the accesses of parallel loops that sweep a rectangle";
 }
 
+def TilePrintResources : Tile_Pass<"tile-print-resources"> {
+  let summary = "Reports the registers, shared memory and occupancy that each kernel may count on";
+}
+
 def TilePrintUpdates : Tile_Pass<"tile-print-updates"> {
   let summary = "Reports the stores of parallel loops that combine a value into their element";
 }

@@ -39,6 +39,11 @@ BlockUsage estimateUsage(KernelOp kernel, int64_t sharedBytes, const Chip &chip)
 /// What that shared memory may grow to without pushing a second block off the processor. A third
 /// block hides little more latency than the second, so no room is kept for it.
 int64_t sharedLimitFor(KernelOp kernel, int64_t sharedBytes, const Chip &chip);
+/// Whether the grid is known to have no more blocks than the chip has processors.
+bool fitsInOneRound(KernelOp kernel, const Chip &chip);
+
+/// The most slots that a multi-buffer of the kernel asks for, or one.
+int64_t deepestMultiBuffer(KernelOp kernel);
 
 /// What a kernel may grow to without losing a stage, or a second block on its processor.
 struct SharedBudget {
