@@ -34,6 +34,7 @@ namespace mlir::tile {
 SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   SmallVector<std::unique_ptr<Pass>> passes;
   passes.push_back(createTileCheckInput());
+  passes.push_back(createTileLowerRasterize());
   passes.push_back(createTilePromoteVariables());
   // Each of these can leave work for the next, and no later pass need know of what they remove.
   passes.push_back(createTileLowerVectors());
@@ -69,6 +70,8 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTilePipeline());
   passes.push_back(createTileWarpSpecialize());
   passes.push_back(createTilePersist());
+  // Multicast has read the order of the tiles, and the later passes want the indices' ranges.
+  passes.push_back(createTileLowerRasterize());
   passes.push_back(createTileAsyncStore());
   // Allocation settles the depth of the multi-buffers, which the two schedules below depend on.
   passes.push_back(createTileAllocateShared());

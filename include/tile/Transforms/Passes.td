@@ -7,6 +7,10 @@ def TileCheckInput : Tile_Pass<"tile-check-input"> {
   let summary = "Refuses every op, type and attribute whose meaning the pipeline would not keep";
 }
 
+def TileLowerRasterize : Tile_Pass<"tile-lower-rasterize"> {
+  let summary = "Turns tile.rasterize into arithmetic";
+}
+
 def TilePromoteVariables : Tile_Pass<"tile-promote-variables"> {
   let summary = "Turns scalar local buffers into values carried by loops and branches";
 }
@@ -122,10 +126,10 @@ def TileWarpSpecialize : Tile_Pass<"tile-warp-specialize"> {
 }
 
 def TilePersist : Tile_Pass<"tile-persist"> {
-  let summary = "Makes each resident block work through many tiles, with its multi-buffers running on";
+  let summary = "Makes each resident block work through many tiles, with its loads running on";
   let description = [{
-    The epilogue stores its results in subtiles, so that it needs no multi-buffer's memory. Two
-    blocks whose tiles load the same data form a cluster, and each fetches half of it for both.
+    Unless the author has, it also chooses an order in which neighbouring tiles load the same data.
+    It declines if the result cannot fit beside the multi-buffers, even in subtiles.
   }];
 }
 

@@ -21,6 +21,7 @@ from tegula._ir.expr import (
     narrowed,
 )
 from tegula._ir.loops import DeviceRange, Nest, Range
+from tegula._ir.tile_order import rasterize
 from tegula._ir.trace import kernel_trace, refuse, user_line, value_type
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
@@ -102,7 +103,7 @@ def grid(*extents: Any) -> DeviceRange:
 class Persistent(DeviceRange):
     """Every `wave_size`-th point of `domain`, from `index` on.
 
-    The points are numbered in strips that are `group_size` wide along the last dimension.
+    The points are numbered in groups that are `group_size` wide along the last dimension.
     """
 
     def __init__(self, domain: Any, wave_size: Any, index: Any, group_size: Any = 8) -> None:
@@ -117,10 +118,8 @@ class Persistent(DeviceRange):
         *leading, last = self._domain
         if not leading:
             return point
-        strip_points = math.prod(leading) * self._width
-        start, within = point // strip_points * self._width, point % strip_points
-        width = binary("min", self._width, last - start)
-        row, indices = within // width, [start + within % width]
+        column, row = rasterize(point, last, math.prod(leading), self._width)
+        indices = [column]
         for extent in reversed(leading[1:]):
             row, indices = row // extent, [row % extent, *indices]
         return (row, *indices)

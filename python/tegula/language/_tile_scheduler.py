@@ -5,7 +5,8 @@ from typing import Any
 
 from tegula._ir.buffer import Size, as_size
 from tegula._ir.dtypes import int32
-from tegula._ir.expr import Expr, binary
+from tegula._ir.expr import Expr
+from tegula._ir.tile_order import rasterize
 from tegula._ir.trace import block_trace
 from tegula.language._math import ceildiv
 from tegula.language._memory import alloc_var
@@ -21,8 +22,8 @@ def _positive(value: Any, name: str) -> Size:
 class PersistentTileScheduler:
     """Gives a worker every `num_workers`-th tile. Each thread keeps its own place.
 
-    The tiles are numbered down panels of `swizzle_size` columns, or without `column_major` along
-    panels of that many rows. A worker is a cluster that covers `cluster_size` rows of tiles, and
+    The tiles are numbered down groups of `swizzle_size` columns, or without `column_major` along
+    groups of that many rows. A worker is a cluster that covers `cluster_size` rows of tiles, and
     `m_idx` counts in those. By default there are as many workers as the grid holds.
     """
 
@@ -63,12 +64,8 @@ class PersistentTileScheduler:
         self._turn.store(self._turn + 1)
 
     def _place(self) -> tuple[Expr, Expr]:
-        panel, within = divmod(self._tile.snapshot(), self._along * self._width)
-        start = panel * self._width
-        is_static = isinstance(self._across, int) and isinstance(self._width, int)
-        is_even = is_static and self._across % self._width == 0
-        width = self._width if is_even else binary("min", self._width, self._across - start)
-        along, across = within // width, start + within % width
+        number = self._tile.snapshot()
+        across, along = rasterize(number, self._across, self._along, self._width, exists=False)
         return (along, across) if self._is_column_major else (across, along)
 
     @property

@@ -76,7 +76,7 @@ def _multiply(
             part = T.alloc_fragment((tile.m, tile.n), T.float32)
             acc = T.alloc_fragment((tile.m, tile.n), T.float32)
             scale_a = T.alloc_fragment(tile.m, T.float32)
-            _, y, x = locate_block(block, rows, columns)
+            y, x = locate_block(block, rows, columns)
             row, column = y * tile.m, x * tile.n
             T.clear(acc)
             for step in T.Pipelined(steps, num_stages=tile.stages):

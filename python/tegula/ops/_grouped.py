@@ -45,7 +45,7 @@ def _grouped_matmul(
             a = T.alloc_shared((tile.m, tile.k), dtype)
             b = T.alloc_shared(oriented((tile.k, tile.n), transpose_b), dtype)
             acc = T.alloc_fragment((tile.m, tile.n), accumulator_type(dtype))
-            _, y, x = locate_block(block, rows, columns)
+            y, x = locate_block(block, rows, columns)
             column = x * tile.n
 
             # The rows after the last group count as one more, which has no steps.

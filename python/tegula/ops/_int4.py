@@ -54,7 +54,7 @@ def _int4_linear(
             scale = T.alloc_fragment((tile.n, tile.k // span), T.float32)
             zero = T.alloc_fragment((tile.n, tile.k // span), T.float32)
             acc = T.alloc_fragment((tile.n, tile.m), T.float32)
-            _, down, across = locate_block(block, rows, columns)
+            down, across = locate_block(block, rows, columns)
             row, column = down * tile.m, across * tile.n
             T.clear(acc)
             for step in T.Pipelined(cdiv(K, tile.k), num_stages=tile.stages):

@@ -31,7 +31,7 @@ from tegula.ops._tiles import (
     choose_tile,
     gemm_precision,
     is_exact,
-    locate_block,
+    locate_in_batch,
     operand_type,
     oriented,
 )
@@ -146,7 +146,7 @@ def _matmul(product: _Product, epilogue: _Epilogue, is_split: bool, tile: Tile) 
         splits = split_k if is_split else 1
         with T.Kernel(batch * splits * rows * columns, threads=tile.threads) as block:
             acc = T.alloc_fragment((tile.m, tile.n), wide)
-            layer, y, x = locate_block(block, rows, columns)
+            layer, y, x = locate_in_batch(block, rows, columns)
             matrix, split = divmod(layer, splits)
             # Where no index can be negative, TMA needs no second way to store a tile.
             at = matrix, row, column = matrix, T.max(y * tile.m, 0), T.max(x * tile.n, 0)
@@ -186,7 +186,7 @@ def _finish_sums(dtype: torch.dtype, epilogue: _Epilogue) -> Any:
     ) -> None:
         with T.Kernel(batch * rows * columns) as block:
             acc = T.alloc_fragment(shape, wide)
-            matrix, y, x = locate_block(block, rows, columns)
+            matrix, y, x = locate_in_batch(block, rows, columns)
             at = matrix, y * shape[0], x * shape[1]
             T.copy(Sums[at], acc)
             _finish(acc, ScaleA, ScaleB, Bias, C, at, epilogue)

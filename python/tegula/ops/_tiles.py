@@ -8,6 +8,7 @@ import torch
 import tegula.language as T
 from tegula._compiler.chips import CHIPS
 from tegula._compiler.targets import is_amd
+from tegula._ir.tile_order import rasterize
 from tegula.math import cdiv
 
 _FORMATS = {
@@ -17,7 +18,7 @@ _FORMATS = {
     torch.float8_e5m2fnuz: "e5m2fnuz",
 }
 FP8 = tuple(_FORMATS)
-_PANEL_ROWS = 16
+_RASTER_GROUP = 16
 
 
 class Tile(NamedTuple):
@@ -98,16 +99,20 @@ def choose_tile(
     return Tile(64, 64, k, 6 if CHIPS[chip].has("wgmma") else 2 if is_amd(chip) else 3, threads)
 
 
-def locate_block(block: Any, rows: Any, columns: Any) -> tuple[Any, Any, Any]:
-    """A block's matrix, and its row and column among that many tiles.
+def locate_block(block: Any, rows: Any, columns: Any) -> tuple[Any, Any]:
+    """A block's row and column among that many tiles.
 
-    Blocks go through panels of rows, to share L2. A grid of three dimensions would do with
+    Blocks go through groups of rows, to share L2. A grid of three dimensions would do with
     `T.use_swizzle`, but two of those end at 65535.
     """
-    matrix, row = block // columns // rows, block // columns % rows
-    first, within = row // _PANEL_ROWS * _PANEL_ROWS, row % _PANEL_ROWS * columns + block % columns
-    height = T.clamp(rows - first, 1, _PANEL_ROWS)
-    return matrix, first + within % height, within // height
+    return rasterize(block, rows, columns, _RASTER_GROUP)
+
+
+def locate_in_batch(block: Any, rows: Any, columns: Any) -> tuple[Any, Any, Any]:
+    """The same among several matrices, with the block's matrix first."""
+    # The bound lets the compiler see that no part is negative.
+    matrix, within = divmod(block, T.max(rows * columns, 1))
+    return matrix, *locate_block(within, rows, columns)
 
 
 def strided(name: str, shape: tuple[Any, ...], dtype: torch.dtype) -> Any:
