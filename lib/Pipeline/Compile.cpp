@@ -70,6 +70,8 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTilePipeline());
   passes.push_back(createTileWarpSpecialize());
   passes.push_back(createTilePersist());
+  passes.push_back(createTileSubtileEpilogue());
+  passes.push_back(createTileMulticast());
   // Multicast has read the order of the tiles, and the later passes want the indices' ranges.
   passes.push_back(createTileLowerRasterize());
   passes.push_back(createTileAsyncStore());

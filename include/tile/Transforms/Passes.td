@@ -133,6 +133,14 @@ def TilePersist : Tile_Pass<"tile-persist"> {
   }];
 }
 
+def TileSubtileEpilogue : Tile_Pass<"tile-subtile-epilogue"> {
+  let summary = "Sends a persistent kernel's results out in subtiles, which fit beside its stages";
+}
+
+def TileMulticast : Tile_Pass<"tile-multicast"> {
+  let summary = "Pairs the blocks of a persistent kernel, so that each fetches half of a common load";
+}
+
 def TileAsyncStore : Tile_Pass<"tile-async-store"> {
   let summary = "Leaves the TMA stores of a loop in flight until their source is written again";
 }

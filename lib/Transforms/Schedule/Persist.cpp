@@ -4,22 +4,19 @@
 //
 //   roles { loads(bx, by) }      =>      roles { for n = block to tiles step blocks: loads(n) }
 //         { gemms(bx, by) }                    { for n = block to tiles step blocks: gemms(n) }
-//
-// Tiles 2m and 2m + 1 run at the same time, so their blocks can fetch common loads together.
 
-#include "tile/Transforms/Schedule/Persist.h"
-
-#include "tile/Analysis/Integers.h"
+#include "tile/Analysis/Epilogue.h"
 #include "tile/Analysis/Remarks.h"
-#include "tile/Analysis/Resources.h"
+#include "tile/Analysis/Sharing.h"
 #include "tile/Transforms/Passes.h"
+#include "tile/Transforms/Rasterize.h"
 
 namespace mlir::tile {
 
 #define GEN_PASS_DEF_TILEPERSIST
 #include "tile/Transforms/Passes.h.inc"
 
-/// Whether `op` could tell that blocks are not as they were written, or wait for one that is late.
+/// Whether `op` needs a block for each tile, as it may wait for another or keeps its own count.
 static bool needsItsOwnBlock(Operation *op) {
   return isHandshake(op) || isLeftInFlight(op) ||
          isa<ClusterRankOp, scf::WhileOp, CommitOp, GroupWaitOp, GemmWaitOp>(op) ||
@@ -43,104 +40,49 @@ static bool startsWithOwnLoad(Block *consumer) {
   return false;
 }
 
-static bool fitsInOneRound(KernelOp kernel, const Chip &chip) {
-  IntegerFacts facts;
-  double tiles = 1;
-  for (Value extent : kernel.getGrid())
-    tiles *= static_cast<double>(facts.rangeOf(extent).hi);
-  return tiles <= static_cast<double>(chip.processors);
-}
-
-/// The results that must leave in subtiles, or nothing if the buffers cannot all stay beside the
-/// multi-buffers.
-static std::optional<SmallVector<StagedResult>> planResults(KernelOp kernel, SharedBudget budget) {
-  constexpr int64_t kBarriers = 512;
-  SmallVector<StagedResult> results;
-  int64_t spare = budget.bytes - kBarriers;
-  for (AllocOp buffer : collect<AllocOp>(kernel)) {
-    if (spaceOf(buffer) != Space::Shared)
-      continue;
-    if (std::optional<StagedResult> result = StagedResult::of(buffer))
-      results.push_back(*result);
-    else
-      spare -= static_cast<int64_t>(
-          llvm::alignTo(slotBytes(buffer) * numSlots(buffer, budget.depth), kLargestAlignment));
-  }
-  for (ChannelOp channel : collect<ChannelOp>(kernel))
-    spare -= 16 * depthWithin(channel, budget.depth);
-  auto fits = [&](StagedResult &result) { return result.fitIn(spare / std::ssize(results)); };
-  return spare >= 0 && llvm::all_of(results, fits) ? std::optional(results) : std::nullopt;
+/// Sets the order in which tiles are visited, so that neighbours load the same data.
+static void chooseOrder(KernelOp kernel, ArrayRef<TmaLoadOp> loads) {
+  // The tiles in flight then cover a roughly square part of the result.
+  constexpr int64_t kRasterGroup = 16;
+  if (llvm::any_of(kernel.getGrid().take_front(2), isOneInteger))
+    return;
+  auto bytesSharedAlong = [&](unsigned dim) {
+    return bytesLoadedBy(sharedAlong(kernel.getBody()->getArgument(dim), loads));
+  };
+  if (bytesSharedAlong(1) == 0)
+    return;
+  kernel.setRasterGroup(kRasterGroup);
+  kernel.setRasterColumns(bytesSharedAlong(0) > bytesSharedAlong(1));
+  remarkPassed(kernel, "rasterized", "kernel: tiles are visited in raster groups of {size} {along}",
+               {{"size", kRasterGroup}, {"along", kernel.getRasterColumns() ? "columns" : "rows"}});
 }
 
 /// The indices of the block that had the tile with this number.
-static SmallVector<Value> indicesOfTile(ScalarBuilder &b, KernelOp kernel, Value number) {
+static std::array<Value, 3> indicesOfTile(ScalarBuilder &b, KernelOp kernel, Value number) {
   ValueRange grid = kernel.getGrid();
-  Value layer = b.mul(grid[0], grid[1]);
-  SmallVector<Value> indices = rasterize(b, isOneInteger(grid[2]) ? number : b.rem(number, layer),
-                                         grid, kernel.getRasterGroup(), kernel.getRasterColumns());
-  indices.push_back(b.div(number, layer));
-  // The clamp changes nothing, but tells the analyses what they knew of the block's index.
-  for (auto [index, extent] : llvm::zip(indices, grid))
-    index = isOneInteger(extent) ? b.i32(0) : b.max(b.min(index, b.add(extent, -1)), b.i32(0));
-  return indices;
+  auto layer = RasterizeOp::create(b, number, grid[2], b.mul(grid[0], grid[1]), b.i32(1),
+                                   /*in_bounds=*/true);
+  auto [x, y] = placeInGrid(b, kernel, layer.getColumn());
+  return {x, y, layer.getRow()};
 }
 
-static scf::ForOp repeatForTiles(KernelOp kernel, Block *role, Value tiles) {
+static void repeatForTiles(KernelOp kernel, Block *role, Value tiles) {
   auto statements = llvm::to_vector(llvm::make_pointer_range(*role));
   ScalarBuilder b(kernel.getLoc(), kernel.getContext());
   b.setInsertionPointToStart(role);
   auto loop =
       scf::ForOp::create(b, kernel.getBody()->getArgument(0), tiles, NumBlocksOp::create(b));
   b.setInsertionPointToStart(loop.getBody());
-  SmallVector<Value> indices = indicesOfTile(b, kernel, loop.getInductionVar());
+  std::array indices = indicesOfTile(b, kernel, loop.getInductionVar());
   for (Operation *op : statements)
     op->moveBefore(loop.getBody()->getTerminator());
   for (auto [old, index] : llvm::zip(kernel.getBody()->getArguments(), indices))
     old.replaceUsesWithIf(index,
                           [&](OpOperand &use) { return loop->isProperAncestor(use.getOwner()); });
-  return loop;
-}
-
-/// Makes the blocks of each pair fetch those of `loads` together that are the same for their tiles.
-static void pairBlocks(KernelOp kernel, ArrayRef<TmaLoadOp> loads, scf::ForOp producer,
-                       scf::ForOp consumer) {
-  ScalarBuilder b(kernel);
-  // With an odd number of tiles, the last has no partner.
-  auto partnerOf = [&](scf::ForOp loop) {
-    b.setInsertionPointToStart(loop.getBody());
-    Value tile = arith::XOrIOp::create(b, loop.getInductionVar(), b.i32(1));
-    return b.select(b.less(tile, loop.getUpperBound()), tile, loop.getInductionVar());
-  };
-  Value theirTile = partnerOf(producer);
-  Value hasPartner = b.negate(b.equal(theirTile, producer.getInductionVar()));
-  IRMapping other;
-  other.map(producer.getInductionVar(), theirTile);
-  SetVector<ChannelOp> channels;
-  Block *body = producer.getBody();
-  for (TmaLoadOp load : loads) {
-    // Each test builds its own values, as its loop may come before that of an earlier one.
-    IRMapping mapping = other;
-    b.setInsertionPoint(body->findAncestorOpInBlock(*load));
-    load.getSharedMutable().assign(b.both(hasPartner, buildIsSameLoad(b, load, body, mapping)));
-    channels.insert(channelOf(cast<ProduceOp>(load->getParentOp()).getChannel()));
-    remarkPassed(load, "multicast",
-                 "the load of {buffer} is multicast to a pair of blocks, where both need the same "
-                 "tile",
-                 {{"buffer", load.getDest()}});
-  }
-  Value partner = b.rem(partnerOf(consumer), 2);
-  b.setInsertionPointAfter(producer);
-  for (ChannelOp channel : channels) {
-    channel.setPaired(true);
-    for (ReleaseOp release : usersOf<ReleaseOp>(channel))
-      release.getPartnerMutable().assign(partner);
-    DrainOp::create(b, channel);
-  }
 }
 
 static LogicalResult persist(KernelOp kernel, const Chip &chip) {
-  SmallVector<ProduceOp> loads = collect<ProduceOp>(kernel);
-  llvm::erase_if(loads, [](ProduceOp load) { return !crossesRoles(channelOf(load.getChannel())); });
+  SmallVector<ProduceOp> loads = loadsAcrossRoles(kernel);
   auto roles = loads.empty() ? RolesOp() : dyn_cast<RolesOp>(kernel.getBody()->back());
   if (!roles || roles.getNumRegions() != 2 || !chip.hasWarpgroupMma() || kernel.getPersistent() ||
       collect<GemmOp>(kernel).empty() || llvm::all_of(kernel.getGrid(), isOneInteger))
@@ -174,12 +116,14 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
   constexpr int64_t kDeepEnough = 4;
   SharedBudget budget = SharedBudget::of(kernel, chip);
   int64_t fitting = budget.depth;
-  std::optional<SmallVector<StagedResult>> results = planResults(kernel, budget);
-  while (!results && budget.depth > kDeepEnough && !fitsInOneRound(kernel, chip)) {
+  // The result has to fit beside the multi-buffers, if only in subtiles.
+  Epilogue epilogue(kernel);
+  bool fits = epilogue.fitIn(budget);
+  while (!fits && budget.depth > kDeepEnough && !fitsInOneRound(kernel, chip)) {
     --budget.depth;
-    results = planResults(kernel, budget);
+    fits = epilogue.fitIn(budget);
   }
-  if (!results)
+  if (!fits)
     return decline("shared-memory", "its other buffers need the memory of its multi-buffers");
   for (ChannelOp channel : collect<ChannelOp>(kernel)) {
     if (budget.depth == fitting || static_cast<int64_t>(channel.getDepth()) <= budget.depth)
@@ -192,24 +136,16 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
 
   remarkPassed(kernel, "persistent",
                "kernel: persistent; each block loads for its next tile while it finishes one");
-  llvm::for_each(*results, std::mem_fn(&StagedResult::cutIntoSubtiles));
-  SmallVector<TmaLoadOp> shared = orderForSharing(kernel, loads);
+  if (!kernel.getRasterGroup())
+    chooseOrder(kernel, onlyTmaLoads(loads));
   ScalarBuilder b(kernel);
   ValueRange grid = kernel.getGrid();
   // The host multiplies without overflow, and launches nothing unless all three are positive.
   Value tiles = b.i32(1);
   for (Value extent : grid)
     tiles = b.mul(tiles, b.max(extent, b.i32(0)));
-  // A cluster takes longer to start, which a single round of tiles does not repay.
-  if (hasOption(kernel, "disable_multicast") || fitsInOneRound(kernel, chip))
-    shared.clear();
-  scf::ForOp producerLoop = repeatForTiles(kernel, producer, tiles);
-  scf::ForOp consumerLoop = repeatForTiles(kernel, consumer, tiles);
-  if (!shared.empty()) {
-    pairBlocks(kernel, shared, producerLoop, consumerLoop);
-    kernel.setCluster(ArrayRef<int64_t>{2, 1, 1});
-    tiles = b.mul(b.div(b.add(tiles, 1), 2), 2);
-  }
+  repeatForTiles(kernel, producer, tiles);
+  repeatForTiles(kernel, consumer, tiles);
   kernel.getGridMutable().assign({tiles, b.i32(1), b.i32(1)});
   kernel.removeRasterGroupAttr();
   kernel.setRasterColumns(false);

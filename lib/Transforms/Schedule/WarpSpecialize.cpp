@@ -104,7 +104,8 @@ static std::optional<RolePlan> planRoles(KernelOp kernel, bool onlyTma, int64_t 
   };
   if (starvesGemms(atLaunch))
     return std::nullopt;
-  if (withHeadroom(fragments, Headroom::Ample) <= atLaunch || atLaunch == chip.registersPerThread(resident * consumers))
+  if (withHeadroom(fragments, Headroom::Ample) <= atLaunch ||
+      atLaunch == chip.registersPerThread(resident * consumers))
     return RolePlan{workers, workers};
 
   // Only a whole warpgroup can give registers away.

@@ -7,19 +7,15 @@
 !acc = !tile.fragment<64x64xf32>
 
 module attributes {tile.target = "sm_90a"} {
-// Neighbours along x load the same rows of B, and other rows of A.
-// CHECK-LABEL: @pairs(
-// CHECK: tile.kernel {{.*}} attributes {cluster = array<i64: 2, 1, 1>, persistent}
-// CHECK-NEXT: tile.channel {{.*}} {paired}
+// CHECK-LABEL: @each_role_loops_over_the_tiles(
+// CHECK: tile.kernel {{.*}} attributes {persistent}
 // CHECK: %[[LAUNCHED:.*]] = tile.num_blocks
 // CHECK-NEXT: scf.for %{{.*}} = %bx to %{{.*}} step %[[LAUNCHED]]
-// CHECK: tile.tma_load %{{.*}} to %{{[0-9]+}} :
-// CHECK-NEXT: tile.tma_load %{{.*}} to %{{[0-9]+}} shared %
-// CHECK: tile.drain
+// CHECK: tile.produce
 // CHECK: threads [0, 128)
 // CHECK: scf.for %{{.*}} = %bx
-// CHECK: tile.release %{{.*}} with %
-func.func @pairs(%A: !tensor, %B: !tensor, %tiles: i32, %n: i32) {
+// CHECK: tile.wait
+func.func @each_role_loops_over_the_tiles(%A: !tensor, %B: !tensor, %tiles: i32, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%bx, %by, %bz) in (%tiles, %c1, %c1) threads 160 {
@@ -30,6 +26,45 @@ func.func @pairs(%A: !tensor, %B: !tensor, %tiles: i32, %n: i32) {
       scf.for %k = %c0 to %n step %c1 : i32 {
         %own = tile.slice %A[%bx, %c0] dims [0, 1] : !tensor -> !rows
         %common = tile.slice %B[%k, %c0] dims [0, 1] : !tensor -> !rows
+        tile.produce %loads into %free {
+          %a_free = tile.slot_view %a[%free] : !shared
+          %b_free = tile.slot_view %b[%free] : !shared
+          tile.tma_load %own to %a_free : !rows to !shared
+          tile.tma_load %common to %b_free : !rows to !shared
+        }
+      }
+    } threads [0, 128) {
+      %acc = tile.alloc "acc" : !acc
+      scf.for %k = %c0 to %n step %c1 : i32 {
+        %slot = tile.wait %loads
+        %a_full = tile.slot_view %a[%slot] : !shared
+        %b_full = tile.slot_view %b[%slot] : !shared
+        tile.gemm %a_full, %b_full, %acc {mma = #wgmma} : !shared, !shared, !acc
+        tile.release %loads[%slot]
+      }
+    }
+  }
+  return
+}
+
+// Tiles of one column load the same rows of A, so they are visited in groups.
+// CHECK-LABEL: @a_grid_of_two_dimensions(
+// CHECK: tile.rasterize
+// CHECK: %[[GROUP:.*]] = arith.constant 16
+// CHECK-NEXT: %[[Y:.*]], %[[X:.*]] = tile.rasterize %{{.*}} in (%arg2, %arg2) group %[[GROUP]] {in_bounds}
+// CHECK: tile.slice %arg0{{ ?}}[%[[X]],
+// CHECK-NEXT: tile.slice %arg1{{ ?}}[%[[Y]],
+func.func @a_grid_of_two_dimensions(%A: !tensor, %B: !tensor, %tiles: i32, %n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  tile.kernel "k" (%bx, %by, %bz) in (%tiles, %tiles, %c1) threads 160 {
+    %loads = tile.channel <tma> depth 2 from [128, 160) to [0, 128)
+    %a = tile.alloc "a" for %loads : !shared
+    %b = tile.alloc "b" for %loads : !shared
+    tile.roles threads [128, 160) {
+      scf.for %k = %c0 to %n step %c1 : i32 {
+        %own = tile.slice %A[%bx, %c0] dims [0, 1] : !tensor -> !rows
+        %common = tile.slice %B[%by, %c0] dims [0, 1] : !tensor -> !rows
         tile.produce %loads into %free {
           %a_free = tile.slot_view %a[%free] : !shared
           %b_free = tile.slot_view %b[%free] : !shared

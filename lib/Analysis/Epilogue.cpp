@@ -1,16 +1,4 @@
-// While one tile's result leaves, the multi-buffers are filling for the next, so the result has
-// only what memory they leave over. It goes through that a few columns at a time:
-//
-//   parallel (i, j) in (128, 256): S[i, j] = f(i, j)      for each subtile s, written out:
-//   tma_store S to C[r :, c :]                        =>    parallel (i, j) in (128, 64):
-//                                                             S'[i, j] = f(i, 64 s + j)
-//                                                           tma_store S' to C[r :, c + 64 s :]
-
-#include "tile/Analysis/Remarks.h"
-#include "tile/Transforms/Expand.h"
-#include "tile/Transforms/Layout/Layouts.h"
-#include "tile/Transforms/Passes.h"
-#include "tile/Transforms/Schedule/Persist.h"
+#include "tile/Analysis/Epilogue.h"
 
 namespace mlir::tile {
 
@@ -76,8 +64,7 @@ std::optional<StagedResult> StagedResult::of(AllocOp buffer) {
   return StagedResult{buffer, writer, sender};
 }
 
-/// The layout of the first `width` columns, if every thread has the same part in each such subtile.
-static std::optional<Layout> subtileOf(ParallelOp loop, int64_t width) {
+std::optional<Layout> subtileOf(ParallelOp loop, int64_t width) {
   const Layout &layout = loop.getLayoutAttr().getValue();
   auto reachesPast = [&](Digit digit) {
     return digit.dim == 1 && digit.weight * digit.radix > width;
@@ -114,65 +101,23 @@ bool StagedResult::fitIn(int64_t bytes) {
   return fits;
 }
 
-/// Restricts a loop that sweeps `buffer` to the columns from `first` on that `subtile` holds.
-static void narrow(ParallelOp loop, Value buffer, Value subtile, int64_t first) {
-  ArrayRef<int64_t> shape = shapedTypeOf(subtile).getShape();
-  std::optional<Layout> layout = loop.getLayout() ? subtileOf(loop, shape[1]) : std::nullopt;
-  loop.setExtents(shape);
-  if (layout)
-    setLayout(loop, *layout);
-  ScalarBuilder b(&loop.getBody()->front());
-  Value column = loop.getIndices()[1], shifted = b.add(column, first);
-  column.replaceUsesWithIf(shifted, [&](OpOperand &use) {
-    return use.getOwner() != shifted.getDefiningOp() &&
-           !llvm::is_contained(use.getOwner()->getOperands(), buffer);
-  });
-  for (StoreOp store : collect<StoreOp>(loop))
-    if (store.getValue() == column)
-      store.getValueMutable().assign(shifted);
-  buffer.replaceUsesWithIf(subtile,
-                           [&](OpOperand &use) { return loop->isAncestor(use.getOwner()); });
+Epilogue::Epilogue(KernelOp kernel) : kernel(kernel) {
+  for (AllocOp buffer : collect<AllocOp>(kernel))
+    if (spaceOf(buffer) == Space::Shared)
+      if (std::optional<StagedResult> result = StagedResult::of(buffer))
+        results.push_back(*result);
 }
 
-static void narrow(TmaStoreOp store, Value subtile, int64_t first) {
-  ScalarBuilder b(store);
-  Window dest = Window::of(store.getDest());
-  auto type = RegionType::get(b.getContext(), shapedTypeOf(subtile).getShape(),
-                              getElementTypeOrSelf(dest.buffer));
-  store.getDestMutable().assign(SliceOp::create(b, type, dest.buffer,
-                                                dest.indicesAt(b, {b.i32(0), b.i32(first)}),
-                                                dest.dims, DenseI64ArrayAttr(), ValueRange()));
-  store.getSourceMutable().assign(subtile);
+int64_t Epilogue::bytesOfTheRest(int64_t depth) const {
+  return sharedBytesSideBySide(
+      kernel, depth,
+      llvm::map_to_vector(results, [](const StagedResult &result) { return result.buffer; }));
 }
 
-void StagedResult::cutIntoSubtiles() {
-  if (subtiles == 1)
-    return;
-  int64_t rows = writer.getExtents()[0], width = writer.getExtents()[1] / subtiles;
-  remarkPassed(sender, "epilogue-subtiles",
-               "{buffer} leaves in {subtiles} subtiles of {columns} columns, {in_flight} at a time",
-               {{"buffer", Value(buffer)},
-                {"subtiles", subtiles},
-                {"columns", width},
-                {"in_flight", buffers}});
-  ScalarBuilder b(buffer);
-  auto parts = llvm::map_to_vector(llvm::seq(buffers), [&](int64_t) {
-    return allocShared(b, {rows, width}, getElementTypeOrSelf(buffer.getType()), buffer.getName(),
-                       swizzleOf(buffer));
-  });
-  b.setInsertionPoint(sender);
-  for (int64_t subtile = 0; subtile < subtiles; ++subtile) {
-    Value part = parts[subtile % buffers];
-    for (Operation *statement : {b.clone(*writer), b.clone(*sender)}) {
-      for (ParallelOp loop : collect<ParallelOp>(statement))
-        narrow(loop, buffer, part, subtile * width);
-      for (TmaStoreOp store : collect<TmaStoreOp>(statement))
-        narrow(store, part, subtile * width);
-    }
-  }
-  sender->erase();
-  writer.erase();
-  buffer.erase();
+bool Epilogue::fitIn(SharedBudget budget) {
+  int64_t spare = budget.bytes - bytesOfTheRest(budget.depth);
+  auto fits = [&](StagedResult &result) { return result.fitIn(spare / std::ssize(results)); };
+  return spare >= 0 && llvm::all_of(results, fits);
 }
 
 } // namespace mlir::tile
