@@ -111,7 +111,9 @@ WarpTiles warpTiles(GemmOp gemm, MmaAttr mma) {
 }
 
 int64_t registersAtLaunchFor(GemmOp gemm, MmaAttr mma) {
-  return mma.getKind() == MmaKind::Warpgroup ? withHeadroom(4 * warpTiles(gemm, mma).columns, Headroom::Gemm) : 0;
+  return mma.getKind() == MmaKind::Warpgroup
+             ? withHeadroom(4 * warpTiles(gemm, mma).columns, Headroom::Gemm)
+             : 0;
 }
 
 unsigned warpgroupSwizzle(GemmOp gemm, Operand which, int64_t warpsN, IntegerFacts &facts) {
@@ -149,7 +151,8 @@ static std::string warpgroupRefusal(GemmOp gemm, const Chip &chip) {
   if (spaceOf(gemm.getB()) != Space::Shared)
     return nameOf(gemm.getB()) + " is not in shared memory";
   if (gemm.getM() % instruction->m != 0 || gemm.getK() % instruction->k != 0)
-    return llvm::formatv("M is no multiple of {0}, or K none of {1}", instruction->m, instruction->k);
+    return llvm::formatv("M is no multiple of {0}, or K none of {1}", instruction->m,
+                         instruction->k);
   for (Operand which : {Operand::A, Operand::B})
     if (spaceOf(operandOf(gemm, which)) == Space::Shared && !isKMajor(gemm, which) &&
         !instruction->transposes)
@@ -252,8 +255,8 @@ bool hasItsLayouts(GemmOp gemm, const Chip &chip) {
     return spaceOf(operand) == Space::Shared ||
            (layoutOf(operand) && *layoutOf(operand) == operandLayout(gemm, mma, which));
   };
-  return mma && instructionFor(gemm, mma.getKind()) &&
-         mmaRefusal(gemm, chip).empty() && layoutOf(gemm.getC()) &&
+  return mma && instructionFor(gemm, mma.getKind()) && mmaRefusal(gemm, chip).empty() &&
+         layoutOf(gemm.getC()) &&
          (!mma.isAsynchronous() || precisionOf(gemm) != Precision::Tf32x3) &&
          *layoutOf(gemm.getC()) == accumulatorLayout(gemm, mma) && isReady(Operand::A) &&
          isReady(Operand::B);

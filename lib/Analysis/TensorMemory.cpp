@@ -22,7 +22,8 @@ int64_t tmemColumnsToAllocate(KernelOp kernel) {
   int64_t end = 0;
   for (AllocOp buffer : collect<AllocOp>(kernel))
     if (isInTensorMemory(buffer))
-      end = std::max(end, static_cast<int64_t>(buffer.getOffset().value_or(end)) + tmemColumnsOf(buffer));
+      end = std::max(end, static_cast<int64_t>(buffer.getOffset().value_or(end)) +
+                              tmemColumnsOf(buffer));
   return end == 0 ? 0 : std::max(kFewest, static_cast<int64_t>(llvm::PowerOf2Ceil(end)));
 }
 
@@ -77,7 +78,8 @@ static std::string scalesRefusal(GemmOp gemm, IntegerFacts &facts) {
     return "scales go with fp8 or fp4 operands, and float32 sums";
   const MatrixInstruction &instruction = *instructionFor(gemm, MmaKind::TensorMemory);
   if (gemm.getM() % instruction.m != 0 || gemm.getN() > instruction.widest)
-    return llvm::formatv("with scales, M must be a multiple of {0} and N at most {1}", instruction.m, instruction.widest);
+    return llvm::formatv("with scales, M must be a multiple of {0} and N at most {1}",
+                         instruction.m, instruction.widest);
   for (auto [scales, granularity, extent] :
        llvm::zip(gemm.getScales(), *gemm.getGranularity(), std::array{gemm.getM(), gemm.getN()})) {
     if (std::string reason = tmemTileRefusal(scales, facts); !reason.empty())
@@ -111,8 +113,8 @@ std::string tmemGemmRefusal(GemmOp gemm, const Chip &chip, IntegerFacts &facts) 
   bool isHalf = gemm.getM() == instruction->m / 2 && !gemm.getPair();
   if ((gemm.getM() % instruction->m != 0 && !isHalf) || gemm.getN() % (pieces * granule) != 0 ||
       gemm.getK() % depth != 0 || (gemm.getPair() && pieces > 1))
-    return llvm::formatv("M is no multiple of 128, K none of {0}, or N none of {1}{2}",
-                         depth, pieces * granule, gemm.getPair() ? " up to 256" : "");
+    return llvm::formatv("M is no multiple of 128, K none of {0}, or N none of {1}{2}", depth,
+                         pieces * granule, gemm.getPair() ? " up to 256" : "");
   for (Operand which : {Operand::A, Operand::B}) {
     Value operand = operandOf(gemm, which);
     bool isShared = spaceOf(operand) == Space::Shared;

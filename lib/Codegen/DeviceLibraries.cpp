@@ -46,13 +46,10 @@ static LogicalResult link(const Library &library, Location loc, llvm::Module &mo
 
 /// AMD's libraries read their settings from constants that they leave undefined.
 static void configureAmdLibraries(llvm::Module &module, const Chip &chip) {
-  std::pair<StringRef, unsigned> settings[] = {{"unsafe_math_opt", 0},
-                                               {"daz_opt", 0},
-                                               {"finite_only_opt", 0},
-                                               {"correctly_rounded_sqrt32", 1},
-                                               {"wavefrontsize64", 1},
-                                               {"ABI_version", kCodeObjectVersion},
-                                               {"ISA_version", chip.version}};
+  std::pair<StringRef, unsigned> settings[] = {
+      {"unsafe_math_opt", 0},          {"daz_opt", 0},         {"finite_only_opt", 0},
+      {"correctly_rounded_sqrt32", 1}, {"wavefrontsize64", 1}, {"ABI_version", kCodeObjectVersion},
+      {"ISA_version", chip.version}};
   for (auto [name, value] : settings) {
     if (llvm::GlobalVariable *setting = module.getNamedGlobal(("__oclc_" + name).str())) {
       setting->setInitializer(llvm::ConstantInt::get(setting->getValueType(), value));

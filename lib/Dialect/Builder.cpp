@@ -205,21 +205,4 @@ Value ScalarBuilder::variable(Type type, const Twine &name) {
   return AllocOp::create(*this, local, name);
 }
 
-SmallVector<Value> rasterize(ScalarBuilder &b, Value number, ValueRange grid,
-                             std::optional<uint64_t> group, bool isOfColumns) {
-  if (!group)
-    return {b.rem(number, grid[0]), b.div(number, grid[0])};
-  unsigned across = isOfColumns ? 0 : 1, along = 1 - across;
-  Value width = b.min(b.i32(static_cast<int64_t>(*group)), grid[across]);
-  Value perGroup = b.mul(grid[along], width);
-  Value first = b.mul(b.div(number, perGroup), width), within = b.rem(number, perGroup);
-  // The last raster group may be narrower.
-  if (!isZeroInteger(b.rem(grid[across], width)))
-    width = b.min(width, b.sub(grid[across], first));
-  SmallVector<Value> indices(2);
-  indices[across] = b.add(first, b.rem(within, width));
-  indices[along] = b.div(within, width);
-  return indices;
-}
-
 } // namespace mlir::tile

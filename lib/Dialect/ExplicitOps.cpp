@@ -8,8 +8,8 @@ LogicalResult tile::verifyPair(Operation *op, StringRef what) {
   if (!kernel || kernel.getCluster() != ArrayRef<int64_t>{2, 1, 1})
     return op->emitOpError("needs a cluster of exactly (2, 1, 1) for ") << what;
   if (const Chip *chip = findChip(op); chip && !chip->has(Feature::BlockPairs))
-    return op->emitOpError("needs ")
-           << Chip::firstWith(Feature::BlockPairs).name << " for " << what << ", as " << chip->name << " has no pairs of blocks";
+    return op->emitOpError("needs ") << Chip::firstWith(Feature::BlockPairs).name << " for " << what
+                                     << ", as " << chip->name << " has no pairs of blocks";
   return success();
 }
 

@@ -57,6 +57,8 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTileVerifyNormalized());
   if (!chip.isGpu()) {
     passes.push_back(createTileBufferize());
+    passes.push_back(createTileLowerBlockOrder());
+    passes.push_back(createTilePlanLaunch());
     passes.push_back(createConvertTileToCPU());
     return passes;
   }
@@ -85,6 +87,8 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   // Last, since the passes above learn from channels what is ordered already.
   passes.push_back(createTileLowerChannels());
   passes.push_back(createTileVerifyLowered());
+  passes.push_back(createTileLowerBlockOrder());
+  passes.push_back(createTilePlanLaunch());
   passes.push_back(chip.vendor == Vendor::Amd ? createConvertTileToROCDL()
                                               : createConvertTileToNVVM());
   return passes;

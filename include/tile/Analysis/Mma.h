@@ -26,7 +26,8 @@ SmallVector<T, 2> inStoredOrder(GemmOp gemm, Operand which, T across, T depth) {
                                : SmallVector<T, 2>{depth, across};
 }
 
-/// The kind of instruction that a single warp of the chip runs, and that every gemm can fall back on.
+/// The kind of instruction that a single warp of the chip runs, and that every gemm can fall back
+/// on.
 inline MmaKind warpLevelKind(const Chip &chip) {
   return chip.has(Feature::Mfma) ? MmaKind::Wave : MmaKind::Warp;
 }
@@ -60,6 +61,14 @@ struct MmaChoice {
 };
 /// `wholeRows` asks that each warp own whole rows, which reductions and chained gemms want.
 MmaChoice chooseMma(GemmOp gemm, const Chip &chip, IntegerFacts &facts, bool wholeRows);
+
+/// ptxas 13.0 widens the fp8 operands of mma.sync for sm_90 and sm_100, which run sm_89's PTX too,
+/// and gets a constant one wrong. So such operands are mixed with a zero that only the launch
+/// knows.
+inline bool needsOpaqueZero(GemmOp gemm) {
+  return gemm.getMmaAttr() && gemm.getMmaAttr().getKind() == MmaKind::Warp &&
+         isa<Float8E4M3FNType, Float8E5M2Type>(getElementTypeOrSelf(gemm.getA()));
+}
 
 /// ptxas holds one instruction to the registers at launch, whatever a role takes later.
 int64_t registersAtLaunchFor(GemmOp gemm, MmaAttr mma);

@@ -72,11 +72,6 @@ private:
   Value widened(Value lhs, Value rhs, Attributes... attributes);
 };
 
-/// The first two indices of the block with this number, if blocks go across a raster group of the
-/// grid first and then along it. Without a raster group they go along the first dimension.
-SmallVector<Value> rasterize(ScalarBuilder &b, Value number, ValueRange grid,
-                             std::optional<uint64_t> group, bool isOfColumns);
-
 } // namespace mlir::tile
 
 #endif // TILE_DIALECT_BUILDER_H

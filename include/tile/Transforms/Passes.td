@@ -11,6 +11,21 @@ def TileLowerRasterize : Tile_Pass<"tile-lower-rasterize"> {
   let summary = "Turns tile.rasterize into arithmetic";
 }
 
+def TileLowerBlockOrder : Tile_Pass<"tile-lower-block-order"> {
+  let summary = "Computes a block's indices from those that the hardware gives it";
+  let description = [{
+    They differ where the kernel has a `raster_group`, and where its grid is launched in parts.
+  }];
+}
+
+def TilePlanLaunch : Tile_Pass<"tile-plan-launch"> {
+  let summary = "Decides each kernel's symbol, grid and parameters, with its tensor maps";
+  let description = [{
+    The plan becomes the kernel's `launch`. A conversion runs this pass and
+    `--tile-lower-block-order` first if a kernel has no plan.
+  }];
+}
+
 def TilePromoteVariables : Tile_Pass<"tile-promote-variables"> {
   let summary = "Turns scalar local buffers into values carried by loops and branches";
 }

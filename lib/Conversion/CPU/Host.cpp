@@ -11,7 +11,6 @@ constexpr auto kRelaxed = LLVM::AtomicOrdering::monotonic;
 Value CpuEmitter::failureSlot() { return pointerTo({function.front().getArgument(1), 8}); }
 
 void CpuEmitter::emitPrint(PrintOp print) {
-  launch["prints"] = true;
   Type pointer = LLVM::LLVMPointerType::get(b.getContext());
   SmallVector<Value> arguments = valuesOf(print.getValues(), uniform);
   arguments.insert(arguments.begin(), stringConstant(print.getFormat()));
@@ -22,15 +21,12 @@ void CpuEmitter::emitPrint(PrintOp print) {
 }
 
 void CpuEmitter::emitAssert(AssertOp assertion) {
-  auto [file, line] = sourceOf(assertion);
-  llvm::json::Array &known =
-      *launch.try_emplace("assertions", llvm::json::Array()).first->second.getAsArray();
-  known.push_back(llvm::json::Object{{"message", llvm::json::fixUTF8(assertion.getMessage())},
-                                     {"file", llvm::json::fixUTF8(file)},
-                                     {"line", line}});
+  std::optional<size_t> position = plan->positionOf(assertion);
+  if (!position)
+    return fail(assertion, "is not in the launch plan; run --tile-plan-launch again");
   b.when(b.negate(valueOf(assertion.getCondition(), uniform)), [&] {
-    LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::xchg, failureSlot(), b.i64(std::ssize(known)),
-                              kRelaxed);
+    LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::xchg, failureSlot(),
+                              b.i64(static_cast<int64_t>(*position) + 1), kRelaxed);
     LLVM::CallOp::create(b, declare(kLeave, {}, {}), ValueRange());
   });
 }

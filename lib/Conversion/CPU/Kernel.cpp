@@ -10,9 +10,7 @@ namespace mlir::tile {
 #include "tile/Conversion/Passes.h.inc"
 
 void CpuEmitter::emitKernel() {
-  Type pointer = LLVM::LLVMPointerType::get(b.getContext());
-  function.front().addArgument(pointer, kernel.getLoc());
-  Value counter = function.front().addArgument(pointer, kernel.getLoc());
+  Value counter = function.front().getArgument(1);
   auto grid = llvm::map_to_vector(valuesOf(kernel.getGrid(), uniform),
                                   [&](Value extent) { return b.resize(extent, b.getI64Type()); });
   Value blocks = b.mul(b.mul(grid[0], grid[1]), grid[2]);
@@ -33,12 +31,16 @@ void CpuEmitter::emitKernel() {
     scf::YieldOp::create(b);
   };
   scf::WhileOp::create(b, b.getI64Type(), ValueRange(), take, run);
-  markWrittenPointers(kernel, parameters);
 }
 
-Value CpuEmitter::receive(Type type) {
-  int64_t position = static_cast<int64_t>(parameters.size()) - 1;
-  return LLVM::LoadOp::create(b, type, pointerTo({function.front().getArgument(0), 8 * position}));
+SmallVector<Value> CpuEmitter::receive(ArrayRef<Type> types) {
+  Type pointer = LLVM::LLVMPointerType::get(b.getContext());
+  Value words = function.front().addArgument(pointer, kernel.getLoc());
+  function.front().addArgument(pointer, kernel.getLoc());
+  SmallVector<Value> values;
+  for (Type type : types)
+    values.push_back(LLVM::LoadOp::create(b, type, pointerTo({words, 8 * std::ssize(values)})));
+  return values;
 }
 
 std::string CpuEmitter::mathFunction(StringRef name) const {
@@ -114,7 +116,7 @@ struct ConvertTileToCPU : impl::ConvertTileToCPUBase<ConvertTileToCPU> {
     auto makeEmitter = [&](KernelOp kernel) { return std::make_unique<CpuEmitter>(kernel, chip); };
     if (!llvm::all_of(collect<KernelOp>(getOperation()),
                       [](KernelOp kernel) { return succeeded(CpuEmitter::prepare(kernel)); }) ||
-        failed(convertKernels(getOperation(), makeEmitter)))
+        failed(convertKernels(getOperation(), chip, makeEmitter)))
       return signalPassFailure();
     CpuEmitter::finish(getOperation());
   }

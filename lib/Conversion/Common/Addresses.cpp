@@ -32,12 +32,8 @@ Value Emitter::baseOf(Value buffer, Instance &instance) {
   Value root = rootOf(buffer);
   if (!isa<BlockArgument>(root))
     return valueOf(root, instance);
-  size_t known = parameters.size();
-  Value pointer = parameter(hostAddressOf(root),
-                            LLVM::LLVMPointerType::get(b.getContext(), globalAddressSpace()));
-  if (parameters.size() != known)
-    (*parameters.back().getAsObject())["written"] = isWritten(root);
-  return pointer;
+  return parameter(hostAddressOf(root),
+                   LLVM::LLVMPointerType::get(b.getContext(), globalAddressSpace()));
 }
 
 Value Emitter::sizeOf(Value buffer, int64_t dim, Instance &instance) {

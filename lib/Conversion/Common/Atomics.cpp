@@ -90,7 +90,6 @@ Value Emitter::emitAtomic(AtomicOp atomic, Value pointer, Value condition, Insta
 }
 
 void Emitter::arriveAndSpin(GridBarrierOp barrier, function_ref<Value()> goesOn) {
-  launch["cooperative"] = true;
   StringRef scope = atomicScope(barrier.getCounter());
   Value counter = baseOf(barrier.getCounter(), uniform);
   SmallVector<Value> grid = valuesOf(kernel.getGrid(), uniform);

@@ -2,6 +2,7 @@
 
 #include "tile/Analysis/Buffers.h"
 #include "tile/Conversion/Common/Emitter.h"
+#include "tile/Transforms/Launch/BlockOrder.h"
 #include "tile/Transforms/Normalize/Contraction.h"
 #include "tile/Transforms/Passes.h"
 
@@ -14,34 +15,6 @@
 #include "mlir/Transforms/CSE.h"
 
 namespace mlir::tile {
-
-/// Assemblers take only ASCII names. The prefix keeps a kernel called `exp` apart from libraries.
-static std::string symbolFor(KernelOp kernel, size_t position) {
-  std::string name = "tegula_";
-  for (char letter : kernel.getName())
-    name += llvm::isAlnum(letter) ? letter : '_';
-  return position == 0 ? name : name + "_" + std::to_string(position);
-}
-
-static LogicalResult checkHostCode(func::FuncOp function) {
-  for (BlockArgument argument : function.getArguments()) {
-    auto type = dyn_cast<MemRefType>(argument.getType());
-    if (type ? type.getMemorySpace() || !type.isStrided() ||
-                   type.getStridesAndOffset().second != 0 || !type.getElementType().isIntOrFloat()
-             : !argument.getType().isIntOrIndexOrFloat())
-      return function.emitOpError("takes scalars and strided global memrefs with no offset, not ")
-             << argument.getType();
-  }
-  for (Operation &op : function.getOps())
-    if (!isa<KernelOp>(op) && !isMemoryEffectFree(&op))
-      return op.emitOpError("touches memory, so it must stand inside a kernel");
-  WalkResult foreign = function.walk([](ViewLikeOpInterface view) {
-    return isa<SliceOp, ViewOp, SlotViewOp, memref::SubViewOp>(view)
-               ? WalkResult::advance()
-               : view->emitOpError("is not supported in kernels");
-  });
-  return failure(foreign.wasInterrupted());
-}
 
 static LogicalResult lowerToLLVM(ModuleOp module) {
   MLIRContext *context = module.getContext();
@@ -69,23 +42,27 @@ static LogicalResult lowerToLLVM(ModuleOp module) {
   return success();
 }
 
-LogicalResult convertKernels(ModuleOp module,
+LogicalResult convertKernels(ModuleOp module, const Chip &chip,
                              function_ref<std::unique_ptr<Emitter>(KernelOp)> makeEmitter) {
-  auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
-  llvm::json::Array launches;
-  for (func::FuncOp function : functions) {
-    if (failed(checkHostCode(function)))
+  SmallVector<KernelOp> kernels = collect<KernelOp>(module);
+  // Outside the pipeline, the two passes before this one may not have run.
+  if (kernels.empty() ||
+      !llvm::all_of(kernels, [](KernelOp kernel) { return !!kernel.getLaunchAttr(); })) {
+    for (KernelOp kernel : kernels)
+      lowerBlockOrder(kernel, chip);
+    if (failed(planLaunches(module, chip)))
       return failure();
-    for (KernelOp kernel : function.getOps<KernelOp>()) {
-      contractProducts(kernel);
-      FailureOr<llvm::json::Object> launch =
-          makeEmitter(kernel)->emit(symbolFor(kernel, launches.size()));
-      if (failed(launch))
-        return failure();
-      launches.push_back(std::move(*launch));
-    }
-    function.erase();
   }
+  llvm::json::Array launches;
+  for (KernelOp kernel : kernels) {
+    contractProducts(kernel);
+    FailureOr<LaunchPlan> launch = LaunchPlan::of(kernel);
+    if (failed(launch) || failed(makeEmitter(kernel)->emit(*launch)))
+      return failure();
+    launches.push_back(std::move(launch->whole));
+  }
+  for (func::FuncOp function : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+    function.erase();
   std::string plan = llvm::formatv("{0}", HostValue(std::move(launches)));
   module->setAttr(kLaunchPlanAttr, StringAttr::get(module.getContext(), plan));
   return lowerToLLVM(module);

@@ -12,29 +12,30 @@ Emitter::Emitter(KernelOp kernel, const Chip &chip)
   b.setLoc(kernel.getLoc());
 }
 
-FailureOr<llvm::json::Object> Emitter::emit(StringRef name) {
+Type Emitter::typeOf(const LaunchPlan::Parameter &parameter) {
+  if (parameter.type == kTensorMapType)
+    return LLVM::LLVMPointerType::get(b.getContext());
+  Value argument = argumentBehind(parameter.value, kernel);
+  if (!argument)
+    return parameter.type == "i32" ? b.getI32Type() : b.getI64Type();
+  if (isa<ShapedType>(argument.getType()))
+    return LLVM::LLVMPointerType::get(b.getContext(), globalAddressSpace());
+  return argument.getType().isInteger(1) ? b.getI8Type() : lowered(argument.getType());
+}
+
+LogicalResult Emitter::emit(const LaunchPlan &launch) {
+  plan = &launch;
   Type nothing = LLVM::LLVMVoidType::get(b.getContext());
-  function = LLVM::LLVMFuncOp::create(b, name, LLVM::LLVMFunctionType::get(nothing, {}));
+  function = LLVM::LLVMFuncOp::create(b, launch.name, LLVM::LLVMFunctionType::get(nothing, {}));
   b.setInsertionPointToStart(function.addEntryBlock(b));
+  received = receive(llvm::map_to_vector(
+      launch.parameters, [&](const LaunchPlan::Parameter &each) { return typeOf(each); }));
+  function.setFunctionType(
+      LLVM::LLVMFunctionType::get(nothing, llvm::to_vector(function.front().getArgumentTypes())));
   entryEnd = b.i32(0).getDefiningOp();
   emitKernel();
   LLVM::ReturnOp::create(b, kernel.getLoc(), ValueRange());
-  function.setFunctionType(
-      LLVM::LLVMFunctionType::get(nothing, llvm::to_vector(function.front().getArgumentTypes())));
-
-  llvm::json::Array grid;
-  for (Value extent : kernel.getGrid()) {
-    FailureOr<HostValue> value = hostValueOf(extent);
-    if (failed(value))
-      return failure();
-    grid.push_back(std::move(*value));
-  }
-  if (hasFailed)
-    return failure();
-  launch["name"] = name.str();
-  launch["grid"] = std::move(grid);
-  launch["parameters"] = std::move(parameters);
-  return std::move(launch);
+  return failure(hasFailed);
 }
 
 void Emitter::fail(Operation *op, const Twine &message) {
@@ -52,13 +53,10 @@ Value Emitter::atEntry(function_ref<Value()> build) {
 }
 
 Value Emitter::parameter(const HostValue &value, Type type) {
-  Value &received = parameterValues[llvm::formatv("{0}", value).str()];
-  if (!received) {
-    std::string name = isa<LLVM::LLVMPointerType>(type) ? "i64" : llvm::formatv("{0}", type).str();
-    parameters.push_back(llvm::json::Object{{"type", name}, {"value", value}});
-    received = atEntry([&] { return receive(type); });
-  }
-  return received;
+  if (std::optional<size_t> position = plan->positionOf(value))
+    return received[*position];
+  fail(kernel, "needs " + keyOf(value) + ", which its plan lacks; run --tile-plan-launch again");
+  return atEntry([&] { return undefined(type); });
 }
 
 void Emitter::locate(Operation *op, Value buffer) {
@@ -95,14 +93,7 @@ std::pair<StringRef, unsigned> Emitter::sourceOf(Operation *op) {
                : std::pair(StringRef(), 0U);
 }
 
-void Emitter::bindBlockIndices(SmallVector<Value> indices) {
-  if (kernel.getRasterGroup()) {
-    // Blocks start in the order of their numbers.
-    SmallVector<Value> grid = valuesOf(kernel.getGrid(), uniform);
-    Value number = b.add(b.mul(indices[1], grid[0]), indices[0]);
-    llvm::copy(rasterize(b, number, grid, kernel.getRasterGroup(), kernel.getRasterColumns()),
-               indices.begin());
-  }
+void Emitter::bindBlockIndices(ValueRange indices) {
   for (auto [original, index] : llvm::zip(kernel.getBody()->getArguments(), indices))
     uniform.values[original] = index;
 }
@@ -117,12 +108,9 @@ Value Emitter::valueOf(Value original, Instance &instance) {
 
   // The kernel repeats what the function around it computes from the arguments.
   return atEntry([&] {
-    if (auto argument = dyn_cast<BlockArgument>(original)) {
+    if (isa<BlockArgument>(original)) {
       Type type = original.getType().isInteger(1) ? b.getI8Type() : lowered(original.getType());
-      Value value = parameter(llvm::json::Array{"scalar", argument.getArgNumber()}, type);
-      // The host must round to the format, even where the kernel takes only its bits.
-      if (isEmulated(original.getType()))
-        (*parameters.back().getAsObject())["type"] = llvm::formatv("{0}", original.getType()).str();
+      Value value = parameter(*hostValueOf(original), type);
       return uniform.values[original] =
                  original.getType().isInteger(1) ? b.convert(value, type, b.getI1Type()) : value;
     }
@@ -156,6 +144,10 @@ void Emitter::emitOp(Operation *op, Instances instances) {
     return;
   if (isa<WarpSizeOp>(op)) {
     uniform.values[op->getResult(0)] = atEntry([&] { return b.i32(chip.warpSize); });
+    return;
+  }
+  if (auto origin = dyn_cast<GridOriginOp>(op)) {
+    uniform.values[origin] = parameter(hostOriginOf(origin), b.getI32Type());
     return;
   }
   if (auto tensor = dyn_cast<FromAddressOp>(op)) {

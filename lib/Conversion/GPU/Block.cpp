@@ -8,54 +8,29 @@ namespace mlir::tile {
 
 constexpr unsigned kSharedAddressSpace = 3;
 
-/// A grid that is too long for one launch takes several, each of which is told where it starts.
-/// Only a call shows that of a dynamic grid, and it then asks for a variant with `split_grid`.
-static bool mayBeSplit(KernelOp kernel, unsigned dim) {
-  constexpr int64_t kLongestInYAndZ = 65535;
-  std::optional<int64_t> extent = getConstantIntValue(kernel.getGrid()[dim]);
-  if (kernel.getPersistent() || extent == 1)
-    return false;
-  // A launch covers one step of each dimension that is slower than one which is split.
-  return hasOption(kernel, "split_grid") || (dim > 0 && extent > kLongestInYAndZ) ||
-         (dim == 2 && mayBeSplit(kernel, 1));
-}
-
 void GpuEmitter::emitKernel() {
-  SmallVector<Value> indices;
-  for (unsigned dim = 0; dim < 3; ++dim) {
-    indices.push_back(emitBlockIndex(dim));
-    if (mayBeSplit(kernel, dim))
-      indices[dim] = arith::AddIOp::create(
-          b, indices[dim], parameter(llvm::json::Array{"origin", dim}, b.getI32Type()),
-          arith::IntegerOverflowFlags::nsw | arith::IntegerOverflowFlags::nuw);
-  }
-  bindBlockIndices(indices);
+  bindBlockIndices({emitBlockIndex(0), emitBlockIndex(1), emitBlockIndex(2)});
   emitBlock(*kernel.getBody(), uniform);
-  launch["threads"] = kernel.getThreads();
-  if (kernel.getClusterSize() > 1)
-    launch["cluster"] = llvm::json::Array(*kernel.getCluster());
-  if (kernel.getPersistent())
-    launch["persistent"] = true;
-  launch["shared_bytes"] = kernel.getSharedBytes().value_or(0);
 
   // `noalias` on a tensor that is written would let LLVM move its accesses across barriers.
-  ValueRange arguments = kernel->getParentOfType<func::FuncOp>().getArguments();
   SmallVector<Attribute> attributes;
-  for (const llvm::json::Value &entry : parameters) {
+  for (const LaunchPlan::Parameter &parameter : plan->parameters) {
     NamedAttrList list;
-    const llvm::json::Array *value = entry.getAsObject()->getArray("value");
-    if (value && value->front() == "address" &&
-        isConstant(arguments[*value->back().getAsInteger()])) {
+    Value argument = argumentBehind(parameter.value, kernel);
+    if (argument && isa<ShapedType>(argument.getType()) && isConstant(argument)) {
       list.set(LLVM::LLVMDialect::getNoAliasAttrName(), b.getUnitAttr());
       list.set(LLVM::LLVMDialect::getReadonlyAttrName(), b.getUnitAttr());
     }
     attributes.push_back(list.getDictionary(b.getContext()));
   }
   function.setArgAttrsAttr(b.getArrayAttr(attributes));
-  markWrittenPointers(kernel, parameters);
 }
 
-Value GpuEmitter::receive(Type type) { return function.front().addArgument(type, kernel.getLoc()); }
+SmallVector<Value> GpuEmitter::receive(ArrayRef<Type> types) {
+  return llvm::map_to_vector(types, [&](Type type) -> Value {
+    return function.front().addArgument(type, kernel.getLoc());
+  });
+}
 
 Value GpuEmitter::threadIndex() {
   if (!cachedThread)
@@ -177,7 +152,7 @@ convertGpuKernels(ModuleOp module, Vendor vendor,
       return alloc.emitOpError("has no layout; run --tile-infer-layouts first");
   if (SmallVector<ChannelOp> channels = collect<ChannelOp>(module); !channels.empty())
     return channels.front().emitOpError("has no barriers yet; run --tile-lower-channels first");
-  return convertKernels(module, [&](KernelOp kernel) { return makeEmitter(kernel, *chip); });
+  return convertKernels(module, *chip, [&](KernelOp kernel) { return makeEmitter(kernel, *chip); });
 }
 
 } // namespace mlir::tile

@@ -63,11 +63,7 @@ SmallVector<Value> NvvmEmitter::operandWords(GemmOp gemm, Operand which, Value a
 
   Value laneDepth = b.mul(b.rem(lane, 4), perWord);
   Type element = storedType(operand);
-  // ptxas 13.0 widens the fp8 operands of mma.sync for sm_90 and sm_100, which run sm_89's PTX too,
-  // and gets a constant one wrong. So it is given a zero that only the launch knows.
-  bool hidesConstants = gemm.getMmaAttr().getKind() == MmaKind::Warp &&
-                        isa<Float8E4M3FNType, Float8E5M2Type>(getElementTypeOrSelf(operand));
-  Value zero = hidesConstants ? b.mul(lane, parameter(0, b.getI32Type())) : b.i32(0);
+  Value zero = needsOpaqueZero(gemm) ? b.mul(lane, parameter(0, b.getI32Type())) : b.i32(0);
   return llvm::map_to_vector(blocks, [&](std::pair<int64_t, int64_t> block) {
     SmallVector<Value> elements;
     for (int64_t k = block.second; k < block.second + perWord; ++k) {
@@ -167,7 +163,8 @@ void NvvmEmitter::emitWarpGemm(GemmOp gemm) {
           // Tensor cores truncate their sums, so the running total is kept out of them.
           SmallVector<Value> part(sums.size(), b.zero(b.getF32Type()));
           part = multiply(lowsOfA, rhs, part);
-          part = multiply(wordsOfA, ArrayRef(lowsOfB).slice(depths.size() * n, depths.size()), part);
+          part =
+              multiply(wordsOfA, ArrayRef(lowsOfB).slice(depths.size() * n, depths.size()), part);
           part = multiply(wordsOfA, rhs, part);
           for (auto [sum, term] : llvm::zip(sums, part))
             sum = b.combine(Combiner::Add, sum, term);
@@ -254,8 +251,8 @@ void NvvmEmitter::emitWarpgroupGemm(GemmOp gemm) {
                                 : "1";
   const MatrixInstruction &form = *instructionFor(gemm, MmaKind::Warpgroup);
   std::string instruction =
-      llvm::formatv("wgmma.mma_async.sync.aligned.m{0}n{1}k{2}.{3}.{4}.{4} ", form.m, 8 * tiles.columns,
-                    form.k, formatName(form.sums), formatName(form.operands));
+      llvm::formatv("wgmma.mma_async.sync.aligned.m{0}n{1}k{2}.{3}.{4}.{4} ", form.m,
+                    8 * tiles.columns, form.k, formatName(form.sums), formatName(form.operands));
   std::string options = isa<FloatType>(element) ? ", 1, 1" : "";
   if (form.transposes)
     for (Operand which : {Operand::A, Operand::B})

@@ -41,6 +41,10 @@ void NvvmEmitter::emitKernel() {
   GpuEmitter::emitKernel();
   emitEpilogue();
 
+  SmallVector<Value> tensorMaps;
+  for (auto [planned, argument] : llvm::zip(plan->parameters, received))
+    if (planned.type == kTensorMapType)
+      tensorMaps.push_back(argument);
   if (!tensorMaps.empty()) {
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPoint(start);
@@ -146,10 +150,10 @@ void NvvmEmitter::emitVendorOp(Operation *op) {
       .Case([&](TmaIm2colOp load) { emitTmaIm2col(load); })
       .Case([&](TmaStoreOp store) { emitTmaStore(store); })
       .Case([&](TmaGatherOp load) {
-        emitFourRows(load, load.getSource(), load.getDest(), load.getColumn(), load.getRows());
+        emitFourRows(load, load.getDest(), load.getColumn(), load.getRows());
       })
       .Case([&](TmaScatterOp store) {
-        emitFourRows(store, store.getDest(), store.getSource(), store.getColumn(), store.getRows());
+        emitFourRows(store, store.getSource(), store.getColumn(), store.getRows());
       })
       .Case([](BarriersOp) {})
       .Case([&](ArriveOp arrive) { emitArrive(arrive); })

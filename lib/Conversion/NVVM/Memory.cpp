@@ -88,7 +88,8 @@ void NvvmEmitter::emitStore(const MemoryAccess &access, Value value) {
 }
 
 int64_t NvvmEmitter::widestAtomicAdd(Type element) const {
-  if (!element.isF32() && !element.isF16() && !(element.isBF16() && chip.has(Feature::VectorAtomics)))
+  if (!element.isF32() && !element.isF16() &&
+      !(element.isBF16() && chip.has(Feature::VectorAtomics)))
     return 0;
   return (chip.has(Feature::VectorAtomics) ? chip.vectorBytes : 4) / bytesOf(element);
 }

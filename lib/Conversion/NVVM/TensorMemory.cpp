@@ -20,7 +20,6 @@ void NvvmEmitter::allocateTensorMemory() {
            "must work in a pair, as other gemms of its kernel do; pass use_2cta or arrive_2cta");
   }
   Value slot = sharedPointer(static_cast<int64_t>(*kernel.getScratch()));
-  launch["tensor_memory_columns"] = tmemColumnsToAllocate(kernel);
   if (worksInPairs)
     emitClusterBarrier();
   b.when(b.equal(warpIndex(), 0), [&] {
@@ -203,7 +202,8 @@ void NvvmEmitter::issueTmemGemm(GemmOp gemm) {
               {place(gemm.getScales()[0], 0, 4 * block), place(gemm.getScales()[1], 0, 0)});
         operands.push_back(ptx.input(k == 0 ? addsAtFirst : always));
         locate(gemm, gemm.getC());
-        ptx.emit(llvm::formatv("tcgen05.mma{0}.kind::{1} {2};", ctaGroup(), instructionFor(gemm, MmaKind::TensorMemory)->spelling,
+        ptx.emit(llvm::formatv("tcgen05.mma{0}.kind::{1} {2};", ctaGroup(),
+                               instructionFor(gemm, MmaKind::TensorMemory)->spelling,
                                llvm::join(operands, ", ")));
       }
     }

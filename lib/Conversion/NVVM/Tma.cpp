@@ -1,76 +1,25 @@
-// Bulk tensor copies, and the tensor maps that the host encodes for them.
+// Bulk tensor copies.
 
-#include "tile/Analysis/Transfer.h"
+#include "tile/Analysis/TensorMaps.h"
 #include "tile/Conversion/NVVM/NvvmEmitter.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace mlir::tile {
 
-using llvm::json::Array;
-
-llvm::json::Object NvvmEmitter::describeTensor(Value tensor, Value shared) {
-  Array sizes, strides;
-  for (int64_t dim = 0; dim < shapedTypeOf(tensor).getRank(); ++dim) {
-    FailureOr<HostValue> size = hostSizeOf(tensor, dim), stride = hostStrideOf(tensor, dim);
-    hasFailed |= failed(size) || failed(stride);
-    sizes.push_back(size.value_or(0));
-    strides.push_back(stride.value_or(0));
-  }
-  return llvm::json::Object{{"address", hostAddressOf(tensor)},
-                            {"element_bytes", elementBytes(tensor)},
-                            {"sizes", std::move(sizes)},
-                            {"strides", std::move(strides)},
-                            {"swizzle", swizzleOf(shared)}};
-}
-
-/// A load that two blocks share needs a box for each, if whole swizzle patterns allow it.
-static SmallVector<int64_t> boxOf(Operation *op, const Window &shared) {
-  SmallVector<int64_t> box = tmaBox(shared);
-  auto load = dyn_cast<TmaLoadOp>(op);
-  if (load && load.getShared() && box == shared.shape && swizzleOf(shared.buffer) &&
-      box.size() > 1 && box[box.size() - 2] % 16 == 0)
-    box[box.size() - 2] /= 2;
-  return box;
-}
-
-Value NvvmEmitter::tensorMapFor(Operation *op, const Window &global, const Window &shared) {
-  llvm::json::Object description = describeTensor(global.buffer, shared.buffer);
-  if (Type element = getElementTypeOrSelf(global.buffer); onlyAdds(op) && isa<FloatType>(element))
-    description["floats"] = llvm::formatv("{0}", element).str();
-  SmallVector<int64_t> box(global.origin.size(), 1);
-  for (auto [index, dim, extent] : llvm::enumerate(global.dims, boxOf(op, shared))) {
-    box[dim] = extent;
-    // The map ends where the slice does, but cannot be empty.
-    if (Value end = hostKnownEnd(global, index).value_or(Value())) {
-      HostValue &size = (*description.getArray("sizes"))[dim];
-      size = Array{"maxsi", 1, Array{"minsi", size, hostValueOf(end).value_or(0)}};
-    }
-  }
-  description["box"] = Array(box);
-  return tensorMap(std::move(description));
-}
-
-Value NvvmEmitter::tensorMap(llvm::json::Object description) {
-  size_t known = parameters.size();
-  Value map = parameter(std::move(description), LLVM::LLVMPointerType::get(b.getContext()));
-  if (parameters.size() != known) {
-    (*parameters.back().getAsObject())["type"] = "tensor_map";
-    tensorMaps.push_back(map);
-  }
-  return map;
+Value NvvmEmitter::tensorMapFor(Operation *op) {
+  FailureOr<HostValue> map = tensorMapOf(op, facts, chip);
+  hasFailed |= failed(map);
+  return failed(map) ? Value() : parameter(*map, LLVM::LLVMPointerType::get(b.getContext()));
 }
 
 void NvvmEmitter::forEachBox(Operation *op, Value global, Value shared,
                              function_ref<void(Value, ValueRange, Value)> take) {
   Window far = Window::of(global), near = Window::of(shared);
-  if (!chip.hasTma() || spaceOf(global) != Space::Global || spaceOf(shared) != Space::Shared ||
-      near.shape.empty() || tmaBox(near).empty() || far.buffer.getDefiningOp<memref::SubViewOp>() ||
-      llvm::any_of(llvm::seq(far.dims.size()),
-                   [&](size_t dim) { return failed(hostKnownEnd(far, dim)); }))
-    return fail(op, "is not a copy that TMA can make on " + chip.name);
+  Value map = tensorMapFor(op);
+  if (!map)
+    return;
   locate(op, shared);
-  Value map = tensorMapFor(op, far, near);
   for (SmallVector<int64_t> corner : StaticTileOffsetRange(near.shape, boxOf(op, near))) {
     auto position = llvm::map_to_vector(corner, [&](int64_t offset) { return b.i32(offset); });
     SmallVector<Value> indices = indicesAt(far, position, uniform);
@@ -91,8 +40,6 @@ void NvvmEmitter::forEachBox(Operation *op, Value global, Value shared,
 }
 
 void NvvmEmitter::issue(const BulkCopy &copy) {
-  if (!copy.barrier)
-    (*parameters[cast<BlockArgument>(copy.map).getArgNumber()].getAsObject())["written"] = true;
   Value policy = cachePolicy(copy.eviction);
   InlinePtx ptx(b);
   std::string tile = "[" + ptx.input(copy.tile) + "]", map = ptx.input(copy.map);
@@ -179,14 +126,12 @@ void NvvmEmitter::emitTmaLoad(TmaLoadOp load) {
   });
 }
 
-void NvvmEmitter::emitFourRows(Operation *op, Value matrix, Value four, Value column,
-                               ValueRange rows) {
-  if (std::string reason = fourRowsRefusal(matrix, four, column, facts); !reason.empty())
-    return fail(op, "is not a copy that TMA can make, as " + reason);
+void NvvmEmitter::emitFourRows(Operation *op, Value four, Value column, ValueRange rows) {
+  Value map = tensorMapFor(op);
+  if (!map)
+    return;
   locate(op, four);
-  llvm::json::Object description = describeTensor(matrix, four);
-  description["box"] = Array{1, shapedTypeOf(four).getDimSize(1)};
-  BulkCopy copy{tensorMap(std::move(description)), baseOf(four, uniform)};
+  BulkCopy copy{map, baseOf(four, uniform)};
   copy.coordinates = {valueOf(column, uniform)};
   llvm::append_range(copy.coordinates, valuesOf(rows, uniform));
   if (auto load = dyn_cast<TmaGatherOp>(op)) {
@@ -203,21 +148,12 @@ void NvvmEmitter::emitFourRows(Operation *op, Value matrix, Value four, Value co
 }
 
 void NvvmEmitter::emitTmaIm2col(TmaIm2colOp load) {
+  Value map = tensorMapFor(load);
+  if (!map)
+    return;
   Window dest = Window::of(load.getDest());
-  SmallVector<int64_t> box =
-      spaceOf(dest.buffer) == Space::Shared ? tmaBox(dest) : SmallVector<int64_t>();
-  if (!chip.hasTma() || box.empty() || !isa<BlockArgument>(load.getImage()) ||
-      3 * dest.shape[1] != box[1] * static_cast<int64_t>(load.getTaps().size()))
-    return fail(load, "is not a copy that TMA can make on " + chip.name);
-  // The windows' corners range from the padding before the image to where the last one fits.
-  WindowAttr window = load.getWindow();
-  llvm::json::Object description = describeTensor(load.getImage(), dest.buffer);
-  description["box"] = Array{dest.shape[0], box[1]};
-  description["im2col"] =
-      Array{-window.getPad(), window.getPad() - window.getDilation() * (window.getSize() - 1),
-            window.getStride()};
+  SmallVector<int64_t> box = tmaBox(dest);
   locate(load, dest.buffer);
-  Value map = tensorMap(std::move(description));
   SmallVector<Value> corner = valuesOf(load.getCorner(), uniform);
   issueOnce(load, [&] {
     Value barrier = barrierOf(load);

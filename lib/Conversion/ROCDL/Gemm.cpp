@@ -17,7 +17,9 @@ Value RocdlEmitter::multiply(const MatrixInstruction &instruction, ArrayRef<Valu
   Value none = b.i32(0);
   SmallVector<Value> operands{
       bitcast(pack(rhs), operandType), bitcast(pack(lhs), operandType), sums, none, none, none};
-  return b.create(b.getLoc(), b.getStringAttr("rocdl.mfma." + instruction.spelling), operands, sums.getType())
+  return b
+      .create(b.getLoc(), b.getStringAttr("rocdl.mfma." + instruction.spelling), operands,
+              sums.getType())
       ->getResult(0);
 }
 

@@ -231,7 +231,7 @@ static LogicalResult checkAttributes(Operation *op) {
       return refuseAttribute(op, attribute);
   if (isa<TileDialect>(op->getDialect()))
     for (StringRef name : {"offset", "layout", "mma", "shared_bytes", "scratch", "persistent",
-                           "slots", "generated", "announced"})
+                           "slots", "generated", "announced", "launch"})
       if (op->hasAttr(name))
         return op->emitOpError("cannot be given '") << name << "', which the pipeline decides";
   return success();

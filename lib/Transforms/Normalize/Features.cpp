@@ -23,7 +23,7 @@ static std::optional<std::pair<StringRef, const Chip *>> missingFeature(Operatio
        (kernel && kernel.getClusterSize() > 1)))
     return {{"clusters", &Chip::firstWith(Feature::Clusters)}};
   if (lacks(Feature::Tma) && (isa<TmaLoadOp, TmaStoreOp>(op) || (arrive && arrive.getBytes()) ||
-                         (engine && engine.getValue() == Engine::Tma)))
+                              (engine && engine.getValue() == Engine::Tma)))
     return {{"TMA", &Chip::firstWith(Feature::Tma)}};
   if (lacks(Feature::Wgmma) && isa<GemmWaitOp>(op))
     return {{"wgmma", &Chip::firstWith(Feature::Wgmma)}};
@@ -32,7 +32,8 @@ static std::optional<std::pair<StringRef, const Chip *>> missingFeature(Operatio
     return {{"NVIDIA's barriers and asynchronous copies", &Chip::firstWith(Feature::Mbarriers)}};
   if (auto shuffle = dyn_cast<ShuffleOp>(op);
       shuffle && static_cast<int64_t>(shuffle.getWidth().value_or(0)) > chip.warpSize)
-    return {{"warps of 64 lanes", Chip::first([](const Chip &other) { return other.warpSize == 64; })}};
+    return {
+        {"warps of 64 lanes", Chip::first([](const Chip &other) { return other.warpSize == 64; })}};
   return std::nullopt;
 }
 

@@ -393,7 +393,7 @@ static LogicalResult lowerChannels(KernelOp kernel, const Chip &chip) {
   llvm::erase_if(gemms, [](GemmOp gemm) { return !gemm.isOnTensorMemory() || gemm.getIsAsync(); });
   if (channels.empty() && gemms.empty())
     return success();
-  bool hasMbarriers = chip.vendor == Vendor::Nvidia;
+  bool hasMbarriers = chip.has(Feature::Mbarriers);
   SmallVector<Operation *> owners(gemms.begin(), gemms.end());
   llvm::copy_if(channels, std::back_inserter(owners), usesBarriers);
   for (Operation *owner : owners) {

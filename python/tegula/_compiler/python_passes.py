@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tegula._errors import CompileError
-from tegula._ir.core import Diagnostics, describe_errors, native
+from tegula._ir.core import Diagnostics, describe_errors, native, operations_in
 from tegula._mlir import ir
 
 
@@ -94,6 +94,10 @@ def run(step: Pass, module: ir.Module) -> None:
         raise CompileError(f"{errors}\n{title} refused the kernel")
     if _interface(module) != interface:
         raise CompileError(f"{title} changed the target or the parameters, which calls rely on")
+    # A plan made before the pass may be out of date. The conversion makes any that is missing.
+    for op in operations_in(module):
+        if op.operation.name == "tile.kernel" and "launch" in op.attributes:
+            del op.attributes["launch"]
     is_valid, found, _ = native.run_pipeline(module.operation, False, "", 0, 0)
     if not is_valid:
         raise CompileError(f"{describe_errors(found)}\n{title} left invalid IR")

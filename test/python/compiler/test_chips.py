@@ -15,10 +15,12 @@ DTYPES = {"f16": "float16", "s8": "int8", "e5m2": "float8_e5m2", "e4m3fnuz": "fl
 
 
 def test_no_module_of_the_package_names_a_chip():
+    """But for TileLang's host modules, some of whose functions ask for a chip by its name."""
     names = {chip.name for chip in GPUS}
     found = [
         f"{path.name}:{node.lineno}"
         for path in Path(tegula.__file__).parent.rglob("*.py")
+        if "_tilelang" not in path.parts
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Constant) and node.value in names
     ]

@@ -47,6 +47,23 @@ def test_a_pass_changes_what_the_kernel_computes_whatever_is_cached(target):
         assert_equal(target.compile(triple, -1, passes=[step])(a), a * rescale.factor)
 
 
+def test_the_launch_plan_follows_a_pass_just_before_the_emitter(target):
+    @T.prim_func
+    def first_of_two(A: T.Tensor(128), B: T.Tensor(128), C: T.Tensor(128)):
+        with T.Kernel(1):
+            for i in T.Parallel(128):
+                C[i] = A[i] * 3.0
+
+    def read_the_second(module):
+        (function,) = find(module, "func.func")
+        for load in find(module, "tile.load"):
+            load.operands[0] = function.arguments[1]
+
+    a, b = integers(128), integers(128)
+    step = Pass(read_the_second, before=names(target.name)[-1])
+    assert_equal(target.compile(first_of_two, -1, passes=[step])(a, b), b * 3)
+
+
 def test_code_is_generated_once_for_one_outcome(monkeypatch):
     a = integers(128)
     compile_with(Rescale(11.0))

@@ -20,7 +20,7 @@ public:
 
 private:
   void emitKernel() override;
-  Value receive(Type type) override;
+  SmallVector<Value> receive(ArrayRef<Type> types) override;
   void emitTileOp(Operation *op, Instances instances) override;
   std::string mathFunction(StringRef name) const override;
   bool isEmulated(Type type) const override;

@@ -8,8 +8,7 @@
 
 #include "tile/Analysis/Effects.h"
 #include "tile/Analysis/Integers.h"
-#include "tile/Conversion/Common/LaunchPlan.h"
-#include "tile/Dialect/Target.h"
+#include "tile/Transforms/Launch/LaunchPlan.h"
 
 namespace mlir::tile {
 
@@ -35,14 +34,14 @@ public:
   Emitter(KernelOp kernel, const Chip &chip);
   virtual ~Emitter() = default;
 
-  /// Adds the function to the module, and returns the kernel's entry in the launch plan.
-  FailureOr<llvm::json::Object> emit(StringRef name);
+  /// Adds the function to the module, with the name and the parameters that `launch` gives.
+  LogicalResult emit(const LaunchPlan &launch);
 
 protected:
   // What a target supplies.
   virtual void emitKernel() = 0;
-  /// Receives a parameter of the function.
-  virtual Value receive(Type type) = 0;
+  /// Gives the function its arguments, and returns the plan's parameters.
+  virtual SmallVector<Value> receive(ArrayRef<Type> types) = 0;
   virtual void emitTileOp(Operation *op, Instances instances) = 0;
   virtual Value baseOf(Value buffer, Instance &instance);
   virtual unsigned globalAddressSpace() const { return 0; }
@@ -78,8 +77,8 @@ protected:
   Value addExactly(Value lhs, Value rhs);
 
   // Memory.
+  /// The parameter in which the host passes `value`.
   Value parameter(const HostValue &value, Type type);
-  bool isWritten(Value buffer) const { return effects.writes.contains(rootOf(buffer)); }
   /// Whether nothing changes the tensor while the kernel runs, under this name or another.
   bool isConstant(Value buffer) const { return !seesOtherKernels && !effects.mayWrite(buffer); }
   /// These two give an i64.
@@ -116,8 +115,7 @@ protected:
   void locate(Operation *op, Value buffer);
   /// Runs `build` at the start of the function.
   Value atEntry(function_ref<Value()> build);
-  /// Maps the block's coordinates, in the order that the kernel's raster group asks for.
-  void bindBlockIndices(SmallVector<Value> indices);
+  void bindBlockIndices(ValueRange indices);
 
   KernelOp kernel;
   const Chip &chip;
@@ -126,24 +124,25 @@ protected:
   LLVM::LLVMFuncOp function;
   /// The instance outside parallel loops, whose values all the others see.
   Instance uniform;
-  llvm::json::Array parameters;
-  llvm::json::Object launch;
+  const LaunchPlan *plan = nullptr;
+  /// One for each of its parameters.
+  SmallVector<Value> received;
   bool hasFailed = false;
 
 private:
+  Type typeOf(const LaunchPlan::Parameter &parameter);
   Address swizzledAddress(Value base, Value buffer, ValueRange indices);
   Value updateByExchange(AtomicOp atomic, Value pointer, Value operand);
   Value computeScalar(Operation *op, SmallVector<Value> operands);
 
   Effects effects;
   bool seesOtherKernels;
-  llvm::StringMap<Value> parameterValues;
   /// The entry block has its own code before this op.
   Operation *entryEnd = nullptr;
 };
 
-/// Replaces the module's function by one LLVM function for each kernel, and a launch plan.
-LogicalResult convertKernels(ModuleOp module,
+/// Replaces the module's function by one LLVM function for each kernel, and their launch plans.
+LogicalResult convertKernels(ModuleOp module, const Chip &chip,
                              function_ref<std::unique_ptr<Emitter>(KernelOp)> makeEmitter);
 
 } // namespace mlir::tile

@@ -56,7 +56,7 @@ protected:
   virtual void emitVendorOp(Operation *op) = 0;
 
   void emitKernel() override;
-  Value receive(Type type) override;
+  SmallVector<Value> receive(ArrayRef<Type> types) override;
   Value baseOf(Value buffer, Instance &instance) override;
   unsigned globalAddressSpace() const override { return 1; }
   void emitOp(Operation *op, Instances instances) override;

@@ -98,11 +98,9 @@ private:
   void emitTmaLoad(TmaLoadOp load);
   void emitTmaStore(TmaStoreOp store);
   void emitTmaIm2col(TmaIm2colOp load);
-  /// What every tensor map says of its tensor, and of the shared buffer at the other end.
-  llvm::json::Object describeTensor(Value tensor, Value shared);
-  Value tensorMap(llvm::json::Object description);
-  Value tensorMapFor(Operation *op, const Window &global, const Window &shared);
-  void emitFourRows(Operation *op, Value matrix, Value four, Value column, ValueRange rows);
+  /// Null if TMA cannot do the op.
+  Value tensorMapFor(Operation *op);
+  void emitFourRows(Operation *op, Value four, Value column, ValueRange rows);
   /// One instruction. Without a barrier, it is a store.
   struct BulkCopy {
     Value map, tile, barrier;
@@ -154,7 +152,6 @@ private:
   void issueTmemGemm(GemmOp gemm);
   void commitGemms(Value barrier, bool toPair);
 
-  SmallVector<Value> tensorMaps;
   bool worksInPairs = containsOp(kernel, isPaired);
   /// Stores to other blocks make barriers order memory across the cluster, which costs more.
   bool storesToPeers = containsOp(kernel, llvm::IsaPred<PeerStoreOp>);

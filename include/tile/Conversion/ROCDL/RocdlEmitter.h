@@ -56,7 +56,8 @@ private:
   /// The lane's elements `first` and following along K, for each of the wave's tiles.
   SmallVector<SmallVector<Value>> operandElements(GemmOp gemm, const WaveGemm &shape, Operand which,
                                                   int64_t first, int64_t count);
-  Value multiply(const MatrixInstruction &instruction, ArrayRef<Value> lhs, ArrayRef<Value> rhs, Value sums);
+  Value multiply(const MatrixInstruction &instruction, ArrayRef<Value> lhs, ArrayRef<Value> rhs,
+                 Value sums);
   void emitGemm(GemmOp gemm);
 
   DenseMap<Value, Value> descriptors;

@@ -1,4 +1,4 @@
-#include "tile/Conversion/Common/LaunchPlan.h"
+#include "tile/Analysis/HostValues.h"
 
 #include "tile/Analysis/Effects.h"
 
@@ -40,6 +40,8 @@ FailureOr<HostValue> hostValueOf(Value value) {
   return HostValue(std::move(call));
 }
 
+HostValue hostOriginOf(GridOriginOp origin) { return Array{"origin", origin.getDim()}; }
+
 HostValue hostAddressOf(Value buffer) { return Array{"address", positionOf(rootOf(buffer))}; }
 
 FailureOr<HostValue> hostSizeOf(Value buffer, int64_t dim) {
@@ -66,42 +68,13 @@ FailureOr<HostValue> hostStrideOf(Value buffer, int64_t dim) {
   return HostValue(Array{"muli", std::move(*size), std::move(*inner)});
 }
 
-/// The 64-bit integers that `value` may be computed from. Global memory hides what it holds.
-static SmallVector<Value> sourcesOf(Value value) {
-  Operation *op = value.getDefiningOp();
-  SmallVector<Value> sources;
-  if (auto load = dyn_cast_if_present<LoadOp>(op)) {
-    Value root = rootOf(load->getOperand(0));
-    if (spaceOf(root) != Space::Global)
-      for (Operation *accessor : accessorsOf(root))
-        llvm::append_range(sources, accessor->getOperands());
-  } else if (op || !isa<func::FuncOp>(value.getParentBlock()->getParentOp())) {
-    op = op ? op : value.getParentBlock()->getParentOp();
-    llvm::append_range(sources, op->getOperands());
-    for (Region &region : op->getRegions())
-      if (!region.empty() && region.front().mightHaveTerminator())
-        llvm::append_range(sources, region.front().getTerminator()->getOperands());
-  }
-  llvm::erase_if(sources, [](Value source) { return !source.getType().isInteger(64); });
-  return sources;
-}
-
-void markWrittenPointers(KernelOp kernel, Array &parameters) {
-  SetVector<Value> sources;
-  for (Value root : Effects::of(kernel).writes)
-    if (auto tensor = root.getDefiningOp<FromAddressOp>())
-      sources.insert(tensor.getAddress());
-  for (size_t next = 0; next < sources.size(); ++next)
-    sources.insert_range(sourcesOf(sources[next]));
-
+Value argumentBehind(const HostValue &value, KernelOp kernel) {
+  const Array *call = value.getAsArray();
+  if (!call || call->size() != 2 || (call->front() != "scalar" && call->front() != "address"))
+    return {};
   ValueRange arguments = kernel->getParentOfType<func::FuncOp>().getArguments();
-  for (llvm::json::Value &parameter : parameters) {
-    llvm::json::Object &entry = *parameter.getAsObject();
-    const Array *value = entry.getArray("value");
-    if (value && value->front() == "scalar" &&
-        sources.contains(arguments[*value->back().getAsInteger()]))
-      entry["written"] = true;
-  }
+  std::optional<uint64_t> position = call->back().getAsUINT64();
+  return position && *position < arguments.size() ? arguments[*position] : Value();
 }
 
 } // namespace mlir::tile

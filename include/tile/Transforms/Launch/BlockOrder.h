@@ -1,0 +1,14 @@
+#ifndef TILE_TRANSFORMS_LAUNCH_BLOCKORDER_H
+#define TILE_TRANSFORMS_LAUNCH_BLOCKORDER_H
+
+#include "tile/Dialect/Target.h"
+
+namespace mlir::tile {
+
+/// Makes the kernel's arguments the indices that the hardware gives a block, and computes the
+/// author's from those. Doing it again changes nothing.
+void lowerBlockOrder(KernelOp kernel, const Chip &chip);
+
+} // namespace mlir::tile
+
+#endif // TILE_TRANSFORMS_LAUNCH_BLOCKORDER_H
