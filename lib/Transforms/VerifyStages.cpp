@@ -16,6 +16,10 @@ namespace mlir::tile {
 // Each of these functions says how `op` breaks the promise, or gives the empty string.
 
 static StringRef checkNormalized(Operation *op) {
+  if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<VectorType>))
+    return "gives a vector that has not been replaced by its lanes";
+  if (auto view = dyn_cast<ViewOp>(op); view && isa<FragmentType>(view.getType()))
+    return "is a view of a fragment, which has no addresses";
   if (isa<AccumulateOp>(op))
     return "is a reduction that has not been lowered";
   if (op->hasAttr(kStageListAttr) || op->hasAttr(kOrderListAttr))

@@ -1,4 +1,4 @@
-// Fragments need no layouts yet, but reductions and manual schedules must be gone.
+// Fragments need no layouts yet, but what only the author writes must be gone.
 
 // RUN: tile-opt %s --tile-verify-normalized --split-input-file --verify-diagnostics
 
@@ -28,6 +28,26 @@ func.func @a_manual_schedule(%n: i32) {
     // expected-error @+1 {{has a manual schedule that has not been carried out}}
     scf.for %k = %x to %n step %n : i32 {
     } {tile.stage = array<i64>}
+  }
+  return
+}
+
+// -----
+
+func.func @a_vector(%n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    // expected-error @+1 {{gives a vector that has not been replaced by its lanes}}
+    %zeros = arith.constant dense<0.0> : vector<2xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @a_view_of_a_fragment(%f: !tile.fragment<128xf32>, %n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    // expected-error @+1 {{is a view of a fragment}}
+    %rows = tile.view %f : !tile.fragment<128xf32> -> !tile.fragment<2x64xf32>
   }
   return
 }
