@@ -39,12 +39,6 @@ std::string bareNameOf(Value tile) {
   return "argument " + std::to_string(argument.getArgNumber());
 }
 
-unsigned swizzleOf(Value buffer) {
-  auto memref = dyn_cast<MemRefType>(buffer.getType());
-  auto shared = memref ? dyn_cast_if_present<SharedAttr>(memref.getMemorySpace()) : SharedAttr();
-  return shared ? shared.getSwizzle() : 0;
-}
-
 const Layout *layoutOf(Value fragment) {
   auto type = dyn_cast<FragmentType>(fragment.getType());
   return type && type.getLayout() ? &type.getLayout().getValue() : nullptr;

@@ -1,5 +1,7 @@
 #include "tile/Analysis/Footprints.h"
 
+#include "tile/Analysis/SharedLayouts.h"
+
 namespace mlir::tile {
 
 Footprint Footprint::ofWhole(Value root, bool isWrite) {
@@ -39,19 +41,6 @@ bool Footprint::conflictsWith(const Footprint &other) const {
   return bytes.overlaps({other.bytes.begin + shift, other.bytes.end + shift});
 }
 
-/// Where an element lies, or with a swizzle its row of its atom column, within which the swizzle
-/// stays.
-static int64_t offsetOf(Value buffer, ArrayRef<int64_t> element) {
-  ArrayRef<int64_t> shape = shapedTypeOf(buffer).getShape();
-  int64_t bytes = elementBytes(buffer), swizzle = swizzleOf(buffer), offset = 0;
-  size_t outer = swizzle ? shape.size() - 2 : shape.size();
-  for (size_t dim = 0; dim < outer; ++dim)
-    offset += element[dim] * ShapedType::getNumElements(shape.drop_front(dim + 1)) * bytes;
-  if (swizzle)
-    offset += (element.back() * bytes / swizzle * shape[outer] + element[outer]) * swizzle;
-  return offset;
-}
-
 static Footprint footprintOf(Value buffer, ArrayRef<Interval> reach, bool isWrite) {
   auto type = cast<MemRefType>(buffer.getType());
   if (!type.hasStaticShape() || type.getNumElements() == 0 || isInTensorMemory(buffer) ||
@@ -63,8 +52,9 @@ static Footprint footprintOf(Value buffer, ArrayRef<Interval> reach, bool isWrit
     first.push_back(std::clamp<int64_t>(indices.lo, 0, size - 1));
     last.push_back(std::clamp<int64_t>(indices.hi, 0, size - 1));
   }
-  int64_t lastBytes = swizzleOf(buffer) ? swizzleOf(buffer) : elementBytes(buffer);
-  return {rootOf(buffer), {offsetOf(buffer, first), offsetOf(buffer, last) + lastBytes}, isWrite};
+  auto [begin, end] =
+      sharedLayoutOf(buffer).hull(type.getShape(), elementBytes(buffer), first, last);
+  return {rootOf(buffer), {begin, end}, isWrite};
 }
 
 SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts) {
@@ -80,6 +70,9 @@ SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts) {
     if (auto copy = dyn_cast<AsyncLoadOp>(access.op); copy && copy.getWidth())
       reach.back().hi = std::numeric_limits<int64_t>::max();
     footprints.push_back(footprintOf(access.buffer, reach, access.isWrite));
+    // A run that goes on from an address may leave its row, in a layout that parts neighbours.
+    if (isa<AsyncLoadOp>(access.op) && !hasHardwareLayout(access.buffer))
+      footprints.back() = Footprint::ofWhole(rootOf(access.buffer), access.isWrite);
     if (auto atomic = dyn_cast<AtomicOp>(access.op);
         atomic && atomic->use_empty() && atomic.getKind() != AtomicKind::Store)
       footprints.back().update = atomic.getKind();

@@ -1,5 +1,6 @@
 #include "tile/Analysis/Integers.h"
 
+#include "tile/Analysis/SharedLayouts.h"
 #include "tile/Dialect/Target.h"
 
 namespace mlir::tile {
@@ -199,7 +200,8 @@ bool hasUnitInnerStride(Value buffer) {
 }
 
 bool IntegerFacts::isAlignedRun(Value buffer, ArrayRef<int64_t> indexMultiples, int64_t width) {
-  if (!hasUnitInnerStride(buffer) || promisedMultiple(buffer) < width)
+  if (!hasUnitInnerStride(buffer) || promisedMultiple(buffer) < width ||
+      (!isRowMajor(buffer) && !sharedLayoutOf(buffer).keepsRunsOf(width * elementBytes(buffer))))
     return false;
   if (buffer.getDefiningOp<memref::SubViewOp>()) {
     Window window = Window::of(buffer);

@@ -120,9 +120,12 @@ unsigned warpgroupSwizzle(GemmOp gemm, Operand which, int64_t warpsN, IntegerFac
   Window window = Window::of(operandOf(gemm, which));
   ShapedType type = shapedTypeOf(window.buffer);
   int64_t rank = type.getRank(), bytes = elementBytes(window.buffer);
-  // A view reads the buffer as row-major.
-  if (!isa_and_present<AllocOp, SlotViewOp>(window.buffer.getDefiningOp()) ||
-      llvm::any_of(window.buffer.getUsers(), llvm::IsaPred<ViewOp>))
+  if (!isa_and_present<AllocOp, SlotViewOp>(window.buffer.getDefiningOp()))
+    return 0;
+  // A buffer that has views or a pin keeps the layout that it has.
+  bool isFixed = rootOf(window.buffer).getDefiningOp<AllocOp>().getPin() ||
+                 llvm::any_of(window.buffer.getUsers(), llvm::IsaPred<ViewOp>);
+  if (isFixed && !swizzleOf(window.buffer))
     return 0;
   int64_t columnBytes = facts.multipleOf(window.origin[rank - 1]) * bytes;
   if (!window.isDense() || window.dims[0] != rank - 2 ||

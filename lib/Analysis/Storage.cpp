@@ -2,6 +2,7 @@
 
 #include "tile/Analysis/Aliases.h"
 #include "tile/Analysis/Contiguity.h"
+#include "tile/Analysis/SharedLayouts.h"
 
 namespace mlir::tile {
 
@@ -87,9 +88,12 @@ Span Liveness::lifetimeOf(AllocOp buffer) const {
   return lifetime;
 }
 
-/// A swizzle is a function of the address.
+/// A swizzle is a function of the address. The layout decides, and not the type, since it may be a
+/// swizzle only under the shape of a view.
 static int64_t alignmentOf(AllocOp buffer) {
-  return std::max(kSmallestAlignment, int64_t{8} * swizzleOf(buffer));
+  constexpr int64_t kWidestSwizzle = 128;
+  return std::max(kSmallestAlignment,
+                  8 * std::min(sharedLayoutOf(buffer).flipPeriod(), kWidestSwizzle));
 }
 
 static int64_t roundUp(int64_t value, int64_t unit) {
@@ -97,8 +101,8 @@ static int64_t roundUp(int64_t value, int64_t unit) {
 }
 
 int64_t slotBytes(AllocOp buffer) {
-  return buffer.isMultiBuffer() ? roundUp(totalBytes(buffer), alignmentOf(buffer))
-                                : totalBytes(buffer);
+  int64_t bytes = sharedLayoutOf(buffer).spanBytes();
+  return buffer.isMultiBuffer() ? roundUp(bytes, alignmentOf(buffer)) : bytes;
 }
 
 int64_t numSlots(AllocOp buffer, int64_t maxDepth) {

@@ -3,6 +3,7 @@
 #include "tile/Analysis/Contiguity.h"
 #include "tile/Analysis/Effects.h"
 #include "tile/Analysis/Explicit.h"
+#include "tile/Analysis/SharedLayouts.h"
 #include "tile/Analysis/Waves.h"
 
 namespace mlir::tile {
@@ -159,6 +160,8 @@ SmallVector<int64_t> tmaBox(const Window &shared) {
   ShapedType type = shapedTypeOf(shared.buffer);
   int64_t bytes = elementBytes(shared.buffer), swizzle = swizzleOf(shared.buffer);
   auto rank = static_cast<int64_t>(shared.shape.size());
+  if (!hasHardwareLayout(shared.buffer))
+    return {};
   auto longestSide = [&](int64_t extent, int64_t unitBytes, int64_t alignment) -> int64_t {
     for (int64_t side = std::min(extent, kLongestSide); side > 0; --side)
       if (extent % side == 0 && (side == extent || side * unitBytes % alignment == 0))
@@ -300,6 +303,11 @@ static std::string tmaRefusal(const Transfer &transfer, IntegerFacts &facts, con
     return (chip.name + " has none").str();
   if (!transfer.allowsTma)
     return "it is switched off";
+  for (Value side : {transfer.source, transfer.dest})
+    if (!hasHardwareLayout(side))
+      return "the layout of " + nameOf(side) + " is neither row-major nor a swizzle of its own";
+  if (transfer.op->hasAttr("pin"))
+    return "its layout says which thread copies what";
   if (auto gather = dyn_cast<Im2colOp>(transfer.op)) {
     if (std::string reason = im2colRefusal(gather, facts, chip); !reason.empty())
       return reason;
@@ -364,6 +372,8 @@ std::string fourRowsRefusal(Value matrix, Value four, Value column, IntegerFacts
 
 static std::string landingRefusal(const Transfer &transfer, IntegerFacts &facts, const Chip &chip) {
   StoreOp store = transfer.store;
+  if (transfer.op->hasAttr("layout"))
+    return "its layout says which thread copies what";
   int64_t last = shapedTypeOf(transfer.source).getRank() - 1;
   if (transfer.vector * elementBytes(transfer.source) != chip.vectorBytes ||
       (transfer.masked && facts.sizeMultiple(transfer.source, last) < transfer.vector))
@@ -399,7 +409,12 @@ std::string Transfer::refusal(Engine engine, IntegerFacts &facts, const Chip &ch
     return (chip.name + " has none that is 16 bytes wide").str();
   if (vector * elementBytes(source) < 4)
     return "no run of 4 bytes is known to be contiguous and aligned";
-  if (load && (op->hasAttr("layout") || Effects::of(op).reads.contains(rootOf(dest))))
+  // Unless its author gave it, a loop has a layout this early only because it has read a fragment.
+  auto isOnChip = [&](Value root) {
+    return spaceOf(root) == Space::Fragment || root == rootOf(dest);
+  };
+  if (load && ((op->hasAttr("layout") && !op->hasAttr("pin")) ||
+               llvm::any_of(Effects::of(op).reads, isOnChip)))
     return "its indices come from a fragment or from the tile itself";
   return chip.landsContiguously() ? landingRefusal(*this, facts, chip) : "";
 }

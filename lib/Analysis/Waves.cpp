@@ -1,5 +1,7 @@
 #include "tile/Analysis/Waves.h"
 
+#include "tile/Analysis/SharedLayouts.h"
+
 namespace mlir::tile {
 
 static bool isReadInPlace(Value operand) {
@@ -53,7 +55,8 @@ Layout WaveGemm::operand(Operand which, bool isKMajor) const {
 
 std::optional<Layout> contiguousLanding(Value buffer, int64_t threads, const Chip &chip) {
   ShapedType type = shapedTypeOf(buffer);
-  if (type.getRank() != 2 || !isa_and_present<AllocOp, SlotViewOp>(buffer.getDefiningOp()))
+  if (type.getRank() != 2 || !isa_and_present<AllocOp, SlotViewOp>(buffer.getDefiningOp()) ||
+      !hasHardwareLayout(buffer))
     return std::nullopt;
   int64_t bytes = elementBytes(buffer), vector = chip.vectorBytes / bytes;
   int64_t atOnce = chip.warpSize * vector, columns = type.getDimSize(1);

@@ -1,3 +1,4 @@
+#include "tile/Analysis/SharedLayouts.h"
 #include "tile/Conversion/Common/Emitter.h"
 
 namespace mlir::tile {
@@ -69,6 +70,53 @@ static Value advance(ScalarBuilder &b, Value pointer, Type element, Value count)
   return count ? LLVM::GEPOp::create(b, pointer.getType(), element, pointer, count) : pointer;
 }
 
+/// The address of an element of a shared buffer with any layout.
+static Address addressByDigits(ScalarBuilder &b, Value base, Value buffer, ValueRange given) {
+  SharedLayout layout = sharedLayoutOf(buffer);
+  ShapedType type = shapedTypeOf(buffer);
+  SmallVector<Value> indices(given);
+  auto dimensions = layout.byDimension(type.getShape(), elementBytes(buffer));
+  if (!dimensions) {
+    Value position = b.i32(0);
+    for (auto [index, size] : llvm::zip(given, type.getShape()))
+      position = b.add(b.mul(position, size), index);
+    indices = {position};
+    dimensions = layout.byDimension(type.getNumElements(), elementBytes(buffer));
+  }
+
+  Value sum = b.i32(0), flips = sum;
+  int64_t constant = 0;
+  for (auto [digits, index] :
+       llvm::zip(dimensions.value_or(SmallVector<AddressDigits>()), indices)) {
+    if (digits.empty())
+      continue;
+    int64_t period = 1;
+    for (const AddressDigit &digit : ArrayRef(digits).drop_back())
+      period *= digit.radix;
+    // Whole steps of the top digit only add a constant, if no flip reaches them. What remains of
+    // the index may then be negative, which shifts and masks get right.
+    const AddressDigit &top = digits.back();
+    bool peels =
+        llvm::isPowerOf2_64(period) && top.flip == 0 && top.stride % layout.flipPeriod() == 0;
+    Split split = peels ? splitConstant(b, index) : Split{index};
+    constant += llvm::divideFloorSigned(split.constant, period) * top.stride;
+    Value rest = b.i32(llvm::mod(split.constant, period));
+    rest = split.dynamic ? b.add(b.resize(split.dynamic, b.getI32Type()), rest) : rest;
+    for (const AddressDigit &digit : digits) {
+      Value value = &digit == &top ? rest : b.rem(rest, digit.radix);
+      sum = b.add(sum, b.mul(value, digit.stride));
+      flips = b.createOrFold<arith::XOrIOp>(flips, b.mul(value, digit.flip));
+      if (&digit != &top)
+        rest = peels ? b.createOrFold<arith::ShRSIOp>(rest, b.i32(llvm::Log2_64(digit.radix)))
+                     : b.div(rest, digit.radix);
+    }
+  }
+  Value offset = b.createOrFold<arith::XOrIOp>(sum, flips);
+  if (std::optional<int64_t> known = getConstantIntValue(offset))
+    return {base, constant + *known};
+  return {advance(b, base, b.getI8Type(), offset), constant};
+}
+
 Address Emitter::addressOf(Value buffer, ValueRange indices, Instance &instance) {
   if (auto subview = buffer.getDefiningOp<memref::SubViewOp>()) {
     Window window = Window::of(buffer);
@@ -79,6 +127,8 @@ Address Emitter::addressOf(Value buffer, ValueRange indices, Instance &instance)
   Value base = baseOf(buffer, instance);
   if (swizzleOf(buffer))
     return swizzledAddress(base, buffer, indices);
+  if (!isRowMajor(buffer))
+    return addressByDigits(b, base, buffer, indices);
 
   // Half the range leaves room for the part that is split off.
   ShapedType type = shapedTypeOf(buffer);

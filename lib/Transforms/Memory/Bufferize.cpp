@@ -3,6 +3,7 @@
 // stay `tile.copy`: TMA needs their unclamped coordinates.
 
 #include "tile/Analysis/Explicit.h"
+#include "tile/Analysis/SharedLayouts.h"
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Passes.h"
@@ -17,7 +18,7 @@ namespace mlir::tile {
 
 static bool hasIdentityLayout(Value buffer) {
   auto type = dyn_cast<MemRefType>(buffer.getType());
-  return !type || (type.getLayout().isIdentity() && swizzleOf(buffer) == 0);
+  return !type || (type.getLayout().isIdentity() && isRowMajor(buffer));
 }
 
 static Operation *buildCopy(OpBuilder &builder, Location loc, Value source, Value dest) {
