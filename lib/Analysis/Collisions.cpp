@@ -217,6 +217,11 @@ private:
       else if ((condition.offset != 0) != wanted)
         return;
     }
+    // A negative index names no element, so the access is dropped.
+    if (llvm::any_of(sites[site].indices, [&](size_t position) {
+          return values[position].isKnown() && values[position].offset < 0;
+        }))
+      return;
     llvm::hash_code element = 0;
     for (size_t position : sites[site].indices) {
       element = llvm::hash_combine(element, values[position].symbolic, values[position].offset);

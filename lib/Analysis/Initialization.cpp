@@ -12,6 +12,7 @@
 #include "tile/Analysis/Initialization.h"
 
 #include "tile/Analysis/Evaluator.h"
+#include "tile/Analysis/LayoutObservers.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -329,7 +330,7 @@ private:
         window = {window.buffer,
                   window.origin,
                   {std::ssize(window.origin) - 1},
-                  {static_cast<int64_t>(*copy.getWidth())},
+                  {lengthInRowOf(copy)},
                   {1}};
       if (auto atomic = dyn_cast<AtomicOp>(op); atomic && atomic.getKind() != AtomicKind::Store)
         return read(op, window);

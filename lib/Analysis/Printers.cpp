@@ -5,6 +5,7 @@
 #include "tile/Analysis/Contiguity.h"
 #include "tile/Analysis/Hazards.h"
 #include "tile/Analysis/Initialization.h"
+#include "tile/Analysis/LayoutObservers.h"
 #include "tile/Analysis/Passes.h"
 #include "tile/Analysis/Rectangles.h"
 #include "tile/Analysis/Resources.h"
@@ -22,6 +23,7 @@ namespace mlir::tile {
 #define GEN_PASS_DEF_TILEPRINTHAZARDS
 #define GEN_PASS_DEF_TILEPRINTINITIALIZATION
 #define GEN_PASS_DEF_TILEPRINTINTEGERS
+#define GEN_PASS_DEF_TILEPRINTLAYOUTOBSERVERS
 #define GEN_PASS_DEF_TILEPRINTLIVENESS
 #define GEN_PASS_DEF_TILEPRINTRECTANGLES
 #define GEN_PASS_DEF_TILEPRINTRESOURCES
@@ -208,6 +210,18 @@ static void printIntegers(KernelOp kernel) {
   }
 }
 
+static void printLayoutObservers(KernelOp kernel) {
+  ThreadObservers observers(kernel);
+  for (Operation *op : collectAny<AllocOp, ParallelOp, CopyOp>(kernel)) {
+    auto alloc = dyn_cast<AllocOp>(op);
+    Observer observer = !alloc ? observers.ofStatement(op)
+                        : spaceOf(alloc) == Space::Fragment
+                            ? observers.ofFragment(alloc)
+                            : observerOfAddresses(alloc, [](int64_t) { return false; });
+    Report(op).addIf(observer.has_value(), "a result may depend on its layout");
+  }
+}
+
 static void printLiveness(KernelOp kernel) {
   Liveness liveness(kernel);
   SmallVector<AllocOp> buffers = collect<AllocOp>(kernel);
@@ -294,6 +308,10 @@ struct PrintInitialization : impl::TilePrintInitializationBase<PrintInitializati
 
 struct PrintIntegers : impl::TilePrintIntegersBase<PrintIntegers> {
   void runOnOperation() override { getOperation().walk(printIntegers); }
+};
+
+struct PrintLayoutObservers : impl::TilePrintLayoutObserversBase<PrintLayoutObservers> {
+  void runOnOperation() override { getOperation().walk(printLayoutObservers); }
 };
 
 struct PrintLiveness : impl::TilePrintLivenessBase<PrintLiveness> {

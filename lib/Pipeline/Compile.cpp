@@ -35,6 +35,7 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   SmallVector<std::unique_ptr<Pass>> passes;
   passes.push_back(createTileCheckInput());
   passes.push_back(createTileLowerRasterize());
+  passes.push_back(createTileApplyTensorLayouts());
   passes.push_back(createTilePromoteVariables());
   // Each of these can leave work for the next, and no later pass need know of what they remove.
   passes.push_back(createTileLowerVectors());

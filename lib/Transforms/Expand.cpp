@@ -46,7 +46,7 @@ void eraseWithViews(Operation *op) {
 }
 
 void copyHints(Operation *from, Operation *to) {
-  for (StringRef name : {"max_vector", "engine", "eviction", "disable_tma"})
+  for (StringRef name : {"max_vector", "engine", "eviction", "disable_tma", "pin"})
     if (Attribute hint = from->getAttr(name); hint && (name != "disable_tma" || isCopy(to)))
       to->setAttr(name, hint);
 }
@@ -64,6 +64,16 @@ ParallelOp expandCopy(Operation *copy) {
   }
   eraseWithViews(copy);
   return loop;
+}
+
+void loadAsynchronously(ParallelOp copy) {
+  StoreOp store = collect<StoreOp>(copy).front();
+  auto load = store.getValue().getDefiningOp<LoadOp>();
+  ScalarBuilder b(store);
+  AsyncLoadOp::create(b, load.getBuffer(), load.getIndices(), store.getBuffer(), store.getIndices(),
+                      load.getMask(), IntegerAttr());
+  store.erase();
+  load.erase();
 }
 
 ParallelOp expandFill(FillOp fill) {

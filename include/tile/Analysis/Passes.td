@@ -41,6 +41,10 @@ def TilePrintIntegers : Tile_Pass<"tile-print-integers"> {
   let summary = "Reports the range and the alignment of each index of an element access";
 }
 
+def TilePrintLayoutObservers : Tile_Pass<"tile-print-layout-observers"> {
+  let summary = "Reports the buffers, loops and copies on whose layouts a result may depend";
+}
+
 def TilePrintLiveness : Tile_Pass<"tile-print-liveness"> {
   let summary = "Reports the buffers that are alive together with each on-chip buffer";
 }

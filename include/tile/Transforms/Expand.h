@@ -16,6 +16,9 @@ void expandCopiesAndFills(KernelOp kernel);
 /// Multiplies and adds one element at a time.
 ParallelOp expandGemm(GemmOp gemm);
 
+/// Joins the load and the store of a loop that only copies into a `tile.async_load`.
+void loadAsynchronously(ParallelOp copy);
+
 /// Accesses the element at a position in a window, within its limits.
 Value loadAt(ScalarBuilder &b, const Window &window, ValueRange position, Type as,
              TypedAttr fill = {});

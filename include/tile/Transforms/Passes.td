@@ -30,6 +30,14 @@ def TilePromoteVariables : Tile_Pass<"tile-promote-variables"> {
   let summary = "Turns scalar local buffers into values carried by loops and branches";
 }
 
+def TileApplyTensorLayouts : Tile_Pass<"tile-apply-tensor-layouts"> {
+  let summary = "Sends each access of a tensor that has a layout to the element's place";
+  let description = [{
+    A layout that only permutes dimensions keeps tiles whole. Under any other, copies and fills
+    become parallel loops, and an index that may be outside the tensor is tested.
+  }];
+}
+
 def TileLowerVectors : Tile_Pass<"tile-lower-vectors"> {
   let summary = "Replaces vectors by their lanes, which are neighbours in a row of a buffer";
   let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::math::MathDialect"];
@@ -104,6 +112,9 @@ def TileInferLayouts : Tile_Pass<"tile-infer-layouts"> {
   let description = [{
     Copies and fills of fragments become parallel loops. A use that a fragment's layout cannot
     serve goes through shared memory, so inference does not fail on a valid program.
+
+    An author's `pin` comes first. One that cannot be honoured is dropped with a remark if no result
+    can depend on it, and is an error otherwise.
   }];
   let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::math::MathDialect"];
 }

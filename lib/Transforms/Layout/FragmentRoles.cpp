@@ -7,6 +7,7 @@
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Layout/Layouts.h"
+#include "tile/Transforms/Layout/Pins.h"
 
 namespace mlir::tile {
 
@@ -85,7 +86,7 @@ static void moveToShared(AllocOp fragment) {
   fragment.erase();
 }
 
-void confineFragmentsToRoles(KernelOp kernel) {
+LogicalResult confineFragmentsToRoles(KernelOp kernel) {
   auto unsettled = [&] {
     return llvm::filter_to_vector(collect<AllocOp>(kernel), [](AllocOp alloc) {
       return spaceOf(alloc) == Space::Fragment && !isUsedByOneRole(alloc);
@@ -95,7 +96,12 @@ void confineFragmentsToRoles(KernelOp kernel) {
     giveRolesTheirOwn(kernel, fragment);
   while (llvm::any_of(unsettled(), [](AllocOp fragment) { return joinNarrowestRole(fragment); })) {
   }
-  llvm::for_each(unsettled(), moveToShared);
+  for (AllocOp fragment : unsettled()) {
+    if (fragment.getPin() && failed(unpinFragment(fragment, "different ranges of threads use it")))
+      return failure();
+    moveToShared(fragment);
+  }
+  return success();
 }
 
 } // namespace mlir::tile

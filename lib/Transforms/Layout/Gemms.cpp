@@ -2,15 +2,19 @@
 #include "tile/Analysis/TensorMemory.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Layout/Layouts.h"
+#include "tile/Transforms/Layout/Pins.h"
 
 namespace mlir::tile {
 
-/// Gives `tile` the layout if it is a whole fragment that is free to take it.
-static bool adopt(Value tile, const Layout &layout) {
+/// Gives `tile` the layout if it is a whole fragment that is free to take it. Its author's layout
+/// gives way only in the order of its registers, or where the gemm cannot work on a copy.
+static bool adopt(Value tile, const Layout &layout, const Chip &chip, bool canBeCopied = true) {
   if (!isa<FragmentType>(tile.getType()))
     return false;
-  if (!layoutOf(tile))
-    setLayout(tile, layout);
+  if (!layoutOf(tile)) {
+    std::optional<Layout> pinned = canBeCopied ? pinnedLayoutOf(tile, chip) : std::nullopt;
+    setLayout(tile, pinned && pinned->threads() != layout.threads() ? *pinned : layout);
+  }
   return *layoutOf(tile) == layout;
 }
 
@@ -23,26 +27,25 @@ static Value standIn(ScalarBuilder &b, OpOperand &operand, Type element, const L
   return fragment;
 }
 
-static void anchorOperand(GemmOp gemm, Operand which) {
+static void anchorOperand(GemmOp gemm, Operand which, const Chip &chip) {
   OpOperand &operand = which == Operand::A ? gemm.getAMutable() : gemm.getBMutable();
   Value original = operand.get();
   if (spaceOf(original) == Space::Shared && Window::of(original).isDense())
     return;
   Layout layout = operandLayout(gemm, gemm.getMmaAttr(), which);
-  if (original != gemm.getC() && adopt(original, layout))
+  if (original != gemm.getC() && adopt(original, layout, chip))
     return;
   ScalarBuilder b(gemm);
   buildCopyLoop(b, original, standIn(b, operand, getElementTypeOrSelf(original), layout));
 }
 
-static void anchorAccumulator(GemmOp gemm) {
+static void anchorAccumulator(GemmOp gemm, const Chip &chip) {
   Value original = gemm.getC();
   Layout layout = accumulatorLayout(gemm, gemm.getMmaAttr());
   Type element = mmaAccumulatorType(gemm);
-  if (getElementTypeOrSelf(original) == element && adopt(original, layout))
+  if (adopt(original, layout, chip, !gemm.getIsAsync()) &&
+      getElementTypeOrSelf(original) == element)
     return;
-  if (isa<FragmentType>(original.getType()) && !layoutOf(original))
-    setLayout(original, layout);
   ScalarBuilder b(gemm);
   Value accumulator = standIn(b, gemm.getCMutable(), element, layout);
   if (!overwrites(gemm, accumulator))
@@ -130,9 +133,9 @@ LogicalResult anchorGemms(KernelOp kernel, const Chip &chip) {
     if (gemm.isOnTensorMemory())
       continue;
     Value accumulator = gemm.getC();
-    anchorOperand(gemm, Operand::A);
-    anchorOperand(gemm, Operand::B);
-    anchorAccumulator(gemm);
+    anchorOperand(gemm, Operand::A, chip);
+    anchorOperand(gemm, Operand::B, chip);
+    anchorAccumulator(gemm, chip);
     if (gemm.getIsAsync() && gemm.getC() != accumulator)
       return emitError(gemm.getLoc())
              << "a gemm that is left in flight needs a whole float32 or int32 fragment that only "

@@ -5,6 +5,7 @@
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Layout/Layouts.h"
+#include "tile/Transforms/Layout/Pins.h"
 
 namespace mlir::tile {
 
@@ -31,11 +32,10 @@ SmallVector<ElementAccess> fragmentAccessesIn(Operation *op) {
 }
 
 bool isTooLongToUnroll(ParallelOp loop) {
-  constexpr uint64_t kMostPerThread = 2048;
   uint64_t iterations = 1;
   for (int64_t extent : loop.getExtents())
     iterations = llvm::SaturatingMultiply<uint64_t>(iterations, std::max<int64_t>(extent, 1));
-  return iterations > kMostPerThread * threadsOf(loop).size();
+  return std::cmp_greater(iterations, kMostUnrolledIterations * threadsOf(loop).size());
 }
 
 bool isServedByRegisters(ParallelOp loop, const Layout &loopLayout, const ElementAccess &access) {
@@ -88,11 +88,12 @@ struct InferLayouts : impl::TileInferLayoutsBase<InferLayouts> {
       if (!chip.isGpu())
         return success();
       kernel.setThreads(llvm::alignTo(kernel.getThreads(), chip.warpSize));
-      if (failed(splitFloat32Gemms(kernel, chip)) || failed(anchorTensorMemory(kernel, chip)))
+      if (failed(pinMemory(kernel, chip)) || failed(pinLoops(kernel, chip)) ||
+          failed(splitFloat32Gemms(kernel, chip)) || failed(anchorTensorMemory(kernel, chip)))
         return failure();
       expandFragmentOps(kernel, chip);
-      confineFragmentsToRoles(kernel);
-      if (failed(anchorGemms(kernel, chip)))
+      if (failed(confineFragmentsToRoles(kernel)) || failed(anchorGemms(kernel, chip)) ||
+          failed(pinFragments(kernel, chip)))
         return failure();
       solveFragmentLayouts(kernel, chip);
       if (failed(checkRegisters(kernel, chip)) || failed(repairFragmentUses(kernel, chip)))

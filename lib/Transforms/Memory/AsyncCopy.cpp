@@ -90,14 +90,7 @@ static ParallelOp makeLoopAsync(const Transfer &transfer) {
                     : isCopy(op)      ? expandCopy(op)
                                       : cast<ParallelOp>(op);
   loop.setMaxVector(transfer.vector);
-  SmallVector<ElementAccess> accesses = elementAccessesIn(loop);
-  auto store = cast<StoreOp>(llvm::find_if(accesses, [](auto &a) { return a.isWrite; })->op);
-  auto load = store.getValue().getDefiningOp<LoadOp>();
-  ScalarBuilder b(store);
-  AsyncLoadOp::create(b, load.getBuffer(), load.getIndices(), store.getBuffer(), store.getIndices(),
-                      load.getMask(), IntegerAttr());
-  store.erase();
-  load.erase();
+  loadAsynchronously(loop);
   return loop;
 }
 

@@ -108,7 +108,8 @@ struct StageStores : impl::TileStageStoresBase<StageStores> {
   void runOnOperation() override {
     auto stageAll = [](KernelOp kernel, const Chip &chip) {
       for (ParallelOp loop : collect<ParallelOp>(kernel))
-        if (loop.getLayout() && loop.getExtents().size() == 2 && !loop.getEngine())
+        if (loop.getLayout() && loop.getExtents().size() == 2 && !loop.getEngine() &&
+            !loop.getPin())
           for (const ElementAccess &access : elementAccessesIn(loop))
             if (isStoreOrAddition(access) && standsAlone(access.op, loop))
               stage(kernel, loop, access, chip);

@@ -7,6 +7,7 @@
 //  4. Every attribute is one that some pass reads. Flags that only permit, such as `nsw` and
 //     `fastmath`, are dropped, since the passes move ops to where their promises may not hold.
 
+#include "tile/Analysis/SharedLayouts.h"
 #include "tile/Analysis/Windows.h"
 #include "tile/Dialect/ElementTypes.h"
 #include "tile/Transforms/Passes.h"
@@ -131,7 +132,8 @@ static bool namesMemory(Operation *op) {
 static LogicalResult checkPlace(Operation *op) {
   if (op->hasTrait<Internal>())
     return op->emitOpError("is made by the pipeline, and cannot be in its input");
-  bool isOfHost = isScalarOp(op) || namesMemory(op) || isa<KernelOp, func::ReturnOp>(op);
+  bool isOfHost =
+      isScalarOp(op) || namesMemory(op) || isa<KernelOp, TensorLayoutOp, func::ReturnOp>(op);
   if (!isOfHost && !isControlFlow(op) && !isa<linalg::CopyOp, memref::CopyOp>(op) &&
       !isa_and_present<TileDialect>(op->getDialect()))
     return op->emitOpError("is not supported; a kernel is made of the tile dialect, scalar arith "
@@ -325,13 +327,15 @@ static StringRef formRefusal(Operation *op) {
                       "needs a whole buffer, and constant, positive strides");
       })
       .Case<linalg::CopyOp, memref::CopyOp>(upstreamCopyRefusal)
-      .Case([&](AllocOp alloc) {
+      .Case([&](AllocOp alloc) -> StringRef {
+        if (!hasHardwareLayout(alloc))
+          return "can have a layout of digits only in its pin";
         return unless(isIn(alloc, Space::Local) || !op->getParentOfType<ParallelOp>(),
                       "can make only a private buffer inside a parallel loop");
       })
       .Case([&](ViewOp view) {
         return unless(isIn(view, Space::Global) ||
-                          (view.getType().hasStaticShape() && swizzleOf(view) == 0),
+                          (view.getType().hasStaticShape() && isRowMajor(view)),
                       "needs a static shape and no swizzle on the chip");
       })
       .Case([&](CopyOp copy) -> StringRef {

@@ -6,6 +6,7 @@
 //  3. A barrier or an asynchronous operation cannot be left out, as others wait for it. An index of
 //     one is asserted to be in range, and clamped for the threads that run on.
 
+#include "tile/Analysis/LayoutObservers.h"
 #include "tile/Analysis/Ranges.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Transfer.h"
@@ -143,7 +144,7 @@ static Plan planElements(KernelOp kernel) {
       continue;
     SmallVector<int64_t> shape(shapedTypeOf(access.buffer).getShape());
     if (auto copy = dyn_cast<AsyncLoadOp>(access.op); copy && copy.getWidth())
-      shape.back() -= static_cast<int64_t>(*copy.getWidth()) - 1;
+      shape.back() -= lengthInRowOf(copy) - 1;
     for (auto [dim, size] : llvm::enumerate(shape))
       if (ShapedType::isStatic(size))
         planIndex(access.indices.getBase()[dim], size, nameOf(access.buffer), ranges, plan);

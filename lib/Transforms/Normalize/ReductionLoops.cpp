@@ -20,6 +20,12 @@ static void moveBody(ScalarBuilder &b, ParallelOp loop, ValueRange indices) {
                                   indices);
 }
 
+/// Layout inference decides whether the author's layout may be lost with the old shape.
+static void replaceLoop(ParallelOp loop, ParallelOp reshaped) {
+  reshaped.setPinAttr(loop.getPinAttr());
+  loop.erase();
+}
+
 void serialize(ParallelOp loop, const llvm::SmallBitVector &parallel, ArrayRef<Value> buffers) {
   remarkMissed(loop, "serialized",
                "loop: its iterations meet in {buffers}, so some of them run in order",
@@ -45,8 +51,7 @@ void serialize(ParallelOp loop, const llvm::SmallBitVector &parallel, ArrayRef<V
     }
     moveBody(b, loop, indices);
   };
-  b.parallel(shape, body, dynamic);
-  loop.erase();
+  replaceLoop(loop, b.parallel(shape, body, dynamic));
 }
 
 FailureOr<SetVector<Operation *>> recomputationOf(ValueRange values, Operation *loop) {
@@ -124,7 +129,7 @@ bool stripMine(AccumulateOp op, int64_t most) {
     if (getConstantIntValue(extent).value_or(1) % shape[dim] != 0)
       rests[dim] = b.sub(end, starts[dim]);
   }
-  b.parallel(shape, [&](ValueRange offsets) {
+  ParallelOp strip = b.parallel(shape, [&](ValueRange offsets) {
     SmallVector<Value> indices(offsets);
     Value isInside;
     for (auto [index, start, rest] : llvm::zip(indices, starts, rests)) {
@@ -133,7 +138,7 @@ bool stripMine(AccumulateOp op, int64_t most) {
     }
     b.when(isInside, [&] { moveBody(b, loop, indices); });
   });
-  loop.erase();
+  replaceLoop(loop, strip);
   return true;
 }
 

@@ -173,7 +173,7 @@ static void raiseToCopy(ParallelOp loop, const Chip &chip) {
   IntegerFacts facts;
   std::optional<Transfer> transfer = Transfer::of(loop, facts, chip);
   if (!transfer || !transfer->goes(Space::Global, Space::Shared) || transfer->converts ||
-      loop.getLayout() || transfer->store->getParentOp() != loop)
+      loop.getLayout() || loop.getPin() || transfer->store->getParentOp() != loop)
     return;
   LoadOp load = transfer->load;
   std::optional<Rectangle> source = Rectangle::of(loop, transfer->source, load.getIndices());

@@ -142,7 +142,7 @@ static ParallelOp splitFetch(scf::ForOp loop, Operation *op, const Chip &chip) {
   transfer = fill ? Transfer::of(fill, fresh, chip) : std::nullopt;
   if (!transfer)
     return {};
-  Layout layout = chooseLayout(fill, chip, fresh);
+  Layout layout = fill.getPin() ? fill.getLayoutAttr().getValue() : chooseLayout(fill, chip, fresh);
   setLayout(fill, layout);
   ScalarBuilder b(loop);
   auto type = FragmentType::get(b.getContext(), fill.getExtents(),

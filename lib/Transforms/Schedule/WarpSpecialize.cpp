@@ -37,6 +37,8 @@ private:
                   (effects.writes.contains(root) ? "writes" : "may change");
     if (containsOp(op, isThreadVarying))
       refusal = "its loads depend on the thread";
+    if (containsOp(op, [](Operation *nested) { return nested->hasAttr("pin"); }))
+      refusal = "a layout says which threads make its loads";
     op->walk([&](Operation *nested) { ops.insert(nested); });
     op->walk([&](Operation *nested) {
       for (Value operand : nested->getOperands())

@@ -14,7 +14,7 @@ LogicalResult splitFloat32Gemms(KernelOp kernel, const Chip &chip);
 /// to or from there through a fragment with the layout that its instructions have.
 LogicalResult anchorTensorMemory(KernelOp kernel, const Chip &chip);
 /// Makes sure that only one range of threads uses each fragment.
-void confineFragmentsToRoles(KernelOp kernel);
+LogicalResult confineFragmentsToRoles(KernelOp kernel);
 /// Chooses each gemm's instruction and gives its fragments the layouts that it needs. A fragment
 /// that cannot have that layout is copied to one that can.
 LogicalResult anchorGemms(KernelOp kernel, const Chip &chip);
@@ -28,7 +28,8 @@ void solveFragmentLayouts(KernelOp kernel, const Chip &chip);
 /// Sends through shared memory whatever the layouts cannot serve from registers.
 LogicalResult repairFragmentUses(KernelOp kernel, const Chip &chip);
 
-/// Swizzles the shared buffers that are read across their rows.
+/// Swizzles a shared buffer if it is read across its rows, unless its author has laid it out.
+void inferSharedLayout(AllocOp alloc, const Chip &chip);
 void inferSharedLayouts(KernelOp kernel, const Chip &chip);
 
 /// For a loop that touches no fragment.
@@ -39,7 +40,8 @@ void setLayout(ParallelOp loop, const Layout &layout);
 SmallVector<ElementAccess> fragmentAccessesIn(Operation *op);
 
 bool isWholeWarpgroups(ThreadRange threads);
-/// A loop that uses registers is unrolled in full, which only so many iterations allow.
+/// A loop that uses registers is unrolled in full, which only so many iterations of a thread allow.
+constexpr int64_t kMostUnrolledIterations = 2048;
 bool isTooLongToUnroll(ParallelOp loop);
 /// Whether registers can serve this access of a loop with the given layout.
 bool isServedByRegisters(ParallelOp loop, const Layout &loopLayout, const ElementAccess &access);
