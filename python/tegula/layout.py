@@ -1,23 +1,53 @@
-"""Layouts for `T.annotate_layout`. They are hints: the compiler chooses every layout itself."""
+"""Layouts for `T.annotate_layout` and `loop_layout`."""
 
-from tegula.language._layouts import (
-    Fragment,
-    Layout,
+from tegula.language._layout_makers import (
+    make_ascend_compact_nz_layout,
+    make_ascend_l0c_layout,
+    make_ascend_major_k_layout,
+    make_ascend_major_mn_layout,
+    make_ascend_nz_layout,
+    make_ascend_sf_layout,
+    make_cutlass_metadata_layout,
     make_full_bank_swizzled_layout,
+    make_fully_replicated_layout_fragment,
+    make_fully_replicated_partial_fragment,
+    make_gemm_fragment_8x8,
+    make_gemm_fragment_8x8_transposed,
     make_half_bank_swizzled_layout,
     make_linear_layout,
+    make_mfma_swizzle_layout,
+    make_mma_swizzle_layout,
     make_quarter_bank_swizzled_layout,
     make_swizzled_layout,
+    make_tcgen05mma_swizzled_layout,
+    make_volta_swizzled_layout,
     make_wgmma_swizzled_layout,
 )
+from tegula.language._layouts import Fragment, Layout, PartialFragment
 
 __all__ = [
     "Fragment",
     "Layout",
+    "PartialFragment",
+    "make_ascend_compact_nz_layout",
+    "make_ascend_l0c_layout",
+    "make_ascend_major_k_layout",
+    "make_ascend_major_mn_layout",
+    "make_ascend_nz_layout",
+    "make_ascend_sf_layout",
+    "make_cutlass_metadata_layout",
     "make_full_bank_swizzled_layout",
+    "make_fully_replicated_layout_fragment",
+    "make_fully_replicated_partial_fragment",
+    "make_gemm_fragment_8x8",
+    "make_gemm_fragment_8x8_transposed",
     "make_half_bank_swizzled_layout",
     "make_linear_layout",
+    "make_mfma_swizzle_layout",
+    "make_mma_swizzle_layout",
     "make_quarter_bank_swizzled_layout",
     "make_swizzled_layout",
+    "make_tcgen05mma_swizzled_layout",
+    "make_volta_swizzled_layout",
     "make_wgmma_swizzled_layout",
 ]

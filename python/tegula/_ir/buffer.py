@@ -324,19 +324,20 @@ class Buffer(_Tile, Named):
 
     def _store(self, indices: Sequence[Size], value: Any) -> None:
         trace = kernel_trace(f"a store to '{self.name}'")
-        if self._space == "local" and any(map(uses_parallel_index, indices)):
-            self._check_belongs_to_one_iteration(trace.scopes)
+        if self._space == "local" and trace.parallel and self._outlives_iteration(trace.scopes):
+            trace.carries_variables = True
+            if any(map(uses_parallel_index, indices)):
+                raise refuse(
+                    f"each thread has its own '{self.name}', so T.Parallel would fill only part "
+                    "of it; make it a fragment, or use a serial loop"
+                )
         stored = self._stored(value).value()
         trace.emit(tile.StoreOp, stored, self._handle(), self._coordinates(indices))
         trace.memory_version += 1
 
-    def _check_belongs_to_one_iteration(self, scopes: list[Scope]) -> None:
+    def _outlives_iteration(self, scopes: list[Scope]) -> bool:
         outside = itertools.takewhile(lambda scope: scope.kind != "parallel", scopes)
-        if self._root._scope in outside:
-            raise refuse(
-                f"each thread has its own '{self.name}', so T.Parallel would fill only part of "
-                "it; make it a fragment, or use a serial loop"
-            )
+        return self._root._scope in outside
 
     def __iter__(self) -> Any:
         raise TypeError(f"cannot iterate over '{self.name}'; loop over its indices")

@@ -115,7 +115,7 @@ from tegula.language._functions import (
     zeros,
 )
 from tegula.language._gemm import GemmWarpPolicy, gemm
-from tegula.language._layouts import Fragment, Layout, annotate_layout
+from tegula.language._layouts import Fragment, Layout, PartialFragment
 from tegula.language._loops import Parallel, Persistent, Pipelined, grid, serial, unroll, vectorized
 from tegula.language._math import (
     And,
@@ -213,6 +213,7 @@ from tegula.language._nodes import (
     Sub,
     Var,
 )
+from tegula.language._pins import annotate_layout
 from tegula.language._pointers import make_tensor, ptr
 from tegula.language._reduce import (
     reduce_absmax,
@@ -363,6 +364,7 @@ __all__ = [
     "Not",
     "Or",
     "Parallel",
+    "PartialFragment",
     "Persistent",
     "PersistentTileScheduler",
     "Pipelined",

@@ -16,7 +16,8 @@ from tegula.language._async_copy import (
     wait_for_groups,
 )
 from tegula.language._barriers import arrive, barrier_of, explicit_trace
-from tegula.language._hints import enum_attribute, transfer_hints
+from tegula.language._hints import enum_attribute, loop_layout_of, transfer_hints
+from tegula.language._pins import pinned_loops
 from tegula.language._regions import buffer_region_to_tile_region, region
 
 _WIDTHS = (4, 8, 16)
@@ -35,7 +36,8 @@ def async_copy(
     hints = transfer_hints(annotations, coalesced_width=coalesced_width, loop_layout=loop_layout)
     hints["engine"] = enum_attribute("engine", "cp_async")
     copy = ByteCopy(src, dst, "T.async_copy", ("global", "shared"))
-    trace.emit(tile.CopyOp, None, *copy.handles(), is_async=True, **hints)
+    with pinned_loops(loop_layout_of(annotations, loop_layout)):
+        trace.emit(tile.CopyOp, None, *copy.handles(), is_async=True, **hints)
     commit("cp_async", "T.async_copy")
 
 

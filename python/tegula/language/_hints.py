@@ -30,8 +30,6 @@ def transfer_hints(annotations: Mapping[str, Any] | None, **keywords: Any) -> di
     width = hints.get("coalesced_width")
     if width is not None and (not isinstance(width, int) or width < 1):
         raise ValueError(f"coalesced_width must be a positive, static int, not {width!r}")
-    if not isinstance(hints.get("loop_layout"), Fragment | None):
-        raise TypeError(f"loop_layout is a T.Fragment, not {hints['loop_layout']!r}")
     attributes = {
         "max_vector": width and ir.IntegerAttr.get(value_type(int64), min(width, 1 << 30)),
         "engine": _choice(hints, "prefer_instruction", "engine", _ENGINES),
@@ -40,3 +38,12 @@ def transfer_hints(annotations: Mapping[str, Any] | None, **keywords: Any) -> di
     if "disable_tma" in keywords:
         attributes["disable_tma"] = bool(hints["disable_tma"])
     return attributes
+
+
+def loop_layout_of(annotations: Mapping[str, Any] | None, loop_layout: Any) -> Fragment | None:
+    """The keyword, unless the annotations give one under either of its names."""
+    given = annotations or {}
+    layout = given.get("parallel_loop_layout", given.get("loop_layout", loop_layout))
+    if not isinstance(layout, Fragment | None):
+        raise TypeError(f"loop_layout is a T.Fragment, not {layout!r}")
+    return layout

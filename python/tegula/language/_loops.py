@@ -26,8 +26,10 @@ from tegula._ir.trace import kernel_trace, refuse, user_line, value_type
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._annotations import with_annotations
-from tegula.language._hints import enum_attribute, transfer_hints
+from tegula.language._hints import enum_attribute, loop_layout_of, transfer_hints
+from tegula.language._layouts import Fragment
 from tegula.language._math import ceildiv
+from tegula.language._pins import pin_loop
 
 
 @with_annotations
@@ -147,6 +149,7 @@ class Parallel(DeviceRange):
         self._hints = transfer_hints(
             annotations, coalesced_width=coalesced_width, loop_layout=loop_layout
         )
+        self._layout: Fragment | str | None = loop_layout_of(annotations, loop_layout)
 
     def open(self) -> Any:
         trace = kernel_trace("T.Parallel")
@@ -171,6 +174,8 @@ class Parallel(DeviceRange):
         else:
             # Directly nested loops count as one.
             self._outermost._all_extents += extents
+            if self._layout is not None:
+                self._outermost._layout = "it is given to an inner loop, not to the outermost"
             body = trace.scope.block
         self._read_before = _buffers("tile.load", body)
         scope = trace.open("parallel", body)
@@ -223,6 +228,8 @@ class Parallel(DeviceRange):
             )
         if self._starts or len(self._all_extents) > len(self._extents):
             self._emit_again(body)
+        if self._layout is not None:
+            pin_loop(self._op, self._layout)
 
     def _emit_again(self, body: ir.Block) -> None:
         """With the nested loops' extents, and inside a serial loop for each long extent."""
@@ -234,8 +241,9 @@ class Parallel(DeviceRange):
             assert stand_in._emitted is not None
             stand_in._emitted[0].replace_all_uses_with(start.value())
             extents[dim] = binary("min", extents[dim] - start, LONGEST_TILE)
-        body.append_to(self._emit(extents).regions[0])
-        self._op.erase()
+        first, self._op = self._op, self._emit(extents)
+        body.append_to(self._op.regions[0])
+        first.erase()
         for loop in loops:
             loop.close()
 

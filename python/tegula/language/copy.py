@@ -8,9 +8,10 @@ from tegula._ir.expr import convert
 from tegula._ir.trace import block_trace, kernel_trace, refuse
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._copy_mapping import CopyMapping, static_bound
-from tegula.language._hints import enum_attribute, transfer_hints
+from tegula.language._hints import enum_attribute, loop_layout_of, transfer_hints
 from tegula.language._im2col import im2col
 from tegula.language._loops import each_position
+from tegula.language._pins import pinned_loops
 from tegula.language._regions import (
     buffer_load_to_tile_region,
     buffer_region_to_tile_region,
@@ -60,7 +61,8 @@ def copy(
         prefer_instruction=prefer_instruction,
         loop_layout=loop_layout,
     )
-    return _copy(CopyMapping(src, dst, "T.copy"), hints)
+    with pinned_loops(loop_layout_of(annotations, loop_layout)):
+        return _copy(CopyMapping(src, dst, "T.copy"), hints)
 
 
 def _copy(mapping: CopyMapping, hints: dict[str, Any]) -> None:
