@@ -96,14 +96,45 @@ static void serializeAmong(ThreadRange threads, ParallelOp loop) {
   loop.erase();
 }
 
+/// The loop, if its author has laid it out, or else those of its fragments that are.
+static SmallVector<Operation *> pinsOf(ParallelOp loop) {
+  if (loop.getPin())
+    return {loop};
+  SmallVector<Operation *> pinned;
+  for (const ElementAccess &access : elementAccessesIn(loop))
+    if (auto alloc = access.buffer.getDefiningOp<AllocOp>();
+        alloc && alloc.getPin() && spaceOf(alloc) == Space::Fragment)
+      pinned.push_back(alloc);
+  return pinned;
+}
+
+/// Layout inference counts threads from the start of a warp, and takes the padding for threads like
+/// any other. So it is told of a layout that would use the padding, and refuses that.
+static void keepPinTo(ThreadRange threads, int64_t warpSize, Operation *op) {
+  auto pin = op->getAttrOfType<PinAttr>("pin");
+  auto layout = dyn_cast_if_present<LayoutAttr>(pin.getLayout());
+  if (!layout ||
+      (threads.begin % warpSize == 0 && layout.getValue().numThreads() <= threads.size()))
+    return;
+  auto problem =
+      StringAttr::get(op->getContext(), "it needs whole warps, and only part of one runs here");
+  op->setAttr("pin", PinAttr::get(op->getContext(), {}, {}, problem, 0, pin.getAt()));
+}
+
 void keepPrivateLoopsToActiveThreads(KernelOp kernel, const ActiveThreads &active) {
   Divergence divergence(kernel);
   auto loops = llvm::filter_to_vector(collect<ParallelOp>(kernel), [&](ParallelOp loop) {
     ThreadRange threads = active.around(loop);
     return threads != active.wholeWarps(threads) && usesPrivateData(loop, divergence);
   });
-  for (ParallelOp loop : loops)
-    serializeAmong(active.around(loop), loop);
+  for (ParallelOp loop : loops) {
+    // An author's layout itself leaves the padding idle.
+    SmallVector<Operation *> pinned = pinsOf(loop);
+    for (Operation *op : pinned)
+      keepPinTo(active.around(loop), active.warpSize, op);
+    if (pinned.empty())
+      serializeAmong(active.around(loop), loop);
+  }
 }
 
 LogicalResult maskPadding(KernelOp kernel, const ActiveThreads &active) {

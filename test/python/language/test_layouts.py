@@ -30,20 +30,20 @@ def table(shape, function):
     return torch.tensor([function(*point) for point in points]).reshape(shape)
 
 
-def loop_holders(shape, **hints):
+def loop_holders(shape, threads=128, **hints):
     @T.prim_func
     def main(Who: T.Tensor(shape, "int32")):
-        with T.Kernel(1, threads=128):
+        with T.Kernel(1, threads=threads):
             for i, j in T.Parallel(*shape, **hints):
                 Who[i, j] = T.get_thread_binding()
 
     return main
 
 
-def fragment_holders(shape, given):
+def fragment_holders(shape, given, threads=128):
     @T.prim_func
     def main(A: T.Tensor(shape, "int32"), Who: T.Tensor(shape, "int32")):
-        with T.Kernel(1, threads=128):
+        with T.Kernel(1, threads=threads):
             held = T.alloc_fragment(shape, "int32")
             T.copy(A, held)
             for i, j in T.Parallel(*shape):
@@ -66,6 +66,15 @@ def test_a_fragment_keeps_each_element_in_its_thread(target, name):
     run = target.compile(fragment_holders(shape, T.Fragment(shape, forward_thread_fn=thread)), 1)
     a = integers(*shape, dtype=torch.int32, bound=99)
     assert_equal(run(a), a * 1000 + table(shape, thread))
+
+
+def test_layouts_hold_in_part_of_a_warp(gpu_target):
+    shape, given = (4, 8), T.Fragment((4, 8), forward_thread_fn=lambda i, j: j // 2 * 4 + i)
+    a, holders = integers(*shape, dtype=torch.int32), table(shape, lambda i, j: j // 2 * 4 + i)
+    assert_equal(gpu_target.compile(loop_holders(shape, 16, loop_layout=given), 0)(), holders)
+    assert_equal(gpu_target.compile(fragment_holders(shape, given, 16), 1)(a), a * 1000 + holders)
+    with pytest.raises(tegula.CompileError, match="layout of this loop cannot be honoured"):
+        gpu_target.compile(loop_holders(shape, 8, loop_layout=given))
 
 
 def test_threads_may_run_on_from_one_row_into_the_next(gpu_target):
