@@ -63,20 +63,28 @@ static void expandFragmentOps(KernelOp kernel, const Chip &chip) {
   }
 }
 
+/// The back end spills what does not fit the registers to the thread's local memory. A gemm into
+/// such a fragment has already declined wgmma, which cannot spill.
 static LogicalResult checkRegisters(KernelOp kernel, const Chip &chip) {
-  int64_t threads = static_cast<int64_t>(kernel.getThreads());
+  // Each element has its own instructions, so a larger fragment would take minutes to compile.
+  constexpr int64_t kMostElements = 2048;
   // What comes from tensor memory can pass through the registers a piece at a time.
   int64_t streamed = containsOp(kernel, llvm::IsaPred<TmemCopyOp>) ? kTmemColumns : 0;
   for (AllocOp alloc : collect<AllocOp>(kernel)) {
     if (spaceOf(alloc) != Space::Fragment)
       continue;
     int64_t limit = registerBudgetAt(alloc->use_empty() ? alloc : *alloc->user_begin(), chip);
-    if (registersOf(alloc) >= limit && registersOf(alloc) > streamed)
-      return emitError(alloc.getLoc())
-             << "fragment " << nameOf(alloc) << " needs " << registersOf(alloc)
-             << " registers in each thread, and a block of " << threads << " threads on "
-             << chip.name << " has " << limit << "; use a smaller tile"
-             << (limit == chip.registersPerThread(1) ? " or more threads" : "");
+    int64_t needed = registersOf(alloc), elements = layoutOf(alloc)->numRegisters();
+    if (needed < limit || needed <= streamed)
+      continue;
+    if (elements > kMostElements)
+      return emitError(alloc.getLoc()) << "fragment " << nameOf(alloc) << " gives each thread "
+                                       << elements << " elements, and the most is " << kMostElements
+                                       << "; use more threads, or loop over smaller tiles";
+    remarkMissed(alloc, "fragment-spills",
+                 "{buffer} needs {registers} registers in each thread, which has {limit}, so it "
+                 "spills to local memory; a smaller tile would be faster",
+                 {{"buffer", alloc.getResult()}, {"registers", needed}, {"limit", limit}});
   }
   return success();
 }

@@ -71,7 +71,8 @@ static LogicalResult checkCollectives(KernelOp kernel) {
     if (divergence.splitAround(op))
       return emitError(op->getLoc())
              << "threads carry this out together, but they may not all reach it; only a test "
-                "that picks a static, contiguous range of threads can stand around it";
+                "that picks a static, contiguous range of threads can stand around it, or around "
+                "a `return` before it";
     if (llvm::any_of(op->getOperands(), [&](Value operand) {
           return divergence.varies(operand) && !operand.getDefiningOp<AllocOp>();
         }))
@@ -90,7 +91,8 @@ static LogicalResult assignThreads(KernelOp kernel, const Chip &chip) {
   if (!isThreadLevel(kernel))
     return success();
   if (failed(formRoles(kernel, active)) || failed(checkCollectives(kernel)) ||
-      failed(checkLanes(kernel, active)) || failed(electIssuers(kernel, active)))
+      failed(checkLanes(kernel, active)) || failed(electIssuers(kernel, active)) ||
+      failed(hoistBarriersAfterReturns(kernel)))
     return failure();
   keepPrivateLoopsToActiveThreads(kernel, active);
   splitBranchesAtExchanges(kernel);

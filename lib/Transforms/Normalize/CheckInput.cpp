@@ -10,6 +10,7 @@
 #include "tile/Analysis/SharedLayouts.h"
 #include "tile/Analysis/Windows.h"
 #include "tile/Dialect/ElementTypes.h"
+#include "tile/Transforms/Normalize/Threads.h"
 #include "tile/Transforms/Passes.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -187,6 +188,8 @@ static bool isIntegerIn(Attribute value, int64_t least, int64_t most) {
 static bool isKnownHint(Operation *op, StringRef name, Attribute value) {
   auto isStage = [](int64_t stage) { return stage <= kMostStages; };
   auto list = dyn_cast<DenseI64ArrayAttr>(value);
+  if (isa<BarrierOp>(op))
+    return name == kAfterReturnAttr && isa<UnitAttr>(value);
   if (isa<scf::ForOp>(op))
     return llvm::StringSwitch<bool>(name)
         .Cases({kUnrollAttr, kVectorizeAttr}, isa<UnitAttr>(value))

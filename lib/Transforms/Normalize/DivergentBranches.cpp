@@ -103,11 +103,8 @@ static void splitBefore(Operation *first) {
   }
 }
 
-static void split(scf::IfOp branch, const Divergence &divergence) {
-  std::array<SmallVector<Operation *>, 2> exchanges{
-      exchangesIn(branch.getThenRegion(), divergence),
-      exchangesIn(branch.getElseRegion(), divergence)};
-  if (exchanges[0].empty() && exchanges[1].empty())
+void splitBranch(scf::IfOp branch, const std::array<SmallVector<Operation *>, 2> &cuts) {
+  if (cuts[0].empty() && cuts[1].empty())
     return;
   replaceResults(branch);
   ScalarBuilder b(branch);
@@ -117,7 +114,7 @@ static void split(scf::IfOp branch, const Divergence &divergence) {
     auto alone = scf::IfOp::create(
         b, side == 0 ? branch.getCondition() : b.negate(branch.getCondition()), false);
     moveStatements(region, alone.thenBlock(), alone.thenBlock()->begin());
-    llvm::for_each(llvm::reverse(exchanges[side]), splitBefore);
+    llvm::for_each(llvm::reverse(cuts[side]), splitBefore);
   }
   branch.erase();
 }
@@ -136,7 +133,8 @@ void splitBranchesAtExchanges(KernelOp kernel) {
            !picksOneThread(branch);
   });
   for (scf::IfOp branch : llvm::reverse(branches))
-    split(branch, divergence);
+    splitBranch(branch, {exchangesIn(branch.getThenRegion(), divergence),
+                         exchangesIn(branch.getElseRegion(), divergence)});
 }
 
 } // namespace mlir::tile

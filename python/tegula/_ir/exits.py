@@ -13,7 +13,7 @@ Elsewhere it is the flag, which also makes the remaining iterations of a loop em
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from tegula._ir.buffer import Buffer, Variable
@@ -29,6 +29,14 @@ Kind = Literal["kernel", "loop", "iteration"]
 def _statements(block: ir.Block) -> list[Any]:
     ops = [op.operation for op in block.operations]
     return ops[:-1] if ops and ops[-1].name in ("scf.yield", "scf.condition") else ops
+
+
+def _nested(ops: Iterable[Any]) -> Iterator[Any]:
+    for op in ops:
+        yield op
+        for region in op.regions:
+            for block in region:
+                yield from _nested(_statements(block))
 
 
 def _last(block: ir.Block) -> Any:
@@ -69,10 +77,20 @@ class Exits:
             while op != owner:
                 self._holders.add(op)
                 op = op.parent
+        if self.kind == "kernel":
+            self._mark_barriers()
         if self.kind == "loop":
             self._end_loop(owner)
         else:
             self._skip_rest(self.block)
+
+    def _mark_barriers(self) -> None:
+        """A thread that has returned goes on taking them, so that the others cannot deadlock."""
+        statements = _statements(self.block)
+        first = next(n for n, op in enumerate(statements) if op in self._holders)
+        for op in _nested(statements[first:]):
+            if op.name == "tile.barrier":
+                op.attributes["tile.after_return"] = ir.UnitAttr.get()
 
     def _always_leaves(self, region: ir.Region) -> bool:
         return any(

@@ -197,11 +197,11 @@ func.func @the_policy_splits_the_tile_among_warps(%n: i32) {
 
 module attributes {tile.target = "sm_90a"} {
 
-func.func @a_fragment_too_big_for_the_registers(%v: f32, %n: i32) {
+func.func @a_fragment_too_big_to_spill(%v: f32, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
-    // expected-error-re @+1 {{fragment 'f' needs 512 registers in each thread{{.*}}use a smaller tile or more threads}}
-    %f = tile.alloc "f" : !tile.fragment<256x256xf32>
-    tile.fill %f, %v : !tile.fragment<256x256xf32>
+    // expected-error-re @+1 {{fragment 'f' gives each thread 4096 elements{{.*}}loop over smaller tiles}}
+    %f = tile.alloc "f" : !tile.fragment<512x1024xf32>
+    tile.fill %f, %v : !tile.fragment<512x1024xf32>
   }
   return
 }

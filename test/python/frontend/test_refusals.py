@@ -551,13 +551,13 @@ def test_tma_that_would_have_to_unpack(target):
         target.compile(traced(body))
 
 
-def test_a_fragment_too_big_for_the_registers(gpu_target):
+def test_a_fragment_too_big_to_spill(gpu_target):
     def body(A, n):
-        tile = T.alloc_fragment((256, 256), "float32")  # here
+        tile = T.alloc_fragment((1024, 1024), "float32")  # here
         T.copy(A[0, 0], tile)
         T.copy(tile, A[n, 0])
 
-    with blames(body, CompileError, "'tile' needs 512 registers.*threads"):
+    with blames(body, CompileError, "'tile' gives each thread 8192 elements.*more threads"):
         gpu_target.compile(traced(body))
 
 

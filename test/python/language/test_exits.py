@@ -132,6 +132,77 @@ def test_a_macro_ends_the_kernel_and_the_next_one_runs(target, is_static):
     assert_equal(target.compile(main.get_tir())(x), x * copied + 1)
 
 
+@pytest.mark.parametrize("live", [0, 5, 64, 77, 128])
+def test_threads_that_return_do_not_hold_up_a_barrier(target, live):
+    @T.prim_func
+    def main(Sizes: T.Tensor(2, "int32"), X: T.Tensor(128), Y: T.Tensor(128)):
+        with T.Kernel(1, threads=128):
+            s, tx, n = T.alloc_shared(128, "float32"), T.get_thread_binding(), Sizes[0]
+            if tx >= n:
+                T.thread_return()
+            rounds, value = Sizes[1], X[tx]
+            s[tx] = value
+            T.sync_threads()
+            for k in range(rounds):
+                value += s[(tx + k) % n]
+                T.sync_threads()
+                if k != 1:
+                    s[tx] = value
+                    T.sync_threads()
+            Y[tx] = value
+
+    x, y = integers(128), torch.full((128,), -7.0)
+    target.compile(main)(counts(live, 4), x, y)
+    shared = value = x[:live]
+    for k in range(4):
+        value = value + shared.roll(-k)
+        shared = value if k != 1 else shared
+    assert_equal(y, torch.cat([value, torch.full((128 - live,), -7.0)]))
+
+
+def test_threads_return_in_different_iterations_of_a_loop_with_barriers(target):
+    @T.prim_func
+    def main(X: T.Tensor(96), Y: T.Tensor(96)):
+        with T.Kernel(1, threads=96):
+            s, tx = T.alloc_shared(96, "float32"), T.get_thread_binding()
+            s[tx] = X[tx]
+            for step in range(5):
+                half = 48 >> step
+                T.sync_threads()
+                if tx >= half:
+                    Y[tx] = s[tx]
+                    return
+                s[tx] += s[tx + half]
+            Y[tx] = s[tx]
+
+    x = integers(96)
+    expected = x.clone()
+    for half in (48, 24, 12, 6, 3):
+        expected[:half] += expected[half : 2 * half]
+    assert_equal(target.compile(main, -1)(x), expected)
+
+
+def test_a_barrier_follows_returns_of_threads_and_of_the_block(target):
+    @T.prim_func
+    def main(Sizes: T.Tensor(4, "int32"), X: T.Tensor(64), Y: T.Tensor(64)):
+        with T.Kernel(1, threads=64):
+            s, tx = T.alloc_shared(64, "float32"), T.get_thread_binding()
+            if tx >= Sizes[0]:
+                return
+            for k in range(1, 4):
+                if Sizes[k] < 0:
+                    return
+            s[tx] = X[tx]
+            T.sync_threads()
+            Y[tx] = s[Sizes[0] - 1 - tx]
+
+    run, x, y = target.compile(main), integers(64), torch.zeros(64)
+    run(counts(40, 0, -1, 0), x, y)
+    assert not y.any()
+    run(counts(40, 0, 0, 0), x, y)
+    assert_equal(y, torch.cat([x[:40].flip(0), torch.zeros(24)]))
+
+
 def test_the_threads_that_stay_share_tile_operations(target):
     @T.prim_func
     def main(X: T.Tensor((4, 96)), Y: T.Tensor(4)):
@@ -263,6 +334,23 @@ def other_results(A: T.Tensor(64, "int32")):
 def side_without_a_test(A: T.Tensor(64, "int32")):
     with T.Kernel(1), T.Else():  # here
         A[0] = 1
+
+
+@refusals.raising(tegula.CompileError, "may not all reach it.*`return`")
+def tile_operation_after_some_threads_return(A: T.Tensor(64, "int32")):
+    with T.Kernel(1):
+        if T.get_thread_binding() >= A[0]:
+            return
+        T.clear(A)  # here
+
+
+@refusals.raising(tegula.CompileError, "cannot tell how often")
+def barrier_in_a_loop_of_unknown_length(A: T.Tensor(64, "int32")):
+    with T.Kernel(1):
+        if T.get_thread_binding() >= A[0]:
+            return
+        for _ in range(A[T.get_thread_binding()]):
+            T.sync_threads()  # here
 
 
 @pytest.mark.parametrize("function, error, message", refusals.params)

@@ -50,6 +50,16 @@ bool isExchangedThrough(Value root, const Divergence &divergence);
 /// the branch ends and begins again.
 void splitBranchesAtExchanges(KernelOp kernel);
 
+/// On a `tile.barrier`: threads that have returned still take part in it.
+constexpr StringLiteral kAfterReturnAttr = "tile.after_return";
+
+/// Moves each such barrier out of the branches that threads take differently. The loops around it
+/// move too, and the test goes inside them.
+LogicalResult hoistBarriersAfterReturns(KernelOp kernel);
+
+/// Takes a branch apart into branches of one side. Each of a side's `cuts` starts a new one.
+void splitBranch(scf::IfOp branch, const std::array<SmallVector<Operation *>, 2> &cuts);
+
 /// Makes each `tile.registers` the budget of its role, and checks that the chip can grant them all.
 LogicalResult assignRegisters(KernelOp kernel, const Chip &chip);
 
