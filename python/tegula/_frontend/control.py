@@ -12,7 +12,7 @@ from typing import Any
 
 from tegula._frontend.effects import Watch, untainted, variables_in_reach
 from tegula._ir import control
-from tegula._ir.buffer import Variable
+from tegula._ir.buffer import Buffer, Variable
 from tegula._ir.control import If, While, is_same
 from tegula._ir.dtypes import dtype, promote
 from tegula._ir.expr import (
@@ -81,6 +81,21 @@ def _is_value(value: Any) -> bool:
     return is_scalar(value) and type(value) is not Variable
 
 
+class _Reused(Unavailable):
+    """The name of a buffer, after a run-time loop or branch has used it for a number."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"'{name}' was a buffer, and a run-time loop or branch has made it a number; give that "
+            "number a name of its own"
+        )
+
+
+def _is_reuse(old: Any, new: Any) -> bool:
+    """No code can go on to use the number as the buffer, so nothing needs to be carried."""
+    return isinstance(old, Buffer) and (is_scalar(new) or isinstance(new, _Reused))
+
+
 class Branch:
     """An `if`. A static condition runs one side, and a run-time one traces both.
 
@@ -134,6 +149,8 @@ def _merged(branch: If, name: str, first: Any, second: Any) -> Any:
         first, second = (kept.dtype(0), kept) if returned[0] else (kept, kept.dtype(0))
     if is_same(first, second) or (_is_value(first) and _is_value(second)):
         return branch.merge(name, first, second)
+    if _is_reuse(first, second) or _is_reuse(second, first):
+        return _Reused(name)
     return Unavailable(
         f"what '{name}' is depends on a run-time `if`; only a number that has a value on both "
         "paths can leave one"
@@ -249,6 +266,8 @@ class _Carried:
                     variable.store(new)
             elif isinstance(old, Unavailable):
                 self._lose(name, "is set inside a run-time loop; give it a number before the loop")
+            elif name not in self.lost and _is_reuse(old, new):
+                self.lost[name] = _Reused(name)
             elif name not in self.lost and not is_same(old, new):
                 # Only tracing again, without the old value, shows whether the body reads it.
                 learnt[name] = None

@@ -27,6 +27,22 @@ def test_filling_a_variable_and_one_element(target):
     assert_equal(y, expected)
 
 
+def test_a_loop_reuses_the_name_of_a_buffer_for_a_number(target):
+    @T.prim_func
+    def main(scale: T.Tensor((3, 40)), Y: T.Tensor((3, 40))):
+        with T.Kernel(1, threads=32):
+            x = T.alloc_fragment(40, "float32")
+            for row in range(3):
+                T.copy(scale[row, :], x)
+                for i in T.Parallel(40):
+                    if i < 40:
+                        scale = x[i] * 2
+                        Y[row, i] = scale
+
+    x = integers(3, 40)
+    assert_equal(target.compile(main, -1)(x), 2 * x)
+
+
 def test_a_thread_binding_is_a_number_and_a_loop(target):
     @T.prim_func
     def main(Y: T.Tensor((2, 4, 16), "int32")):
