@@ -19,6 +19,7 @@ from tegula._ir.builder import Builder, build, plain_name
 from tegula._ir.dtypes import Packing, dtype
 from tegula._ir.expr import Unavailable
 from tegula._ir.parameters import pointer
+from tegula._ir.placeholders import annotated_type
 from tegula._ir.program import PrimFunc
 from tegula._ir.signature import Signature, TensorType
 from tegula._ir.trace import Trace, is_user_file, location_of
@@ -126,7 +127,8 @@ class Function:
         self.name = plain_name(function.__name__)
         self.line = source.first_line(function)
         self.run = recompile.rewritten(layers, outer)
-        self.annotations = source.annotations_of(function, outer)
+        annotations = source.annotations_of(function, outer)
+        self.annotations = {name: annotated_type(each) for name, each in annotations.items()}
         self.signature = inspect.signature(function)
         for name, annotation in self.annotations.items():
             if (

@@ -62,9 +62,10 @@ class Exits:
     """Those that leave one kernel or loop, or the iterations of one loop."""
 
     kind: Kind
-    #: The body of the kernel or loop.
-    block: ir.Block
-    #: It is true until the thread takes one of them.
+    #: The loop, for those that leave one.
+    loop: Any
+    #: It is true until the thread takes one of them. It is declared before that loop, or else at
+    #: the start of the body that they leave.
     stays: Variable
     #: The stores that clear it.
     stores: set[Any] = dataclasses.field(default_factory=set)
@@ -72,25 +73,28 @@ class Exits:
     _holders: set[Any] = dataclasses.field(default_factory=set)
 
     def resolve(self) -> None:
-        owner = self.block.owner.operation
+        block = self.stays.buffer._value.owner.operation.block
+        owner = self.loop if self.kind == "loop" else block.owner.operation
         for op in self.stores:
             while op != owner:
                 self._holders.add(op)
                 op = op.parent
         if self.kind == "kernel":
-            self._mark_barriers()
+            self._keep_barriers(_statements(block))
         if self.kind == "loop":
             self._end_loop(owner)
         else:
-            self._skip_rest(self.block)
+            self._skip_rest(block)
 
-    def _mark_barriers(self) -> None:
-        """A thread that has returned goes on taking them, so that the others cannot deadlock."""
-        statements = _statements(self.block)
+    def _keep_barriers(self, statements: list[Any]) -> None:
         first = next(n for n, op in enumerate(statements) if op in self._holders)
         for op in _nested(statements[first:]):
+            # A thread that has returned goes on taking these, so that the others cannot deadlock.
             if op.name == "tile.barrier":
                 op.attributes["tile.after_return"] = ir.UnitAttr.get()
+            # These are initialised when the kernel starts.
+            elif op.name == "tile.barriers":
+                op.move_before(statements[first])
 
     def _always_leaves(self, region: ir.Region) -> bool:
         return any(
@@ -181,7 +185,8 @@ def leave(kind: Kind, what: str) -> None:
         raise refuse(f"{what} cannot stand in the condition of a `while`; move it into the body")
     key = kind, left[0]
     if key not in trace.exits:
-        trace.exits[key] = Exits(kind, left[0].block, _new_flag(trace, kind, depth))
+        loop = left[0].block.owner.operation if kind == "loop" else None
+        trace.exits[key] = Exits(kind, loop, _new_flag(trace, kind, depth))
     trace.exits[key].stays.store(False)
     trace.exits[key].stores.add(_last(trace.scope.block).operation)
     trace.scope.has_returned |= kind == "kernel"

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 from tegula._ir.dtypes import dtype
 from tegula._ir.expr import Expr, Symbol
@@ -17,6 +18,11 @@ class Placeholder(Symbol):
         self.bound: Expr | None = None
         if kind._is_integer:
             self._bounds = (0, math.inf)
+
+
+def annotated_type(annotation: Any) -> Any:
+    """`n: T.int32()` means `n: T.int32`."""
+    return annotation.dtype if isinstance(annotation, Placeholder) else annotation
 
 
 dtype._declare = Placeholder

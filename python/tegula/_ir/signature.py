@@ -11,6 +11,7 @@ from tegula._ir.equations import sizes_of, solvable
 from tegula._ir.expr import Symbol
 from tegula._ir.intervals import Condition
 from tegula._ir.parameters import Parameter, Pointee, Scratch, ZeroedOutput
+from tegula._ir.placeholders import annotated_type
 from tegula._ir.program import PrimFunc
 from tegula._ir.sizes import symbols_in
 from tegula._ir.trace import Trace, refuse, value_type
@@ -110,6 +111,7 @@ class Signature:
     def declare(self, name: str, annotation: Any) -> Any:
         """The buffer or the symbol for an argument that the caller passes."""
         self.declared.append(len(self.parameters))
+        annotation = annotated_type(annotation)
         if isinstance(annotation, TensorType):
             shape, kind, strides = annotation.shape, annotation.dtype, annotation.strides
             return self._add_tensor(Parameter(name, kind, shape, strides), name)

@@ -219,6 +219,27 @@ def test_the_threads_that_stay_share_tile_operations(target):
     assert_equal(target.compile(main, -1)(x), x.sum(1))
 
 
+def test_a_producer_returns_and_its_consumer_goes_on(gpu_target):
+    @T.prim_func
+    def main(Count: T.Tensor(1, "int32"), X: T.Tensor((2, 64, 8)), Y: T.Tensor((2, 64, 8))):
+        with T.Kernel(2, threads=256) as bx:
+            if bx >= Count[0]:
+                return
+            s, is_full = T.alloc_shared((64, 8), "float32"), T.alloc_barrier(128)
+            if T.get_thread_binding() < 128:
+                T.copy(X[bx, :, :], s)
+                T.barrier_arrive(is_full)
+                return
+            T.barrier_wait(is_full, 0)
+            T.copy(s, Y[bx, :, :])
+
+    if not gpu_target.has_tma:
+        pytest.skip("needs mbarriers")
+    x, y = integers(2, 64, 8), torch.zeros(2, 64, 8)
+    gpu_target.compile(main)(counts(1), x, y)
+    assert_equal(y, torch.stack([x[0], 0 * x[1]]))
+
+
 def test_whole_warps_return_before_shuffles(target):
     @T.prim_func
     def main(Count: T.Tensor(1, "int32"), X: T.Tensor((4, 64)), Y: T.Tensor((4, 64))):
@@ -267,6 +288,22 @@ def test_a_plain_function_leaves_the_innermost_loop(target):
         count, (first, k) = sum(scan(row)[0] for row in rows), scan(rows[0])
         expected.append([count, count + 100 * first + 1000 * k])
     assert target.compile(main, -1)(x).tolist() == expected
+
+
+def test_an_iteration_of_nested_parallel_loops_is_left(target):
+    @T.prim_func
+    def main(X: T.Tensor((5, 9))):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(5):
+                for j in T.Parallel(9):
+                    if X[i, j] > 0:
+                        T.continue_loop()
+                    X[i, j] *= -1
+
+    x = integers(5, 9)
+    expected = x.abs()
+    target.compile(main)(x)
+    assert_equal(x, expected)
 
 
 def test_branches_with_with(target):

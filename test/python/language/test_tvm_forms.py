@@ -62,17 +62,17 @@ def test_declared_variables_and_a_buffer_between_kernels(target):
     rows = T.int32()
 
     @T.prim_func
-    def main(X: T.Tensor((rows, 8)), Y: T.Tensor((rows, 8))):
+    def main(X: T.Tensor((rows, 8)), last: T.int32(), Y: T.Tensor((rows, 8))):
         between = T.alloc_buffer((rows, 8), "float32")
         with T.Kernel(rows, threads=32) as bx:
             row = T.int32()
-            T.let(row, rows - 1 - bx)
+            T.let(row, last - bx)
             T.copy(X[row, :], between[bx, :])
         with T.Kernel(rows, threads=32) as bx, T.attr(0, "async_scope", 1):
             T.copy(between[bx, :], Y[bx, :])
 
     x = integers(5, 8)
-    assert_equal(target.compile(main, -1)(x), x.flip(0))
+    assert_equal(target.compile(main, -1)(x, 4), x.flip(0))
 
 
 @pytest.mark.parametrize("scope", ["shared", "local.fragment"])
