@@ -66,8 +66,6 @@ static void expandFragmentOps(KernelOp kernel, const Chip &chip) {
 /// The back end spills what does not fit the registers to the thread's local memory. A gemm into
 /// such a fragment has already declined wgmma, which cannot spill.
 static LogicalResult checkRegisters(KernelOp kernel, const Chip &chip) {
-  // Each element has its own instructions, so a larger fragment would take minutes to compile.
-  constexpr int64_t kMostElements = 2048;
   // What comes from tensor memory can pass through the registers a piece at a time.
   int64_t streamed = containsOp(kernel, llvm::IsaPred<TmemCopyOp>) ? kTmemColumns : 0;
   for (AllocOp alloc : collect<AllocOp>(kernel)) {
@@ -77,10 +75,12 @@ static LogicalResult checkRegisters(KernelOp kernel, const Chip &chip) {
     int64_t needed = registersOf(alloc), elements = layoutOf(alloc)->numRegisters();
     if (needed < limit || needed <= streamed)
       continue;
-    if (elements > kMostElements)
-      return emitError(alloc.getLoc()) << "fragment " << nameOf(alloc) << " gives each thread "
-                                       << elements << " elements, and the most is " << kMostElements
-                                       << "; use more threads, or loop over smaller tiles";
+    // Each element has its own instructions, so a larger fragment would take minutes to compile.
+    if (elements > kMostUnrolledIterations)
+      return emitError(alloc.getLoc())
+             << "fragment " << nameOf(alloc) << " gives each thread " << elements
+             << " elements, and the most is " << kMostUnrolledIterations
+             << "; use more threads, or loop over smaller tiles";
     remarkMissed(alloc, "fragment-spills",
                  "{buffer} needs {registers} registers in each thread, which has {limit}, so it "
                  "spills to local memory; a smaller tile would be faster",
