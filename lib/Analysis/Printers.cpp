@@ -6,6 +6,8 @@
 #include "tile/Analysis/Hazards.h"
 #include "tile/Analysis/Initialization.h"
 #include "tile/Analysis/LayoutObservers.h"
+#include "tile/Analysis/Mma.h"
+#include "tile/Analysis/Ownership.h"
 #include "tile/Analysis/Passes.h"
 #include "tile/Analysis/Rectangles.h"
 #include "tile/Analysis/Resources.h"
@@ -25,6 +27,8 @@ namespace mlir::tile {
 #define GEN_PASS_DEF_TILEPRINTINTEGERS
 #define GEN_PASS_DEF_TILEPRINTLAYOUTOBSERVERS
 #define GEN_PASS_DEF_TILEPRINTLIVENESS
+#define GEN_PASS_DEF_TILEPRINTMMA
+#define GEN_PASS_DEF_TILEPRINTOWNERSHIP
 #define GEN_PASS_DEF_TILEPRINTRECTANGLES
 #define GEN_PASS_DEF_TILEPRINTRESOURCES
 #define GEN_PASS_DEF_TILEPRINTUPDATES
@@ -236,6 +240,39 @@ static void printLiveness(KernelOp kernel) {
   }
 }
 
+static void printMma(KernelOp kernel) {
+  const Chip *chip = findChip(kernel);
+  if (!chip || !chip->isGpu())
+    return;
+  IntegerFacts facts;
+  for (GemmOp gemm : collect<GemmOp>(kernel)) {
+    Report report(gemm);
+    if (std::string reason = mmaRefusal(gemm, *chip); !reason.empty()) {
+      report.add("no instruction, as " + reason);
+      continue;
+    }
+    auto [mma, reason] = chooseMma(gemm, *chip, facts, /*wholeRows=*/false);
+    report.add(llvm::formatv("{0} instruction, on {1}x{2} warps", stringifyMmaKind(mma.getKind()),
+                             mma.getWarpsM(), mma.getWarpsN()));
+    report.addIf(!reason.empty(), "not wgmma, as " + reason);
+  }
+}
+
+static void printOwnership(KernelOp kernel) {
+  for (ParallelOp loop : collect<ParallelOp>(kernel))
+    for (const ElementAccess &access : elementAccessesIn(loop)) {
+      const Layout *layout = layoutOf(access.buffer);
+      if (!layout || !loop.getLayout())
+        continue;
+      Report report(access.op);
+      if (auto registers = registersUsed(loop, loop.getLayoutAttr().getValue(), access, *layout))
+        report.add(llvm::formatv("uses registers {0}", llvm::iterator_range(*registers)));
+      else
+        report.add("has no fixed registers");
+      report.addIf(isHeldByAll(*layout), "every thread holds all of it");
+    }
+}
+
 static void printRectangles(KernelOp kernel) {
   for (ParallelOp loop : collect<ParallelOp>(kernel))
     for (const ElementAccess &access : elementAccessesIn(loop))
@@ -316,6 +353,14 @@ struct PrintLayoutObservers : impl::TilePrintLayoutObserversBase<PrintLayoutObse
 
 struct PrintLiveness : impl::TilePrintLivenessBase<PrintLiveness> {
   void runOnOperation() override { getOperation().walk(printLiveness); }
+};
+
+struct PrintMma : impl::TilePrintMmaBase<PrintMma> {
+  void runOnOperation() override { getOperation().walk(printMma); }
+};
+
+struct PrintOwnership : impl::TilePrintOwnershipBase<PrintOwnership> {
+  void runOnOperation() override { getOperation().walk(printOwnership); }
 };
 
 struct PrintRectangles : impl::TilePrintRectanglesBase<PrintRectangles> {

@@ -49,6 +49,14 @@ def TilePrintLiveness : Tile_Pass<"tile-print-liveness"> {
   let summary = "Reports the buffers that are alive together with each on-chip buffer";
 }
 
+def TilePrintMma : Tile_Pass<"tile-print-mma"> {
+  let summary = "Reports the matrix instruction that suits each gemm, or why none does";
+}
+
+def TilePrintOwnership : Tile_Pass<"tile-print-ownership"> {
+  let summary = "Reports the registers that each access of a fragment uses in a parallel loop";
+}
+
 def TilePrintRectangles : Tile_Pass<"tile-print-rectangles"> {
   let summary = "Reports the accesses of parallel loops that sweep a rectangle";
 }
