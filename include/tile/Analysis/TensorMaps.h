@@ -8,12 +8,8 @@
 
 namespace mlir::tile {
 
-/// Whether `op` reaches its tensor through a tensor map, and not by an address.
-inline bool usesTensorMap(Operation *op) {
-  return isa<TmaLoadOp, TmaStoreOp, TmaIm2colOp, TmaGatherOp, TmaScatterOp>(op);
-}
-
-/// The map of such an op, in the form of the launch plan. Reports an error if TMA cannot do the op.
+/// The map of an op that uses TMA, in the form of the launch plan. Reports an error if there is
+/// none.
 FailureOr<HostValue> tensorMapOf(Operation *op, IntegerFacts &facts, const Chip &chip);
 
 /// What one instruction of a load or a store moves of its tile in shared memory.

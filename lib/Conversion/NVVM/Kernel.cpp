@@ -1,5 +1,6 @@
 // The pass, the kernel's attributes, and the small instructions.
 
+#include "tile/Analysis/Aliases.h"
 #include "tile/Conversion/NVVM/NvvmEmitter.h"
 #include "tile/Conversion/Passes.h"
 
@@ -22,9 +23,7 @@ void NvvmEmitter::emitPrologue() {
 void NvvmEmitter::emitEpilogue() {
   b.setLoc(kernel.getLoc());
   // Shared memory goes when its block does, so stores and peers must be done with it.
-  if (containsOp(kernel, [](Operation *op) {
-        return isa<TmaStoreOp, TmaScatterOp>(op) && isLeftInFlight(op);
-      }))
+  if (containsOp(kernel, isTmaStoreInFlight))
     InlinePtx(b).emit("cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;");
   // A channel has waited for its peer's arrivals by itself.
   auto mayArriveLate = [](Operation *op) { return reachesPeer(op) && !usesGeneratedBarriers(op); };

@@ -100,7 +100,7 @@ public:
       add("i32", hostOriginOf(origin));
     if (auto gemm = dyn_cast<GemmOp>(op); gemm && needsOpaqueZero(gemm))
       add("i32", 0);
-    if (usesTensorMap(op))
+    if (usesTma(op))
       return addTensorMap(op);
     if (!isa<ViewLikeOpInterface, memref::DimOp>(op))
       for (Value operand : op->getOperands())

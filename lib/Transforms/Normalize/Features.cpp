@@ -11,7 +11,7 @@ static std::optional<std::pair<StringRef, const Chip *>> missingFeature(Operatio
                                                                         const Chip &chip) {
   auto arrive = dyn_cast<ArriveOp>(op);
   auto kernel = dyn_cast<KernelOp>(op);
-  auto engine = isa<CommitOp, GroupWaitOp>(op) ? op->getAttrOfType<EngineAttr>("engine") : nullptr;
+  auto group = dyn_cast<AsyncGroupOpInterface>(op);
   auto lacks = [&](Feature feature) { return !chip.has(feature); };
   if (lacks(Feature::Tcgen05) && ((isa<AllocOp>(op) && isInTensorMemory(op->getResult(0))) ||
                                   (arrive && arrive.getWho() >= Arrival::Gemms)))
@@ -19,16 +19,15 @@ static std::optional<std::pair<StringRef, const Chip *>> missingFeature(Operatio
   if (lacks(Feature::TmaGather) && isa<TmaGatherOp, TmaScatterOp>(op))
     return {{"TMA's gather and scatter", &Chip::firstWith(Feature::TmaGather)}};
   if (lacks(Feature::Clusters) &&
-      (reachesPeer(op) || isa<ClusterRankOp, ClusterArriveOp, ClusterWaitOp>(op) ||
+      (reachesPeer(op) || syncScopeOf(op) == SyncScope::Cluster || isa<ClusterRankOp>(op) ||
        (kernel && kernel.getClusterSize() > 1)))
     return {{"clusters", &Chip::firstWith(Feature::Clusters)}};
-  if (lacks(Feature::Tma) && (isa<TmaLoadOp, TmaStoreOp>(op) || (arrive && arrive.getBytes()) ||
-                              (engine && engine.getValue() == Engine::Tma)))
+  if (lacks(Feature::Tma) &&
+      (usesTma(op) || (arrive && arrive.getBytes()) || (group && group.getEngine() == Engine::Tma)))
     return {{"TMA", &Chip::firstWith(Feature::Tma)}};
   if (lacks(Feature::Wgmma) && isa<GemmWaitOp>(op))
     return {{"wgmma", &Chip::firstWith(Feature::Wgmma)}};
-  if (lacks(Feature::Mbarriers) &&
-      (isa<BarriersOp, CommitOp, GroupWaitOp>(op) || isLeftInFlight(op)))
+  if (lacks(Feature::Mbarriers) && (isa<BarriersOp>(op) || group || isLeftInFlight(op)))
     return {{"NVIDIA's barriers and asynchronous copies", &Chip::firstWith(Feature::Mbarriers)}};
   if (auto shuffle = dyn_cast<ShuffleOp>(op);
       shuffle && static_cast<int64_t>(shuffle.getWidth().value_or(0)) > chip.warpSize)

@@ -1,5 +1,5 @@
 // Starting a block, filling its multi-buffers and storing its result all leave the tensor cores
-// idle. Where every tile is the same amount of work, a block stays and takes every so-manyth tile
+// idle. Where every tile is the same amount of work, a block stays and loops over the tiles
 // instead, so that the producer loads for the next one while the consumers finish the last:
 //
 //   roles { loads(bx, by) }      =>      roles { for n = block to tiles step blocks: loads(n) }
@@ -19,7 +19,7 @@ namespace mlir::tile {
 /// Whether `op` needs a block for each tile, as it may wait for another or keeps its own count.
 static bool needsItsOwnBlock(Operation *op) {
   return isHandshake(op) || isLeftInFlight(op) ||
-         isa<ClusterRankOp, scf::WhileOp, CommitOp, GroupWaitOp, GemmWaitOp>(op) ||
+         isa<ClusterRankOp, scf::WhileOp, AsyncGroupOpInterface, GemmWaitOp>(op) ||
          (isa<AtomicOp>(op) && !op->use_empty());
 }
 
@@ -91,7 +91,7 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
   Block *consumer = roles.getBody(1);
   auto isOutside = [&](ProduceOp load) { return !producer->findAncestorOpInBlock(*load); };
   if (llvm::any_of(loads, isOutside) || !llvm::all_of(*kernel.getBody(), [&](Operation &op) {
-        return &op == roles || isa<ChannelOp, AllocOp, BarriersOp>(op);
+        return &op == roles || isAllocation(&op);
       }))
     return success();
 

@@ -153,7 +153,7 @@ static void split(KernelOp kernel, ArrayRef<ProduceOp> loads, const ProducerSlic
     kernel.setResident(plan.resident);
   SmallVector<Operation *> statements;
   for (Operation &op : *kernel.getBody())
-    if (!isa<ChannelOp, BarriersOp>(op) && !(isa<AllocOp>(op) && cast<AllocOp>(op).getChannel()))
+    if (auto buffer = dyn_cast<AllocOp>(op); buffer ? !buffer.getChannel() : !isAllocation(&op))
       statements.push_back(&op);
 
   auto b = ScalarBuilder(kernel.getLoc(), kernel.getContext());

@@ -153,7 +153,7 @@ def _round(values: Any, rounded: Any) -> Any:
 def scan(dtype: torch.dtype, width: int, value_width: int, chunk: Chunking) -> Any:
     """A block takes some columns of one head from start to end, with their state in registers."""
     batch, heads, length = T.dynamic("batch, heads, length")
-    strips, wide = T.ceildiv(value_width, chunk.columns), _decay_type(dtype)
+    column_tiles, wide = T.ceildiv(value_width, chunk.columns), _decay_type(dtype)
     is_scaled = dtype == torch.float16
 
     @T.prim_func
@@ -167,7 +167,7 @@ def scan(dtype: torch.dtype, width: int, value_width: int, chunk: Chunking) -> A
         Out: strided("out", (batch, heads, length, value_width), dtype),
         groups: T.int32,
     ) -> None:
-        with T.Kernel(batch * heads * strips, threads=chunk.threads) as block:
+        with T.Kernel(batch * heads * column_tiles, threads=chunk.threads) as block:
             q = T.alloc_shared((chunk.steps, round_up(width, 64)), dtype)
             k = T.alloc_shared(q.shape, dtype)
             v = T.alloc_shared((chunk.steps, chunk.columns), dtype)
@@ -180,7 +180,7 @@ def scan(dtype: torch.dtype, width: int, value_width: int, chunk: Chunking) -> A
             out = T.alloc_fragment(v.shape, T.float32)
             rounded_out = T.alloc_shared(v.shape, dtype)
 
-            head, column = block // strips, block % strips * chunk.columns
+            head, column = block // column_tiles, block % column_tiles * chunk.columns
             b, h = head // heads, head % heads
             group = h // (heads // groups)
             T.copy(Initial[*entry(Initial, b, h), 0, column], state)
@@ -237,7 +237,7 @@ def recur(dtype: torch.dtype, width: int, value_width: int) -> Any:
     """
     batch, heads, length = T.dynamic("batch, heads, length")
     columns = 32
-    strips = T.ceildiv(value_width, columns)
+    column_tiles = T.ceildiv(value_width, columns)
 
     @T.prim_func
     def linear_recurrence(
@@ -250,10 +250,10 @@ def recur(dtype: torch.dtype, width: int, value_width: int) -> Any:
         Out: strided("out", (batch, heads, length, value_width), dtype),
         groups: T.int32,
     ) -> None:
-        with T.Kernel(batch * heads * strips, threads=256) as block:
+        with T.Kernel(batch * heads * column_tiles, threads=256) as block:
             spoilt = T.alloc_fragment(columns, T.int32)
             any_spoilt = T.alloc_fragment(1, T.int32)
-            head, column = block // strips, block % strips * columns
+            head, column = block // column_tiles, block % column_tiles * columns
             b, h = head // heads, head % heads
             group = h // (heads // groups)
             for j in T.Parallel(columns):
