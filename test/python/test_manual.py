@@ -40,7 +40,13 @@ def test_the_tutorial_runs_and_its_attention_is_right_on_a_gpu_too(tmp_path, mon
 
 @pytest.mark.parametrize(
     ("page", "name"),
-    [("passes", "kernel"), ("pictures", "kernel"), ("tilelang", "autotune"), ("remarks", "kernel")],
+    [
+        ("layouts", "transposed"),
+        ("passes", "kernel"),
+        ("pictures", "kernel"),
+        ("tilelang", "autotune"),
+        ("remarks", "kernel"),
+    ],
 )
 def test_a_pages_examples_run(tmp_path, monkeypatch, page, name):
     assert name in run_page(page, tmp_path, monkeypatch)
