@@ -20,7 +20,7 @@ def test_the_pages_name_exactly_what_exists():
 
 
 def test_the_page_names_exactly_the_layouts_that_exist():
-    documented = re.findall(r"`(make_\w+_layout|Layout|Fragment)\b", page("language"))
+    documented = re.findall(r"`(?:T\.)?(make_\w+|Layout|\w*Fragment)\b", page("layouts"))
     assert set(documented) == set(layout.__all__)
 
 
