@@ -24,7 +24,8 @@ file(GLOB upstream_sources
   ${upstream}/MLIRPythonExtension.Core/*.cpp
   ${upstream}/MLIRPythonExtension.MLIRPythonSupport/*.cpp)
 
-nanobind_add_module(_mlir NB_DOMAIN tegula NOSTRIP Chips.cpp Module.cpp ${upstream_sources})
+nanobind_add_module(_mlir NB_DOMAIN tegula NOSTRIP
+  Chips.cpp Layouts.cpp Module.cpp ${upstream_sources})
 target_compile_definitions(_mlir PRIVATE
   MLIR_PYTHON_PACKAGE_PREFIX=tegula._mlir. MLIR_BINDINGS_PYTHON_DOMAIN=tegula)
 target_include_directories(_mlir SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${NB_DIR}/include)

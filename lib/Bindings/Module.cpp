@@ -1,6 +1,8 @@
 // The `_core` module: what Python needs from the compiler beyond MLIR's own bindings.
 
 #include "Chips.h"
+#include "Layouts.h"
+
 #include "tile/Analysis/Remarks.h"
 #include "tile/Codegen/Codegen.h"
 #include "tile/Codegen/Recovery.h"
@@ -141,6 +143,8 @@ NB_MODULE(_core, m) {
                               nb::bytes(generated->code.data(), generated->code.size()));
     return nb::make_tuple(result, diagnostics.toPython());
   });
+
+  bindLayouts(m);
 
   m.def("describe_host", describeHost);
   m.def("tile_opt", [](const std::vector<std::string> &arguments,
