@@ -109,6 +109,17 @@ std::optional<SmallVector<Link>> linksOf(ParallelOp loop, const ElementAccess &a
   return links;
 }
 
+std::optional<Layout> layoutWantedBy(ParallelOp loop, const ElementAccess &access) {
+  if (!loop.getLayout())
+    return std::nullopt;
+  const Layout &own = loop.getLayoutAttr().getValue();
+  if (std::optional<Coordinates> projection = projectionOf(loop, access))
+    return projectToFragment(own, loop.getExtents().size(), *projection);
+  std::optional<SmallVector<Link>> links = linksOf(loop, access);
+  return links ? own.carry(*links, loop.getExtents(), shapedTypeOf(access.buffer).getShape())
+               : std::nullopt;
+}
+
 static int64_t evaluate(AffineExpr expression, ArrayRef<int64_t> iteration) {
   if (auto dim = dyn_cast<AffineDimExpr>(expression))
     return iteration[dim.getPosition()];
@@ -158,7 +169,8 @@ std::optional<SmallVector<int64_t>> registersUsed(ParallelOp loop, const Layout 
     return std::nullopt;
 
   SmallVector<int64_t> registers(loopLayout.numRegisters(), -1);
-  SmallVector<int64_t> writes(access.isWrite && !proved ? ShapedType::getNumElements(shape) : 0);
+  bool countsWrites = access.isWrite && !proved && !isa<AccumulateOp>(access.op);
+  SmallVector<int64_t> writes(countsWrites ? ShapedType::getNumElements(shape) : 0);
   Coordinates element(shape.size());
   for (int64_t thread = 0; thread < (proved ? 1 : loopLayout.numThreads()); ++thread) {
     for (auto [reg, used] : llvm::enumerate(registers)) {
@@ -182,6 +194,14 @@ std::optional<SmallVector<int64_t>> registersUsed(ParallelOp loop, const Layout 
     }
   }
   return registers;
+}
+
+ConversionPlan planOf(ConvertLayoutOp op, int64_t warpSize) {
+  FragmentType type = op.getSource().getType();
+  // A boolean is a predicate, and travels alone.
+  int64_t bits = type.getElementType().isInteger(1) ? 32 : 8 * bytesOf(type.getElementType());
+  return ConversionPlan::of(*layoutOf(op.getSource()), *layoutOf(op.getDest()), type.getShape(),
+                            bits, warpSize);
 }
 
 } // namespace mlir::tile

@@ -50,7 +50,7 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createCanonicalizerPass());
   passes.push_back(createTileMergeLoads());
   passes.push_back(createCSEPass());
-  // Equal indices are now the same value, and no later pass need know of tile.accumulate.
+  // Equal indices are now the same value.
   passes.push_back(createTileFindReductions());
   passes.push_back(createTileLowerReductions());
   passes.push_back(createTileSimplify());
@@ -66,6 +66,7 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTileAssignThreads());
   // Layouts come first, because whether TMA can move a tile depends on them.
   passes.push_back(createTileInferLayouts());
+  passes.push_back(createTileLowerLayoutConversions());
   passes.push_back(createTileStageStores());
   passes.push_back(createTileBufferize());
   passes.push_back(createTileVerifyLayouts());

@@ -20,7 +20,9 @@ static StringRef checkNormalized(Operation *op) {
     return "gives a vector that has not been replaced by its lanes";
   if (auto view = dyn_cast<ViewOp>(op); view && isa<FragmentType>(view.getType()))
     return "is a view of a fragment, which has no addresses";
-  if (isa<AccumulateOp>(op))
+  // A partial in registers takes its updates until the emitter.
+  if (auto update = dyn_cast<AccumulateOp>(op);
+      update && spaceOf(update.getBuffer()) != Space::Fragment)
     return "is a reduction that has not been lowered";
   if (op->hasAttr(kStageListAttr) || op->hasAttr(kOrderListAttr))
     return "has a manual schedule that has not been carried out";

@@ -4,6 +4,7 @@
 #define TILE_ANALYSIS_OWNERSHIP_H
 
 #include "tile/Analysis/Buffers.h"
+#include "tile/Layout/ConversionPlan.h"
 
 namespace mlir::tile {
 
@@ -18,11 +19,16 @@ Layout projectToFragment(const Layout &loopLayout, size_t loopRank, ArrayRef<int
 /// `f[i, j // 32]`. It is a guide to layouts, not a proof: `registersUsed` is that.
 std::optional<SmallVector<Link>> linksOf(ParallelOp loop, const ElementAccess &access);
 
+/// The layout that an access of a loop, which has its own, asks of its fragment, by projection or
+/// else through links. It is a guide too.
+std::optional<Layout> layoutWantedBy(ParallelOp loop, const ElementAccess &access);
+
 /// For each register of the loop's layout, the register of the fragment that the access means,
 /// or -1 where no thread makes the access. There is no answer unless:
 ///  1. the indices depend on nothing but the loop's, whose extents are static;
 ///  2. a thread that runs an iteration holds the element, in the same register as all the others;
-///  3. for a write, one iteration writes the element, and every holder runs that iteration.
+///  3. for a write, every holder runs that iteration, and no other iteration writes the element
+///     unless they accumulate.
 std::optional<SmallVector<int64_t>> registersUsed(ParallelOp loop, const Layout &loopLayout,
                                                   const ElementAccess &access,
                                                   const Layout &fragmentLayout);
@@ -30,6 +36,9 @@ std::optional<SmallVector<int64_t>> registersUsed(ParallelOp loop, const Layout 
 /// Whether every thread holds all of the fragment, and it is small enough to index at run time
 /// with a chain of selects.
 bool isHeldByAll(const Layout &layout);
+
+/// The cheapest way to carry out `op`.
+ConversionPlan planOf(ConvertLayoutOp op, int64_t warpSize);
 
 } // namespace mlir::tile
 

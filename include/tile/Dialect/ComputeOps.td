@@ -96,12 +96,15 @@ def Tile_ConvertLayoutOp : Tile_Op<"convert_layout", [
   let hasVerifier = 1;
 }
 
-def Tile_AccumulateOp : Tile_Op<"accumulate"> {
+def Tile_AccumulateOp : Tile_Op<"accumulate", [Tile_ElementAccessOpInterface]> {
   let summary = "Combines a value into an element that other iterations may update too";
   let description = [{
     It stands in a `tile.parallel`, which uses the buffer in no other way than by such ops with the
     same combiner. Each value counts once, in no fixed order, however many threads run its
     iteration. The value may be wider than the element, and the arithmetic is then in its type.
+
+    After `tile-lower-reductions` the op is left only on a GPU's partial results, where all the
+    iterations that update an element run in the threads that hold it.
 
     ```mlir
     tile.accumulate <add> %sums[%i], %x : f16 into !tile.fragment<64xf16>

@@ -111,12 +111,21 @@ def TileInferLayouts : Tile_Pass<"tile-infer-layouts"> {
   let summary = "Chooses matrix instructions and the layouts of fragments and shared buffers";
   let description = [{
     Copies and fills of fragments become parallel loops. A use that a fragment's layout cannot
-    serve goes through shared memory, so inference does not fail on a valid program.
+    serve gets a `tile.convert_layout`, or goes through shared memory if no layout could serve it.
+    So inference does not fail on a valid program.
 
     An author's `pin` comes first. One that cannot be honoured is dropped with a remark if no result
     can depend on it, and is an error otherwise.
   }];
   let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::math::MathDialect"];
+}
+
+def TileLowerLayoutConversions : Tile_Pass<"tile-lower-layout-conversions"> {
+  let summary = "Chooses registers, shuffles or shared memory for each change of layout";
+  let description = [{
+    A `tile.convert_layout` that needs shared memory becomes loops that store and load. The others
+    stay for the emitter.
+  }];
 }
 
 def TileStageStores : Tile_Pass<"tile-stage-stores"> {

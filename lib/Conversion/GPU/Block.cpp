@@ -128,6 +128,8 @@ void GpuEmitter::emitTileOp(Operation *op, Instances instances) {
     return emitParallel(loop);
   if (auto reduce = dyn_cast<ReduceOp>(op))
     return emitReduce(reduce);
+  if (auto conversion = dyn_cast<ConvertLayoutOp>(op))
+    return emitConvertLayout(conversion);
   if (auto roles = dyn_cast<RolesOp>(op))
     return emitRoles(roles, 0);
   if (isa<BarrierOp>(op))

@@ -13,6 +13,21 @@ static bool touches(const SetVector<Value> &roots, Space space, ParallelOp loop)
   });
 }
 
+/// The ops that only compute where the loop accumulates. Registers are named without them.
+static DenseSet<Operation *> indicesOfAccumulations(ParallelOp loop) {
+  DenseSet<Operation *> indices;
+  auto isIndex = [&](OpOperand &use) {
+    auto update = dyn_cast<AccumulateOp>(use.getOwner());
+    return update ? &use != &update.getValueMutable() : indices.contains(use.getOwner());
+  };
+  SmallVector<Operation *> ops =
+      collectAny<arith::AddIOp, arith::MulIOp, arith::FloorDivSIOp, ModOp>(loop);
+  for (Operation *op : llvm::reverse(ops))
+    if (llvm::all_of(op->getUses(), isIndex))
+      indices.insert(op);
+  return indices;
+}
+
 void GpuEmitter::emitParallel(ParallelOp loop) {
   if (!loop.getLayout())
     return fail(loop, "has no layout; run --tile-infer-layouts and --tile-distribute-copies first");
@@ -34,7 +49,8 @@ void GpuEmitter::emitParallel(ParallelOp loop) {
   b.when(allCopiesRun ? Value() : elected, [&] {
     distribution.emplace(Distribution{loop, layout, ContiguityAnalysis(facts, loop, fastest.dim),
                                       run, allCopiesRun ? elected : Value(),
-                                      decltype(Distribution::registers)()});
+                                      decltype(Distribution::registers)(),
+                                      indicesOfAccumulations(loop)});
     SmallVector<Value> origin = coordinatesOf(layout.threads(), thread, loop.getExtents().size());
     tradeIterations(loop, origin);
     repeatAlong(0, origin);
@@ -186,7 +202,11 @@ void GpuEmitter::emitOp(Operation *op, Instances instances) {
     return emitVectorLoop(cast<scf::ForOp>(op), *length);
   if (!distribution || !distribution->loop->isAncestor(op))
     return Emitter::emitOp(op, instances);
+  if (distribution->unneeded.contains(op))
+    return;
   b.setLoc(op->getLoc());
+  if (auto update = dyn_cast<AccumulateOp>(op))
+    return emitAccumulate(update, instances);
   auto isInvariant = [&](Value value) {
     return !distribution->loop.getBodyRegion().isAncestor(value.getParentRegion()) ||
            getConstantIntValue(value);

@@ -2,6 +2,8 @@
 
 #include "tile/Analysis/Ownership.h"
 #include "tile/Conversion/GPU/GpuEmitter.h"
+#include "tile/Transforms/Normalize/Contraction.h"
+#include "tile/Transforms/Normalize/Reductions.h"
 
 namespace mlir::tile {
 
@@ -70,20 +72,22 @@ Value GpuEmitter::bitcast(Value value, Type type) {
   return value.getType() == type ? value : LLVM::BitcastOp::create(b, type, value);
 }
 
+const std::optional<SmallVector<int64_t>> &
+GpuEmitter::registersNamedBy(const ElementAccess &access) {
+  auto [entry, isNew] = distribution->registers.try_emplace(access.op);
+  if (isNew)
+    entry->second =
+        registersUsed(distribution->loop, distribution->layout, access, *layoutOf(access.buffer));
+  return entry->second;
+}
+
 void GpuEmitter::emitFragmentAccess(const ElementAccess &access, Instance &instance) {
   Value fragment = access.buffer;
   const Layout &layout = *layoutOf(fragment);
   // The registers that the access may mean, each with the condition under which it does.
   SmallVector<std::pair<int64_t, Value>> candidates;
-  const std::optional<SmallVector<int64_t>> *table = nullptr;
-  if (distribution) {
-    auto [entry, isNew] = distribution->registers.try_emplace(access.op);
-    if (isNew)
-      entry->second = registersUsed(distribution->loop, distribution->layout, access, layout);
-    table = &entry->second;
-  }
-  if (table && *table) {
-    if (int64_t reg = (**table)[instance.reg]; reg >= 0)
+  if (distribution && registersNamedBy(access)) {
+    if (int64_t reg = (*registersNamedBy(access))[instance.reg]; reg >= 0)
       candidates.push_back({reg, {}});
   } else if (isHeldByAll(layout) && !(distribution && access.isWrite)) {
     SmallVector<Value> indices = valuesOf(access.indices, instance);
@@ -127,6 +131,50 @@ Value GpuEmitter::shuffle(ShuffleMode mode, Value value, Value lane, int64_t wid
   return bitcast(b.resize(move(b.resize(bitcast(value, integer), i32)), integer), type);
 }
 
+/// A tree has a shorter chain of dependences than a running total, and rounds less.
+static Value combineAsTree(ScalarBuilder &b, Combiner combiner, SmallVector<Value> values) {
+  for (size_t next = 0; next + 1 < values.size(); next += 2)
+    values.push_back(b.combine(combiner, values[next], values[next + 1]));
+  return values.back();
+}
+
+/// The instances that share a register are combined first, so that it takes one update.
+void GpuEmitter::emitAccumulate(AccumulateOp op, Instances instances) {
+  Value partial = op.getBuffer();
+  ElementAccess access = elementAccessesIn(op).front();
+  if (!layoutOf(partial) || !registersNamedBy(access))
+    return fail(op, "updates an element that its thread does not hold; run "
+                    "--tile-lower-reductions and --tile-infer-layouts first");
+  llvm::MapVector<int64_t, SmallVector<Instance *>> groups;
+  for (Instance &instance : instances)
+    if (int64_t reg = (*registersNamedBy(access))[instance.reg]; reg >= 0)
+      groups[reg].push_back(&instance);
+
+  Combiner combiner = op.getCombiner();
+  Value identity = exactIdentity(b, combiner, op.getValue().getType());
+  arith::MulFOp product = fusableProductOf(op);
+  for (auto &[reg, group] : groups) {
+    // Fused products make a chain, which starts from the register only if it is short.
+    bool isChained = group.size() == 1 || (product && group.size() == 2);
+    Value old = readRegister(partial, reg), total = isChained ? old : identity;
+    SmallVector<Value> terms;
+    for (Instance *instance : group) {
+      Value isActive = b.all(instance->conditions), term = valueOf(op.getValue(), *instance);
+      if (!product && !isChained) {
+        terms.push_back(b.select(isActive, term, identity));
+        continue;
+      }
+      Value next = product ? math::FmaOp::create(b, valueOf(product.getLhs(), *instance),
+                                                 valueOf(product.getRhs(), *instance), total)
+                           : b.combine(combiner, total, term);
+      total = b.select(isActive, next, total);
+    }
+    if (!isChained)
+      total = b.combine(combiner, old, product ? total : combineAsTree(b, combiner, terms));
+    writeRegister(partial, reg, total);
+  }
+}
+
 void GpuEmitter::emitReduce(ReduceOp reduce) {
   Value source = reduce.getSource(), dest = reduce.getDest();
   const Layout &layout = *layoutOf(source);
@@ -149,10 +197,7 @@ void GpuEmitter::emitReduce(ReduceOp reduce) {
         b.select(isReal, readRegister(source, reg), identity));
   }
   for (auto [reg, values] : llvm::enumerate(terms)) {
-    // A tree has a shorter chain of dependences than a running total, and rounds less.
-    for (size_t next = 0; next + 1 < values.size(); next += 2)
-      values.push_back(b.combine(reduce.getCombiner(), values[next], values[next + 1]));
-    Value total = values.back();
+    Value total = combineAsTree(b, reduce.getCombiner(), values);
     for (int64_t bit = 1; bit < chip.warpSize; bit *= 2)
       if (layout.shuffledLaneBits(dim, chip.warpSize) & bit)
         total = b.combine(reduce.getCombiner(), total,

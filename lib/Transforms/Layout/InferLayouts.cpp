@@ -104,6 +104,7 @@ struct InferLayouts : impl::TileInferLayoutsBase<InferLayouts> {
           failed(pinFragments(kernel, chip)))
         return failure();
       solveFragmentLayouts(kernel, chip);
+      foldPartials(kernel);
       if (failed(checkRegisters(kernel, chip)) || failed(repairFragmentUses(kernel, chip)))
         return failure();
       inferSharedLayouts(kernel, chip);

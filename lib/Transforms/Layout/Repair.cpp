@@ -1,41 +1,33 @@
-// Where a statement needs elements that its threads do not hold, it uses a copy of the fragment in
-// shared memory instead:
+// Repairs the statements that need elements which their threads do not hold. If another layout of
+// the fragment would serve a loop, the loop gets a copy in that layout:
 //
-//   parallel (i, j): g[i, j] = f[j, i]      parallel (i, j): scratch[i, j] = f[i, j]
-//                                       =>  parallel (i, j): g[i, j] = scratch[j, i]
+//   parallel (i, j): g[i, j] = f[j, i]      convert_layout f to copy
+//                                       =>  parallel (i, j): g[i, j] = copy[j, i]
+//
+// If none would, as with indices from data, the statement takes a *detour*: it uses a copy in
+// shared memory.
 
 #include "tile/Analysis/Collisions.h"
 #include "tile/Analysis/Divergence.h"
 #include "tile/Analysis/Ownership.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Expand.h"
+#include "tile/Transforms/Layout/FragmentCopies.h"
 #include "tile/Transforms/Layout/Layouts.h"
 #include "tile/Transforms/Normalize/Reductions.h"
 
 namespace mlir::tile {
 
-/// Copies of fragments in shared memory, each with the statement that it was made for.
-using Detours = DenseMap<Value, SmallVector<std::pair<Operation *, Value>>>;
-
-/// A copy that an earlier statement of the same block left, and that is still up to date.
-static Value currentCopy(Detours &detours, Operation *statement, Value fragment) {
-  for (auto [earlier, scratch] : llvm::reverse(detours[fragment])) {
-    if (earlier->getBlock() != statement->getBlock() || !earlier->isBeforeInBlock(statement))
-      continue;
-    bool isStale =
-        llvm::any_of(llvm::make_range(earlier->getIterator(), statement->getIterator()),
-                     [&](Operation &op) { return Effects::of(&op).writes.contains(fragment); });
-    return isStale ? Value() : scratch;
-  }
-  return {};
+static SmallVector<ElementAccess> accessesOf(Value buffer, Operation *statement) {
+  return llvm::filter_to_vector(elementAccessesIn(statement),
+                                [&](const ElementAccess &a) { return a.buffer == buffer; });
 }
 
 /// Where a statement only reads a large fragment, and along some dimensions at one constant index,
 /// just that part makes the detour.
 static bool detourPart(Operation *statement, Value fragment) {
   constexpr int64_t kNegligible = 4096;
-  auto reads = llvm::filter_to_vector(fragmentAccessesIn(statement),
-                                      [&](const ElementAccess &a) { return a.buffer == fragment; });
+  SmallVector<ElementAccess> reads = accessesOf(fragment, statement);
   if (totalBytes(fragment) <= kNegligible || Effects::of(statement).writes.contains(fragment))
     return false;
   SmallVector<int64_t> shape(shapedTypeOf(fragment).getShape());
@@ -52,8 +44,7 @@ static bool detourPart(Operation *statement, Value fragment) {
     return false;
 
   ScalarBuilder b(statement);
-  Value scratch =
-      allocShared(b, shape, getElementTypeOrSelf(fragment), bareNameOf(fragment) + " (in transit)");
+  Value scratch = allocTransit(b, fragment, shape);
   Value zero = b.i32(0);
   ParallelOp copy = b.parallel(shapedTypeOf(fragment).getShape(), [&](ValueRange position) {
     SmallVector<Value> indices(position);
@@ -72,28 +63,26 @@ static bool detourPart(Operation *statement, Value fragment) {
   return true;
 }
 
-static void detour(Operation *statement, Value fragment, Detours &detours) {
-  remarkMissed(statement, "through-shared-memory",
-               "{buffer} passes through shared memory, as the threads that use its elements here "
-               "do not hold them",
-               {{"buffer", fragment}});
+/// Gives the copy that the statement now uses, or null if it reads only a part.
+static Value detour(Operation *statement, Value fragment, FragmentCopies &copies) {
+  remarkThroughSharedMemory(statement, fragment, "no-layout",
+                            "no layout gives its elements to the threads that use them here");
   ScalarBuilder b(statement);
-  ShapedType type = shapedTypeOf(fragment);
-  Value scratch = currentCopy(detours, statement, fragment);
+  Value scratch = copies.find(fragment, nullptr, statement);
   if (!scratch && detourPart(statement, fragment))
-    return;
+    return {};
   if (!scratch) {
-    scratch = allocShared(b, type.getShape(), type.getElementType(),
-                          bareNameOf(fragment) + " (in transit)");
+    scratch = allocTransit(b, fragment, shapedTypeOf(fragment).getShape());
     if (!overwrites(statement, fragment))
       setLayout(buildCopyLoop(b, fragment, scratch), *layoutOf(fragment));
   }
-  detours[fragment].emplace_back(statement, scratch);
+  copies.add(fragment, scratch, statement);
   b.setInsertionPointAfter(statement);
   if (Effects::of(statement).writes.contains(fragment))
     setLayout(buildCopyLoop(b, scratch, fragment), *layoutOf(fragment));
   fragment.replaceUsesWithIf(scratch,
                              [&](OpOperand &use) { return statement->isAncestor(use.getOwner()); });
+  return scratch;
 }
 
 /// Whether copies of an iteration would race: one writes memory that the others read.
@@ -107,15 +96,72 @@ static bool updatesMemory(ParallelOp loop) {
 
 /// Iterations that store to one element of a fragment would race in its copy.
 static void separateStores(ParallelOp loop, Value scratch) {
-  auto accesses = llvm::filter_to_vector(
-      elementAccessesIn(loop), [&](const ElementAccess &a) { return a.buffer == scratch; });
+  SmallVector<ElementAccess> accesses = accessesOf(scratch, loop);
   if (llvm::all_of(accesses, canBeAtomicStore) &&
       Collisions::of(loop, accesses, Divergence(loop->getParentOfType<KernelOp>())).shareWrite)
     makeStoresAtomic(accesses);
 }
 
-static void repairLoop(ParallelOp loop, Detours &detours) {
+namespace {
+/// Accesses of a loop, and a layout of their fragment that serves them all.
+struct Relayout {
+  Layout layout;
+  SmallVector<ElementAccess> accesses;
+};
+} // namespace
+
+/// A copy in another layout is worth making if it is about as small as the fragment, and the loop
+/// uses at least half of it. The loop's other reads stay with the fragment, unless it also writes.
+static std::optional<Relayout> relayoutFor(ParallelOp loop, Value fragment) {
+  constexpr int64_t kFewRegisters = 32;
+  const Layout &own = loop.getLayoutAttr().getValue();
+  SmallVector<ElementAccess> accesses = accessesOf(fragment, loop);
+  auto *model = llvm::find_if(accesses, [](const ElementAccess &a) { return a.isWrite; });
+  if (model == accesses.end()) {
+    llvm::erase_if(accesses,
+                   [&](const ElementAccess &a) { return isServedByRegisters(loop, own, a); });
+    model = accesses.begin();
+  }
+  std::optional<Layout> layout = layoutWantedBy(loop, *model);
+  if (!layout || layout->numRegisters() > std::max({kFewRegisters, own.numRegisters(),
+                                                    layoutOf(fragment)->numRegisters()}))
+    return std::nullopt;
+  DenseSet<int64_t> used;
+  for (const ElementAccess &access : accesses) {
+    std::optional<SmallVector<int64_t>> registers = registersUsed(loop, own, access, *layout);
+    if (!registers)
+      return std::nullopt;
+    used.insert_range(*registers);
+  }
+  used.erase(-1);
+  if (2 * std::ssize(used) < layout->numRegisters())
+    return std::nullopt;
+  return Relayout{*layout, accesses};
+}
+
+static void convert(ParallelOp loop, Value fragment, const Relayout &relayout,
+                    FragmentCopies &copies) {
+  ScalarBuilder b(loop);
+  bool isWritten = Effects::of(loop).writes.contains(fragment);
+  Value copy = isWritten ? Value() : copies.find(fragment, &relayout.layout, loop);
+  if (!copy) {
+    copy = allocFragment(b, fragment, getElementTypeOrSelf(fragment), bareNameOf(fragment));
+    setLayout(copy, relayout.layout);
+    if (!overwrites(loop, fragment))
+      ConvertLayoutOp::create(b, fragment, copy);
+  }
+  b.setInsertionPointAfter(loop);
+  if (isWritten)
+    ConvertLayoutOp::create(b, copy, fragment);
+  else
+    copies.add(fragment, copy, loop);
+  for (const ElementAccess &access : relayout.accesses)
+    access.op->replaceUsesOfWith(fragment, copy);
+}
+
+static void repairLoop(ParallelOp loop, FragmentCopies &copies) {
   const Layout *layout = loop.getLayout() ? &loop.getLayoutAttr().getValue() : nullptr;
+  SmallVector<std::pair<Value, Relayout>, 0> relayouts;
   // A detour of a fragment that is read and written is such an update too, hence the repetition.
   for (bool changed = true; changed;) {
     bool mustRunOnce = layout && layout->numCopies() > 1 && updatesMemory(loop);
@@ -127,14 +173,24 @@ static void repairLoop(ParallelOp loop, Detours &detours) {
       if (!served || (access.isWrite && mustRunOnce))
         unserved.insert(access.buffer);
     }
+    changed = false;
+    relayouts.clear();
     for (Value fragment : unserved) {
       bool isWritten = Effects::of(loop).writes.contains(fragment);
-      detour(loop, fragment, detours);
+      if (layout && (!isWritten || !mustRunOnce)) {
+        if (std::optional<Relayout> relayout = relayoutFor(loop, fragment)) {
+          relayouts.emplace_back(fragment, *relayout);
+          continue;
+        }
+      }
+      Value scratch = detour(loop, fragment, copies);
       if (isWritten)
-        separateStores(loop, detours[fragment].back().second);
+        separateStores(loop, scratch);
+      changed = true;
     }
-    changed = !unserved.empty();
   }
+  for (const auto &[fragment, relayout] : relayouts)
+    convert(loop, fragment, relayout, copies);
 }
 
 /// Shuffles reduce within a warp. What is left meets in shared memory.
@@ -146,17 +202,22 @@ static void splitReduction(ReduceOp reduce, const Chip &chip) {
     return;
   SmallVector<int64_t> shape(shapedTypeOf(dest).getShape());
   shape[dim] = layout.paddedExtent(dim);
-  remarkAnalysis(reduce, "reduction-across-warps",
-                 "reduction: {partials} partial results meet in shared memory",
-                 {{"partials", shape[dim]}});
-
   ScalarBuilder b(reduce);
   Type element = getElementTypeOrSelf(dest);
-  Value scratch = allocShared(b, shape, element, bareNameOf(dest) + " (partial)");
-  Value partial = allocFragment(b, scratch, element, bareNameOf(dest));
+  Value partial =
+      AllocOp::create(b, FragmentType::get(b.getContext(), shape, element, {}), bareNameOf(dest));
   setLayout(partial, layout);
   reduce.getDestMutable().assign(partial);
   b.setInsertionPointAfter(reduce);
+  if (shape[dim] == 1) {
+    ConvertLayoutOp::create(b, partial, dest);
+    return;
+  }
+
+  remarkAnalysis(reduce, "reduction-across-warps",
+                 "reduction: {partials} partial results meet in shared memory",
+                 {{"partials", shape[dim]}});
+  Value scratch = allocShared(b, shape, element, bareNameOf(dest) + " (partial)");
   setLayout(buildCopyLoop(b, partial, scratch), layout);
   ParallelOp gather = b.parallel(shapedTypeOf(dest).getShape(), [&](ValueRange position) {
     SmallVector<Value> indices(position);
@@ -184,7 +245,7 @@ static Operation *scalarStatementAround(const ElementAccess &access) {
 }
 
 static LogicalResult repairScalarAccesses(KernelOp kernel) {
-  Detours detours;
+  FragmentCopies copies;
   Divergence divergence(kernel);
   for (const ElementAccess &access : fragmentAccessesIn(kernel)) {
     // Holders cannot all take a write to an element that each thread chooses for itself.
@@ -199,15 +260,15 @@ static LogicalResult repairScalarAccesses(KernelOp kernel) {
              << "the elements of " << nameOf(access.buffer)
              << " are spread over threads that do not all come here; make it a shared tile, or "
                 "T.alloc_local for an array of each thread's own";
-    detour(statement, access.buffer, detours);
+    detour(statement, access.buffer, copies);
   }
   return success();
 }
 
 LogicalResult repairFragmentUses(KernelOp kernel, const Chip &chip) {
-  Detours detours;
+  FragmentCopies copies;
   for (ParallelOp loop : collect<ParallelOp>(kernel))
-    repairLoop(loop, detours);
+    repairLoop(loop, copies);
   for (ReduceOp reduce : collect<ReduceOp>(kernel))
     splitReduction(reduce, chip);
   return repairScalarAccesses(kernel);

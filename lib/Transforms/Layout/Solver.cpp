@@ -78,9 +78,7 @@ private:
         continue;
       const Layout &own = loop.getLayoutAttr().getValue();
       ShapedType type = shapedTypeOf(access.buffer);
-      std::optional<SmallVector<Link>> links = linksOf(loop, access);
-      std::optional<Layout> layout =
-          links ? own.carry(*links, loop.getExtents(), type.getShape()) : std::nullopt;
+      std::optional<Layout> layout = layoutWantedBy(loop, access);
       // A loop over one column must not put whole rows into a few threads.
       int64_t affordable = std::max(
           {kFewRegisters, own.numRegisters(), 2 * type.getNumElements() / own.numThreads()});

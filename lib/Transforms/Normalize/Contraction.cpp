@@ -30,9 +30,16 @@ static bool mayCancel(Operation *sum) {
 static bool isFusable(arith::MulFOp product, bool isFastMath) {
   return (product.getType().isF32() || product.getType().isF64()) &&
          llvm::all_of(product->getUsers(), [&](Operation *user) {
+           if (auto update = dyn_cast<AccumulateOp>(user))
+             return update.getCombiner() == Combiner::Add && (isFastMath || !isNegated(product));
            return isa<arith::AddFOp, arith::SubFOp>(user) &&
                   user->getOperand(0) != user->getOperand(1) && (isFastMath || !mayCancel(user));
          });
+}
+
+arith::MulFOp fusableProductOf(AccumulateOp op) {
+  auto product = op.getValue().getDefiningOp<arith::MulFOp>();
+  return product && isFusable(product, hasOption(op, "fast_math")) ? product : arith::MulFOp();
 }
 
 /// Replaces `sum`, whose operand number `side` is a product.

@@ -4,9 +4,13 @@
 // has an element of its own in a *partial* fragment, which tile.reduce then folds:
 //
 //   for k: parallel (i, j):             fill partial
-//     accumulate y[i], x[k, i, j]   =>  for k: parallel (i, j): partial[i, j] += x[k, i, j]
+//     accumulate y[i], x[k, i, j]   =>  for k: parallel (i, j):
+//                                         accumulate partial[i, j], x[k, i, j]
 //                                       reduce partial into total dim 1
 //                                       parallel (i): accumulate y[i], total[i, 0]
+//
+// On a GPU, layout inference later shrinks the partial to one register for each of a thread's
+// results; see Layout/Partials.cpp. The CPU keeps it whole, which lets LLVM vectorise the loop.
 //
 // What is left becomes a plain update if no iterations meet any more, and atomics if they may.
 // A fragment has no atomics, so they go to a partial in shared memory.
@@ -49,6 +53,12 @@ static void update(ScalarBuilder &b, Combiner combiner, Value buffer, ValueRange
   Type element = getElementTypeOrSelf(buffer), type = value.getType();
   Value old = b.convert(LoadOp::create(b, buffer, indices), element, type);
   StoreOp::create(b, b.convert(b.combine(combiner, old, value), type, element), buffer, indices);
+}
+
+void expandAccumulate(AccumulateOp op) {
+  ScalarBuilder b(op);
+  update(b, op.getCombiner(), op.getBuffer(), op.getIndices(), op.getValue());
+  op.erase();
 }
 
 /// An element that no iteration has updated may be out of range, or another block's to write.
@@ -107,6 +117,8 @@ private:
 
   /// Whether different iterations may update the same element of `op`'s buffer.
   bool meets(AccumulateOp op) {
+    if (partials.contains(op.getBuffer()))
+      return false;
     auto [entry, isNew] = meetings.try_emplace(op, false);
     if (!isNew)
       return entry->second;
@@ -118,7 +130,7 @@ private:
     return answer;
   }
 
-  /// A partial may take half of a thread's registers.
+  /// A partial that cannot be shrunk may take half of a thread's registers.
   int64_t mostIterations(AccumulateOp op) const {
     int64_t threads = threadsOf(op).size();
     int64_t registers = chip.isGpu() ? (chip.registersPerThread(threads) + 1) / 2 : 128;
@@ -139,7 +151,7 @@ private:
   bool fitsRegisters(AccumulateOp op) const {
     int64_t most = mostIterations(op);
     for (const ElementAccess &access : elementAccessesIn(op->getParentOfType<ParallelOp>()))
-      if (spaceOf(access.buffer) == Space::Fragment)
+      if (spaceOf(access.buffer) == Space::Fragment && !isa<AccumulateOp>(access.op))
         most = std::max(most, totalBytes(access.buffer) / bytesOf(partialTypeOf(op)));
     return hasAtMost(op, most);
   }
@@ -250,6 +262,8 @@ private:
   const Chip &chip;
   Divergence divergence;
   DenseMap<Operation *, bool> meetings;
+  /// The partials in registers.
+  DenseSet<Value> partials;
 };
 } // namespace
 
@@ -268,13 +282,14 @@ void Lowering::sumInRegisters(const Group &group) {
                            partialName(model));
   };
   Value partial = allocate();
+  partials.insert(partial);
   // The loops that fill and update it have one shape, and so come to have one layout.
   auto loop = model->getParentOfType<ParallelOp>();
   auto digitsOf = [&](ValueRange indices) {
     return llvm::map_to_vector(use.digits, [&](const Digit &digit) {
-      Value high = b.createOrFold<arith::FloorDivSIOp>(indices[digit.dim], b.i32(digit.weight));
-      bool isTop = digit.weight * digit.radix == loop.getExtents()[digit.dim];
-      return isTop ? high : b.createOrFold<ModOp>(high, b.i32(digit.radix));
+      if (digit.weight * digit.radix < loop.getExtents()[digit.dim])
+        return digitOf(b, indices[digit.dim], digit);
+      return b.createOrFold<arith::FloorDivSIOp>(indices[digit.dim], b.i32(digit.weight));
     });
   };
   b.parallel(loop.getExtents(), [&](ValueRange indices) {
@@ -309,8 +324,9 @@ void Lowering::sumInRegisters(const Group &group) {
   for (AccumulateOp op : group.ops) {
     b.setInsertionPoint(op);
     b.setLoc(op.getLoc());
-    update(b, combiner, partial, digitsOf(op->getParentOfType<ParallelOp>().getIndices()),
-           widenedValue(b, op));
+    AccumulateOp::create(b, combiner, partial,
+                         digitsOf(op->getParentOfType<ParallelOp>().getIndices()),
+                         widenedValue(b, op));
     op.erase();
   }
 }
@@ -366,21 +382,21 @@ void Lowering::lowerTheRest(ParallelOp loop) {
       parallel &= separatingDims(loop, siblingsOf(op), divergence);
 
   for (AccumulateOp op : ops) {
-    ScalarBuilder b(op);
-    Type element = getElementTypeOrSelf(op.getBuffer());
+    meetings.erase(op);
     if (atomic.contains(op.getBuffer())) {
       remarkMissed(
           op, "reduction-by-atomics",
           "reduction: updates of {buffer} are atomics, as iterations may meet in ways that "
           "registers cannot serve",
           {{"buffer", op.getBuffer()}});
-      Value value = b.convert(op.getValue(), op.getValue().getType(), element);
+      ScalarBuilder b(op);
+      Value value =
+          b.convert(op.getValue(), op.getValue().getType(), getElementTypeOrSelf(op.getBuffer()));
       AtomicOp::create(b, value.getType(), *kindOf(op), op.getBuffer(), op.getIndices(), value);
-    } else {
-      update(b, op.getCombiner(), op.getBuffer(), op.getIndices(), op.getValue());
+      op.erase();
+    } else if (!chip.isGpu() || !partials.contains(op.getBuffer())) {
+      expandAccumulate(op);
     }
-    meetings.erase(op);
-    op.erase();
   }
   if (!ordered.empty())
     serialize(loop, parallel, ordered.getArrayRef());

@@ -26,6 +26,11 @@ static void replaceLoop(ParallelOp loop, ParallelOp reshaped) {
   loop.erase();
 }
 
+Value digitOf(ScalarBuilder &b, Value coordinate, Digit digit) {
+  Value high = b.createOrFold<arith::FloorDivSIOp>(coordinate, b.i32(digit.weight));
+  return b.createOrFold<ModOp>(high, b.i32(digit.radix));
+}
+
 void serialize(ParallelOp loop, const llvm::SmallBitVector &parallel, ArrayRef<Value> buffers) {
   remarkMissed(loop, "serialized",
                "loop: its iterations meet in {buffers}, so some of them run in order",
@@ -84,7 +89,7 @@ bool stripMine(AccumulateOp op, int64_t most) {
   // A fragment's registers cannot be chosen by the serial index.
   SmallVector<Value> pinned(op.getIndices());
   for (const ElementAccess &access : elementAccessesIn(loop))
-    if (spaceOf(access.buffer) == Space::Fragment)
+    if (spaceOf(access.buffer) == Space::Fragment && !isa<AccumulateOp>(access.op))
       llvm::append_range(pinned, access.indices);
   FailureOr<SetVector<Operation *>> inputs = recomputationOf(pinned, loop);
   if (failed(inputs))

@@ -61,22 +61,87 @@ func.func @chained_gemms_stay_in_registers(%n: i32) {
   return
 }
 
-// CHECK-LABEL: @a_transpose_passes_through_shared_memory(
-// CHECK: %[[SCRATCH:.*]] = tile.alloc "{{.*}} (in transit)" : memref<64x64xf32, #tile.shared
-// CHECK: tile.store %{{.*}}, %[[SCRATCH]]
-// CHECK: tile.load %[[SCRATCH]]
-func.func @a_transpose_passes_through_shared_memory(%n: i32) {
+// CHECK-LABEL: @a_transpose_reads_a_copy_in_another_layout(
+// CHECK: tile.convert_layout %c to %[[COPY:[^ ]*]] :
+// CHECK-SAME: to !tile.fragment<64x64xf32, #tile.layout<registers = [d0(2, 1), d1(2, 8), d0(8, 8)],
+// CHECK: tile.load %[[COPY]]
+// CHECK-NOT: tile.convert_layout
+// CHECK: tile.load %[[COPY]]
+func.func @a_transpose_reads_a_copy_in_another_layout(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !shared
     %c = tile.alloc "c" : !acc
     %d = tile.alloc "d" : !acc
     tile.gemm %s, %s, %c : !shared, !shared, !acc
-    // expected-remark @+1 {{[through-shared-memory buffer=c]}}
     tile.parallel (%i, %j) in (64, 64) {
       %v = tile.load %c[%j, %i] : !acc
       tile.store %v, %d[%i, %j] : !acc
     }
     tile.gemm %s, %s, %d : !shared, !shared, !acc
+    tile.parallel (%i, %j) in (64, 64) {
+      %v = tile.load %c[%j, %i] : !acc
+      tile.store %v, %d[%i, %j] : !acc
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @no_layout_serves_an_index_from_data(
+// CHECK: %[[SCRATCH:.*]] = tile.alloc "c (in transit)" : memref<64x64xf32, #tile.shared
+// CHECK: tile.store %{{.*}}, %[[SCRATCH]]
+// CHECK: tile.load %[[SCRATCH]]
+func.func @no_layout_serves_an_index_from_data(%Rows: memref<64xi32>, %C: !tensor, %n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    %s = tile.alloc "s" : !shared
+    %c = tile.alloc "c" : !acc
+    tile.gemm %s, %s, %c : !shared, !shared, !acc
+    // expected-remark @+1 {{[through-shared-memory buffer=c cause=no-layout}}
+    tile.parallel (%i, %j) in (64, 64) {
+      %row = tile.load %Rows[%i] : memref<64xi32>
+      %v = tile.load %c[%row, %j] : !acc
+      tile.store %v, %C[%i, %j] : !tensor
+    }
+  }
+  return
+}
+
+// A thread has 32 elements of the accumulator, in two rows.
+// CHECK-LABEL: @a_partial_keeps_one_register_for_each_row(
+// CHECK: tile.alloc "partial" : !tile.fragment<64x4xf32, #tile.layout<registers = [d0(2, 8)], threads = [d1(4, 1), d0(8, 1), d0(4, 16)]>>
+// CHECK: tile.parallel {{.*}} in (64, 4)
+// CHECK: tile.accumulate <add> %partial
+// CHECK: tile.reduce <add> %partial into %sums dim 1
+func.func @a_partial_keeps_one_register_for_each_row(%n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    %zero = arith.constant -0.0 : f32
+    %s = tile.alloc "s" : !shared
+    %c = tile.alloc "c" : !acc
+    %partial = tile.alloc "partial" : !acc
+    %sums = tile.alloc "sums" : !tile.fragment<64x1xf32>
+    tile.gemm %s, %s, %c : !shared, !shared, !acc
+    tile.fill %partial, %zero : !acc
+    tile.parallel (%i, %j) in (64, 64) {
+      %v = tile.load %c[%i, %j] : !acc
+      // expected-remark @+1 {{[partial-per-thread values=2 buffer=partial]}}
+      tile.accumulate <add> %partial[%i, %j], %v : f32 into !acc
+    }
+    tile.reduce <add> %partial into %sums dim 1 : !acc, !tile.fragment<64x1xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @a_partial_that_starts_from_another_value_stays_whole(
+// CHECK: tile.alloc "partial" : !tile.fragment<64x64xf32
+// CHECK-NOT: tile.accumulate
+func.func @a_partial_that_starts_from_another_value_stays_whole(%v: f32, %n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    %partial = tile.alloc "partial" : !acc
+    %sums = tile.alloc "sums" : !tile.fragment<64x1xf32>
+    tile.fill %partial, %v : !acc
+    tile.parallel (%i, %j) in (64, 64) {
+      tile.accumulate <add> %partial[%i, %j], %v : f32 into !acc
+    }
+    tile.reduce <add> %partial into %sums dim 1 : !acc, !tile.fragment<64x1xf32>
   }
   return
 }
@@ -84,8 +149,8 @@ func.func @a_transpose_passes_through_shared_memory(%n: i32) {
 // CHECK-LABEL: @only_a_reduction_across_warps_needs_shared_memory(
 // CHECK-NOT: (partial)
 // CHECK: tile.reduce <max> %c into %peak dim 1
-// CHECK: tile.alloc "sums (partial)" : memref<4x64xf32, #tile.shared
 // CHECK: tile.reduce <add> %c into {{.*}} dim 0
+// CHECK: tile.alloc "sums (partial)" : memref<4x64xf32, #tile.shared
 func.func @only_a_reduction_across_warps_needs_shared_memory(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !shared

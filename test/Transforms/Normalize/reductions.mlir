@@ -9,7 +9,7 @@
 // CHECK-LABEL: @rows
 // CHECK: %[[PARTIAL:.*]] = tile.alloc {{.*}} : !tile.fragment<8x64xf32>
 // CHECK: scf.for
-// CHECK:   tile.store %{{.*}}, %[[PARTIAL]]
+// CHECK:   tile.accumulate <add> %[[PARTIAL]]
 // CHECK: tile.reduce <add> %[[PARTIAL]] into %{{.*}} dim 1
 // CHECK: tile.parallel ({{.*}}) in (8, 1)
 // CHECK-NOT: tile.atomic

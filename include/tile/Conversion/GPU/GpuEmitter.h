@@ -98,13 +98,17 @@ protected:
     /// True in one of the threads that share an iteration; null if they do not.
     Value elected;
     DenseMap<Operation *, std::optional<SmallVector<int64_t>>> registers;
+    /// Ops whose results no emitted code needs.
+    DenseSet<Operation *> unneeded;
   };
   std::optional<Distribution> distribution;
 
 private:
   void emitAlloc(AllocOp alloc, Instances instances);
   void emitRoles(RolesOp roles, unsigned first);
+  void emitAccumulate(AccumulateOp op, Instances instances);
   void emitReduce(ReduceOp reduce);
+  void emitConvertLayout(ConvertLayoutOp op);
   Value shuffle(ShuffleMode mode, Value value, Value lane, int64_t width);
   /// Returns whether `op` is one of a program that is written in terms of threads.
   bool emitThreadOp(Operation *op, Instances instances);
@@ -125,6 +129,8 @@ private:
   /// The loads or stores from `access` on that follow each other and make up one aligned vector.
   SmallVector<ElementAccess> adjacentAccesses(const ElementAccess &access);
   void emitAdjacent(ArrayRef<ElementAccess> accesses, Instance &instance);
+  /// `registersUsed` for an access of the loop being emitted.
+  const std::optional<SmallVector<int64_t>> &registersNamedBy(const ElementAccess &access);
   void emitFragmentAccess(const ElementAccess &access, Instance &instance);
   void emitContiguous(const ElementAccess &access, Instances run);
   void emitVector(const ElementAccess &access, Instances run, Value condition);

@@ -25,7 +25,11 @@ void reportInstruction(GemmOp gemm, MmaAttr mma, StringRef notWgmma = "");
 /// Gives a layout to every other fragment, and to every loop that touches a fragment.
 void solveFragmentLayouts(KernelOp kernel, const Chip &chip);
 
-/// Sends through shared memory whatever the layouts cannot serve from registers.
+/// Shrinks the partial results of reductions to one register for each of a thread's results.
+void foldPartials(KernelOp kernel);
+
+/// Converts a fragment's layout, or sends it through shared memory, where its registers cannot
+/// serve a use.
 LogicalResult repairFragmentUses(KernelOp kernel, const Chip &chip);
 
 /// Swizzles a shared buffer if it is read across its rows, unless its author has laid it out.

@@ -9,6 +9,9 @@ namespace mlir::tile {
 /// every target and the simulator round alike.
 void contractProducts(KernelOp kernel);
 
+/// The product that `op` adds, if the same rule lets the emitter fuse the two; otherwise null.
+arith::MulFOp fusableProductOf(AccumulateOp op);
+
 } // namespace mlir::tile
 
 #endif // TILE_TRANSFORMS_NORMALIZE_CONTRACTION_H

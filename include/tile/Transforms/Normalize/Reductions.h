@@ -19,6 +19,12 @@ void makeStoresAtomic(ArrayRef<ElementAccess> stores);
 /// The value that changes no other, not even minus zero, so that combining with it folds away.
 Value exactIdentity(ScalarBuilder &b, Combiner combiner, Type type);
 
+/// Replaces an accumulation whose element no other iteration updates by a load and a store.
+void expandAccumulate(AccumulateOp op);
+
+/// The value of `digit` in a coordinate that is not negative.
+Value digitOf(ScalarBuilder &b, Value coordinate, Digit digit);
+
 /// A loop's indices as digits, of which an accumulation's element depends on some only.
 struct ReductionAxes {
   /// Most significant first, one dimension after another.
