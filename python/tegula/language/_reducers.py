@@ -20,7 +20,9 @@ from tegula.language._memory import on_chip_shape
 from tegula.language._reduce import accumulate, accumulator_for, identity_of
 from tegula.language.copy import copy, fill
 
-_OPS = {"sum": "add", "max": "max", "min": "min"}
+_BITWISE = {"bitand": "and", "bitor": "or", "bitxor": "xor"}
+_OPS = {"sum": "add", "max": "max", "min": "min", **_BITWISE}
+_ASSIGNMENTS = {"add": "+=", "and": "&=", "or": "|=", "xor": "^="}
 
 
 def _combined_terms(value: Any, op: str) -> Iterator[Any]:
@@ -60,7 +62,9 @@ class Reducer(Buffer):
 
     def _misuse(self, line: SourceLine) -> CompileError:
         name, op = self.name, self._op
-        form = f"{name}[i] += v" if op == "add" else f"{name}[i] = T.{op}({name}[i], v)"
+        form = f"{name}[i] = T.{op}({name}[i], v)"
+        if op in _ASSIGNMENTS:
+            form = f"{name}[i] {_ASSIGNMENTS[op]} v"
         advice = {
             "new": "has no value yet; start it with T.reducer_init, T.clear or T.fill",
             "open": f"can only be updated, inside T.Parallel, by T.reducer_update or `{form}`, "
@@ -158,7 +162,10 @@ def alloc_reducer(
         raise ValueError(f"op is one of {', '.join(map(repr, _OPS))}, not {op!r}")
     if replication not in (None, "all", "none"):
         raise ValueError(f"replication is 'all' or 'none', not {replication!r}")
-    if kind.lanes > 1 or kind.bits < (16 if kind.kind == "float" else 8):
+    if op in _BITWISE and kind.kind == "float":
+        raise TypeError(f"a reducer by {op!r} needs integers or bools, not {kind}")
+    is_narrow = kind.bits < (16 if kind.kind == "float" else 8)
+    if kind.lanes > 1 or (is_narrow and not (kind.kind == "bool" and op in _BITWISE)):
         advice = "float32" if kind.kind == "float" else "int32"
         raise TypeError(f"a reducer cannot accumulate in {kind}; make it {advice}")
     return Reducer(sizes, kind, _OPS[op])

@@ -1,9 +1,14 @@
 """Reducers count each logical iteration once, against torch."""
 
+import functools
+import operator
+import random as random_module
+
 import pytest
 import torch
 
 import tegula.language as T
+from layouts import draw_layout, laying_out
 from support import assert_equal, has_remark, integers
 
 REFERENCES = {"sum": torch.sum, "max": torch.amax, "min": torch.amin}
@@ -111,6 +116,68 @@ def test_a_gemm_accumulator_is_reduced_where_it_lies(target):
     run = target.compile(main, 1)
     assert_equal(run(a), (a.double() @ a.double().T).sum(1))
     assert not has_remark(run.kernel, "through-shared-memory")
+    if target.name == "sm_90a":
+        assert has_remark(run.kernel, "partial-per-thread", values=2)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_each_element_counts_once_in_any_layout(gpu_target, seed):
+    random = random_module.Random(f"{gpu_target.name}{seed}")
+    rows, columns = shape = random.choice([3, 8, 10]), random.choice([12, 24, 32])
+    threads = gpu_target.lanes * random.choice([1, 2, 3])
+    layout = draw_layout(random, shape, threads)
+    while layout.native.num_registers > 32:
+        layout = draw_layout(random, shape, threads)
+
+    @T.prim_func
+    def main(A: T.Tensor((3, *shape)), Rows: T.Tensor(rows), Peaks: T.Tensor(4), Odd: T.Tensor(1)):
+        with T.Kernel(1, threads=threads):
+            tile = T.alloc_fragment(shape, "float32")
+            squares, odd = T.alloc_reducer(rows, "float32"), T.alloc_reducer(1, "float32")
+            peaks = T.alloc_reducer(4, "float32", "max")
+            for reducer in (squares, odd, peaks):
+                T.reducer_init(reducer)
+            for k in range(3):
+                T.copy(A[k, :, :], tile)
+                for i, j in T.Parallel(rows, columns):
+                    T.reducer_update(squares[i], tile[i, j] * tile[i, j])
+                    T.reducer_update(peaks[j % 4], tile[i, j])
+                    if tile[i, j] > 0 and (i + j) % 2 == 1:
+                        T.reducer_update(odd[0], tile[i, j])
+            for reducer, result in ((squares, Rows), (peaks, Peaks), (odd, Odd)):
+                T.finalize_reducer(reducer, result)
+
+    a = integers(3, *shape, bound=99) - 50
+    run = gpu_target.compile(main, [1, 2, 3], passes=laying_out(tile=layout))
+    squares, peaks, odd = run(a)
+    is_odd = (torch.arange(rows)[:, None] + torch.arange(columns)) % 2
+    assert_equal(squares, (a * a).sum((0, 2)))
+    assert_equal(peaks, a.view(-1, 4).amax(0))
+    assert_equal(odd, (a.relu() * is_odd).sum().view(1))
+    if layout.native.num_copies == 1:
+        assert has_remark(run.kernel, "partial-per-thread", buffer="squares (partial)")
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint8", "bool"])
+@pytest.mark.parametrize("op", ["and", "or", "xor"])
+def test_bitwise_reducers(target, op, dtype):
+    combine = getattr(operator, f"__{op}__")
+
+    @T.prim_func
+    def main(A: T.Tensor((2, 40, 3), dtype), B: T.Tensor(40, dtype)):
+        with T.Kernel(1, threads=64):
+            total = T.alloc_reducer(40, dtype, "bit" + op)
+            T.reducer_init(total)
+            for i, j in T.Parallel(40, 3):
+                T.reducer_update(total[i], A[0, i, j])
+                total[i] = combine(total[i], A[1, i, j])
+            T.finalize_reducer(total, B)
+
+    a = torch.randint(-(2**31), 2**31, (2, 40, 3))
+    a = (a > 0 if op == "xor" else (a % 8 == 0) ^ (op == "and")) if dtype == "bool" else a
+    a = a.to(getattr(torch, dtype))
+    expected = functools.reduce(combine, a.transpose(1, 2).flatten(0, 1))
+    assert_equal(target.compile(main, 1)(a), expected)
 
 
 @pytest.mark.parametrize(("op", "name"), [("sum", "sum"), ("max", "amax")])
