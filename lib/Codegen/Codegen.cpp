@@ -1,6 +1,7 @@
 #include "tile/Codegen/Codegen.h"
 
 #include "tile/Codegen/LongKernels.h"
+#include "tile/Codegen/PtxWorkarounds.h"
 #include "tile/Codegen/Recovery.h"
 #include "tile/Dialect/Target.h"
 
@@ -9,7 +10,6 @@
 #include "llvm/Analysis/ScalarEvolutionExpressions.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
-#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -74,16 +74,6 @@ static void markAssemblyConvergent(llvm::Module &module) {
         call->setConvergent();
         call->setDoesNotThrow();
       }
-}
-
-/// NVPTX drops the test in `count < 64 ? x << count : 0`, as PTX clamps a count itself, but PTX
-/// sees only the low half of a 64-bit one. A mask, which changes no defined shift, keeps the test.
-static void maskWideShiftCounts(llvm::Module &module) {
-  for (llvm::Function &function : module)
-    for (llvm::Instruction &shift : llvm::instructions(function))
-      if (shift.isLogicalShift() && shift.getType()->isIntegerTy(64) &&
-          !isa<llvm::Constant>(shift.getOperand(1)))
-        shift.setOperand(1, llvm::IRBuilder<>(&shift).CreateAnd(shift.getOperand(1), 63));
 }
 
 /// Of the kernel with that name, or else of the first.
@@ -220,7 +210,7 @@ static FailureOr<GeneratedCode> runBackEnd(ModuleOp source, const CodegenOptions
   if (context.getDiagHandlerPtr()->HasErrors)
     return failure();
   if (chip->vendor == Vendor::Nvidia)
-    maskWideShiftCounts(*module);
+    avoidPtxMiscompiles(*module);
   if (cutLongChains(*module))
     skipper.names.push_back("slsr");
 

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import tegula
-from support import has_remark
+import tegula.language as T
+from support import Target, assert_equal, has_remark, integers
 from tegula.ops import _attention_backward, _attention_forward
 
 PROGRAMS = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "benchmarks" / "programs.py"))
@@ -94,3 +95,35 @@ def test_attention_converts_each_weight_once(direction, width, causal):
         # The weights and their gradients. One barrier passes those on, and two surround dQ.
         assert (count(loop, "cvt.rn"), count(loop, "bar.sync")) == (2 * pairs, 3)
         assert count(loop, "red.", "atom") == 0
+
+
+@pytest.mark.parametrize("is_invariant", [True, False])
+def test_an_operand_in_registers_survives_the_loop(is_invariant):
+    """ptxas 13.0 gave the registers of `q` to `p`, unless something but wgmma read them."""
+
+    @T.prim_func
+    def main(
+        Q: T.Tensor((256, 16), "float16"),
+        K: T.Tensor((64, 16), "float16"),
+        Out: T.Tensor((64, 16)),
+        steps: T.int32,
+    ):
+        with T.Kernel(1):
+            q, p = (T.alloc_fragment((64, 16), "float16") for _ in range(2))
+            k, v = (T.alloc_shared((16, 16), "float16") for _ in range(2))
+            s, out = (T.alloc_fragment((64, 16), "float32") for _ in range(2))
+            T.clear(out)
+            for step in T.Pipelined(steps, num_stages=2):
+                T.copy(Q[0 if is_invariant else 64 * step, 0], q)
+                T.copy(K[16 * step, 0], k)
+                T.gemm(q, k, s, clear_accum=True)
+                T.copy(s, p)
+                T.copy(K[16 * step, 0], v)
+                T.gemm(p, v, out)
+            T.copy(out, Out)
+
+    q, k = integers(256, 16, dtype=torch.float16), integers(64, 16, dtype=torch.float16)
+    run = Target("sm_90a").compile(main, 2)
+    qs, ks = q.double().view(4, 64, 16), k.double().view(4, 16, 16)
+    assert_equal(run(q, k, 4), ((qs[0] if is_invariant else qs) @ ks @ ks).sum(0))
+    assert run.kernel.asm["ptx"].count("@never st.") == is_invariant

@@ -1,0 +1,16 @@
+#ifndef TILE_CODEGEN_PTXWORKAROUNDS_H
+#define TILE_CODEGEN_PTXWORKAROUNDS_H
+
+namespace llvm {
+class Module;
+} // namespace llvm
+
+namespace mlir::tile {
+
+/// Rewrites the forms that LLVM's NVPTX back end or ptxas would compile wrongly. It runs after the
+/// optimiser, which may create those forms and would undo the rewrites.
+void avoidPtxMiscompiles(llvm::Module &module);
+
+} // namespace mlir::tile
+
+#endif // TILE_CODEGEN_PTXWORKAROUNDS_H

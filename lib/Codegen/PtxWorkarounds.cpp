@@ -1,0 +1,86 @@
+#include "tile/Codegen/PtxWorkarounds.h"
+
+#include "llvm/Analysis/LoopInfo.h"
+#include "llvm/IR/Dominators.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Module.h"
+
+namespace mlir::tile {
+
+using llvm::ArrayRef;
+using llvm::SmallVector;
+
+/// NVPTX drops the test in `count < 64 ? x << count : 0`, as PTX clamps a count itself, but PTX
+/// sees only the low half of a 64-bit one. A mask, which changes no defined shift, keeps the test.
+static void maskWideShiftCounts(llvm::Module &module) {
+  for (llvm::Function &function : module)
+    for (llvm::Instruction &shift : llvm::instructions(function))
+      if (shift.isLogicalShift() && shift.getType()->isIntegerTy(64) &&
+          !llvm::isa<llvm::Constant>(shift.getOperand(1)))
+        shift.setOperand(1, llvm::IRBuilder<>(&shift).CreateAnd(shift.getOperand(1), 63));
+}
+
+/// The registers from which inline `wgmma` instructions read A, four for each. Its descriptors are
+/// wider, and its accumulators are tied to outputs. Empty for any other instruction.
+static SmallVector<llvm::Value *> wgmmaOperandWords(llvm::Instruction &instruction) {
+  auto *call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+  auto *assembly = call ? llvm::dyn_cast<llvm::InlineAsm>(call->getCalledOperand()) : nullptr;
+  SmallVector<llvm::Value *> words;
+  if (!assembly || !assembly->getAsmString().contains("wgmma.mma_async"))
+    return words;
+  unsigned position = 0;
+  for (const llvm::InlineAsm::ConstraintInfo &constraint : assembly->ParseConstraints()) {
+    if (!constraint.hasArg())
+      continue;
+    if (constraint.Codes.front() == "r")
+      words.push_back(call->getArgOperand(position));
+    ++position;
+  }
+  return words;
+}
+
+static bool comesFromBeforeIteration(llvm::Value *word, const llvm::Loop &loop) {
+  while (auto *cast = llvm::dyn_cast<llvm::BitCastInst>(word))
+    word = cast->getOperand(0);
+  if (auto *phi = llvm::dyn_cast<llvm::PHINode>(word); phi && phi->getParent() == loop.getHeader())
+    return true;
+  return loop.isLoopInvariant(word);
+}
+
+/// ptxas 13.0 may give a register away in the middle of a loop although the next iteration's
+/// `wgmma` reads it, unless some other instruction reads it too. So a store does, which never runs.
+static void keepWgmmaOperandsLive(llvm::Function &function) {
+  constexpr llvm::StringLiteral kUse =
+      "{\n.reg .pred never;\n.reg .b32 processors;\n"
+      "mov.u32 processors, %nsmid;\n"
+      "setp.eq.u32 never, processors, 0;\n"
+      "@never st.volatile.shared.v4.b32 [processors], {$0, $1, $2, $3};\n}";
+  std::optional<llvm::LoopInfo> loops;
+  for (llvm::Instruction &wgmma : llvm::instructions(function)) {
+    SmallVector<llvm::Value *> words = wgmmaOperandWords(wgmma);
+    if (words.empty())
+      continue;
+    if (!loops)
+      loops.emplace(llvm::DominatorTree(function));
+    const llvm::Loop *loop = loops->getLoopFor(wgmma.getParent());
+    llvm::IRBuilder<> builder(&wgmma);
+    SmallVector<llvm::Type *> types(4, builder.getInt32Ty());
+    auto *use = llvm::InlineAsm::get(llvm::FunctionType::get(builder.getVoidTy(), types, false),
+                                     kUse, "r,r,r,r", /*hasSideEffects=*/true);
+    for (size_t first = 0; loop && first < words.size(); first += types.size()) {
+      ArrayRef<llvm::Value *> operand = ArrayRef(words).slice(first, types.size());
+      if (llvm::any_of(operand, [&](auto *word) { return comesFromBeforeIteration(word, *loop); }))
+        builder.CreateCall(use, operand);
+    }
+  }
+}
+
+void avoidPtxMiscompiles(llvm::Module &module) {
+  maskWideShiftCounts(module);
+  for (llvm::Function &function : module)
+    keepWgmmaOperandsLive(function);
+}
+
+} // namespace mlir::tile
