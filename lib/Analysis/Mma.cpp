@@ -72,22 +72,31 @@ Precision precisionOf(GemmOp gemm) {
 // Of the four products of two split values, low * low is left out. So an infinity or a NaN goes
 // into the low part, where it meets only the other value's high part, and never a remainder of
 // zero. Truncation gives both parts the value's sign, so products that overflow cannot cancel.
-Tf32Parts splitForTf32(ScalarBuilder &b, Value value) {
-  constexpr int32_t kTf32Bits = -(1 << 13);
-  constexpr float kLargest = std::numeric_limits<float>::max();
+Tf32Parts splitForTf32(ScalarBuilder &b, Value value, bool meetsInfinity) {
+  constexpr int32_t kTruncatedBits = (1 << 13) - 1, kSignBit = std::numeric_limits<int32_t>::min();
+  constexpr float kLargest = std::numeric_limits<float>::max(), kLeastTf32 = 0x1p-136F;
   auto number = [&](float x) { return b.constant(b.getF32FloatAttr(x)); };
-  Value finite = b.combine(Combiner::Min, b.combine(Combiner::Max, value, number(-kLargest)),
-                           number(kLargest));
-  Value bits = arith::BitcastOp::create(b, b.getI32Type(), finite);
-  Value high = arith::BitcastOp::create(b, value.getType(),
-                                        b.combine(Combiner::And, bits, b.i32(kTf32Bits)));
+  auto bitsOf = [&](Value x) -> Value { return arith::BitcastOp::create(b, b.getI32Type(), x); };
+  auto floatOf = [&](Value x) -> Value { return arith::BitcastOp::create(b, b.getF32Type(), x); };
+  Value magnitude = math::AbsFOp::create(b, value);
+  Value finite = b.combine(Combiner::Min, magnitude, number(kLargest));
+  // This clears the truncated bits of `finite` and gives it the sign, in one `lop3`.
+  Value flipped = b.combine(Combiner::And, b.combine(Combiner::Or, bitsOf(finite), bitsOf(value)),
+                            b.i32(kSignBit | kTruncatedBits));
+  Value high = floatOf(b.combine(Combiner::Xor, bitsOf(finite), flipped));
   Value low = arith::SubFOp::create(b, value, high);
   // The tensor cores truncate both parts, and their sums. Raising the low part by less than its
   // last place offsets that, and changes nothing that TF32 holds. The largest float has no room.
-  constexpr float kRaise = 1 + 0x1p-11F;
-  Value hasRoom = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT,
-                                        math::AbsFOp::create(b, value), number(kLargest));
-  return {finite, b.select(hasRoom, b.combine(Combiner::Mul, low, number(kRaise)), low)};
+  Value raised;
+  if (meetsInfinity) {
+    Value least =
+        math::CopySignOp::create(b, b.combine(Combiner::Min, magnitude, number(kLeastTf32)), value);
+    raised = math::FmaOp::create(b, low, number(1 + 0x1p-11F), least);
+  } else {
+    raised = floatOf(b.combine(Combiner::Add, bitsOf(low), b.i32(kTruncatedBits)));
+  }
+  Value hasRoom = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, magnitude, number(kLargest));
+  return {high, b.select(hasRoom, raised, low)};
 }
 
 std::string mmaRefusal(GemmOp gemm, const Chip &chip) {

@@ -47,7 +47,9 @@ Precision precisionOf(GemmOp gemm);
 struct Tf32Parts {
   Value high, low;
 };
-Tf32Parts splitForTf32(ScalarBuilder &b, Value value);
+/// `meetsInfinity` says that the low part will be multiplied by values that were not split, and so
+/// may be infinite. It is then zero only if `value` is, and otherwise at least TF32's least value.
+Tf32Parts splitForTf32(ScalarBuilder &b, Value value, bool meetsInfinity = false);
 
 /// Why no matrix instruction suits the gemm's types, or the empty string.
 std::string mmaRefusal(GemmOp gemm, const Chip &chip);

@@ -2,11 +2,15 @@
 // float32's precision back. For mma.sync the emitter splits the operands in registers. wgmma reads
 // B from shared memory, so here the parts become tiles, for each 32 steps of K:
 //
-//   a_high, a_low = split(a);  b_high = split(b)
-//   part = a_low * b_high      // In flight while the threads go on.
+//   a_high, a_low = split(a)
+//   part = a_low * b           // In flight while the threads go on.
 //   b_low = split(b)
-//   part += a_high * b_low;  part += a_high * b_high
+//   part += a_high * b_low;  part += a_high * b
 //   c += part                  // Tensor cores truncate their sums, so the total stays out of them.
+//
+// B serves as its own high part, but only if K is its last dimension. If only A's is, the two
+// exchange roles, and `part` is transposed. If neither's is, B's high part is transposed into a
+// tile.
 
 #include "tile/Analysis/Mma.h"
 #include "tile/Analysis/Resources.h"
@@ -17,13 +21,33 @@ namespace mlir::tile {
 
 constexpr int64_t kDepthAtOnce = 32;
 
+namespace {
+/// How the products of the parts are issued.
+struct SplitPlan {
+  /// The operand that wgmma reads from shared memory. The other's parts are in registers.
+  Operand shared;
+  /// Whether that operand is read where it lies, as its own high part.
+  bool isInPlace;
+  MmaAttr mma;
+
+  Operand inRegisters() const { return shared == Operand::A ? Operand::B : Operand::A; }
+  /// Turns a row and a column of C into those of `part`, and back.
+  template <typename T>
+  SmallVector<T, 2> turn(T row, T column) const {
+    return shared == Operand::B ? SmallVector<T, 2>{row, column} : SmallVector<T, 2>{column, row};
+  }
+};
+} // namespace
+
 /// Whether the parts fit beside what the kernel has, and leave it room for a second stage.
-static bool hasRoomForParts(GemmOp gemm, int64_t sharedBytes, const Chip &chip) {
+static bool hasRoomForParts(GemmOp gemm, const SplitPlan &plan, int64_t sharedBytes,
+                            const Chip &chip) {
   constexpr int64_t kSpareRegisters = 48;
   int64_t depth = std::min(gemm.getK(), kDepthAtOnce);
-  int64_t registers = 2 * gemm.getM() * (gemm.getN() + depth) / threadsOf(gemm).size();
+  SmallVector<int64_t, 2> shape = plan.turn(gemm.getM(), gemm.getN());
+  int64_t registers = 2 * shape[0] * (shape[1] + depth) / threadsOf(gemm).size();
   return registers + kSpareRegisters <= registerBudgetAt(gemm, chip) &&
-         2 * (sharedBytes + gemm.getN() * depth * elementBytes(gemm.getB())) <= chip.sharedBytes;
+         2 * (sharedBytes + shape[1] * depth * elementBytes(gemm.getB())) <= chip.sharedBytes;
 }
 
 /// For a loop over (n, k) that reads rows along N and writes rows along K. A thread takes one
@@ -54,69 +78,114 @@ static GemmOp multiplyParts(ScalarBuilder &b, GemmOp whole, Value lhs, Value rhs
   return gemm;
 }
 
-/// The instruction for the products of the parts, if that is wgmma.
-static MmaAttr instructionForParts(GemmOp gemm, const Chip &chip) {
+/// The `depth` columns from `start` of an operand whose last dimension is K.
+static Value sliceAlongK(ScalarBuilder &b, Value operand, int64_t start, int64_t depth) {
+  Window window = Window::of(operand);
+  if (depth == window.shape[1])
+    return operand;
+  auto type = RegionType::get(b.getContext(), {window.shape[0], depth}, b.getF32Type());
+  return SliceOp::create(b, type, window.buffer, window.indicesAt(b, {b.i32(0), b.i32(start)}),
+                         window.dims, DenseI64ArrayAttr(), ValueRange());
+}
+
+/// The plan's instruction, if that is wgmma.
+static MmaAttr instructionForParts(GemmOp gemm, const SplitPlan &plan, const Chip &chip) {
   Region scratch(gemm->getParentOp());
   ScalarBuilder b(gemm);
   b.createBlock(&scratch);
   int64_t depth = std::gcd(gemm.getK(), kDepthAtOnce);
-  Value lhs = allocPart(b, {gemm.getM(), depth}, "");
-  Value rhs = allocShared(b, {gemm.getN(), depth}, b.getF32Type(), "");
+  SmallVector<int64_t, 2> shape = plan.turn(gemm.getM(), gemm.getN());
+  Value lhs = allocPart(b, {shape[0], depth}, ""), part = allocPart(b, shape, "");
+  Value rhs = plan.isInPlace ? sliceAlongK(b, operandOf(gemm, plan.shared), 0, depth)
+                             : allocShared(b, {shape[1], depth}, b.getF32Type(), "");
   // What the instruction needs depends on where the gemm stands.
   b.setInsertionPoint(gemm);
-  GemmOp trial = multiplyParts(b, gemm, lhs, rhs, gemm.getC());
+  GemmOp trial = multiplyParts(b, gemm, lhs, rhs, part);
   IntegerFacts facts;
   MmaAttr mma = chooseMma(trial, chip, facts, false).mma;
   trial.erase();
   return mma.isAsynchronous() ? mma : MmaAttr();
 }
 
-static void multiplySlice(ScalarBuilder &b, GemmOp gemm, MmaAttr mma, int64_t start, Value part) {
+static std::optional<SplitPlan> choosePlan(GemmOp gemm, int64_t sharedBytes, const Chip &chip) {
+  auto canStay = [&](Operand which) {
+    Value operand = operandOf(gemm, which);
+    return spaceOf(operand) == Space::Shared && isKMajor(gemm, which) &&
+           Window::of(operand).isDense() && gemm.getK() % kDepthAtOnce == 0;
+  };
+  // A transposed `part` transposes C's layout, which another gemm would have to convert.
+  Value c = rootOf(gemm.getC());
+  bool mayExchange = llvm::none_of(collect<GemmOp>(gemm->getParentOfType<KernelOp>()), [&](auto x) {
+    return x != gemm &&
+           llvm::is_contained({rootOf(x.getA()), rootOf(x.getB()), rootOf(x.getC())}, c);
+  });
+  SmallVector<SplitPlan> plans;
+  if (canStay(Operand::B))
+    plans.push_back({Operand::B, true});
+  if (canStay(Operand::A) && mayExchange)
+    plans.push_back({Operand::A, true});
+  plans.push_back({Operand::B, false});
+  for (SplitPlan &plan : plans) {
+    plan.mma = instructionForParts(gemm, plan, chip);
+    if (plan.mma && hasRoomForParts(gemm, plan, sharedBytes, chip))
+      return plan;
+  }
+  return std::nullopt;
+}
+
+static void multiplySlice(ScalarBuilder &b, GemmOp gemm, const SplitPlan &plan, int64_t start,
+                          Value part) {
   int64_t depth = std::min(gemm.getK() - start, kDepthAtOnce);
+  int64_t rows = shapedTypeOf(part).getDimSize(0), columns = shapedTypeOf(part).getDimSize(1);
   auto partsAt = [&](Operand which, ValueRange at) {
     SmallVector<Value, 2> position = inStoredOrder(gemm, which, at[0], b.add(at[1], start));
-    return splitForTf32(b, loadAt(b, Window::of(operandOf(gemm, which)), position, b.getF32Type()));
+    Value value = loadAt(b, Window::of(operandOf(gemm, which)), position, b.getF32Type());
+    return splitForTf32(b, value, plan.isInPlace && which != plan.shared);
   };
   auto multiply = [&](Value lhs, Value rhs) {
     GemmOp product = multiplyParts(b, gemm, lhs, rhs, part);
-    product.setMmaAttr(mma);
+    product.setMmaAttr(plan.mma);
     return product;
   };
-  auto stageB = [&](Value Tf32Parts::*which, StringRef suffix) {
-    Value tile =
-        allocShared(b, {gemm.getN(), depth}, b.getF32Type(), bareNameOf(gemm.getB()) + suffix);
-    ParallelOp loop = b.parallel({gemm.getN(), depth}, [&](ValueRange at) {
-      StoreOp::create(b, partsAt(Operand::B, at).*which, tile, at);
+  Value shared = operandOf(gemm, plan.shared);
+  auto stage = [&](Value Tf32Parts::*which, StringRef suffix) {
+    Value tile = allocShared(b, {columns, depth}, b.getF32Type(), bareNameOf(shared) + suffix);
+    ParallelOp loop = b.parallel({columns, depth}, [&](ValueRange at) {
+      StoreOp::create(b, partsAt(plan.shared, at).*which, tile, at);
     });
-    if (!isKMajor(gemm, Operand::B))
-      setLayout(loop, transposingLayout(gemm.getN(), depth, threadsOf(gemm).size()));
+    if (!isKMajor(gemm, plan.shared))
+      setLayout(loop, transposingLayout(columns, depth, threadsOf(gemm).size()));
     return tile;
   };
 
-  Value highA = allocPart(b, {gemm.getM(), depth}, bareNameOf(gemm.getA()) + " (high)");
-  Value lowA = allocPart(b, {gemm.getM(), depth}, bareNameOf(gemm.getA()) + " (low)");
-  b.parallel({gemm.getM(), depth}, [&](ValueRange at) {
-    Tf32Parts parts = partsAt(Operand::A, at);
-    StoreOp::create(b, parts.high, highA, at);
-    StoreOp::create(b, parts.low, lowA, at);
+  std::string name(bareNameOf(operandOf(gemm, plan.inRegisters())));
+  Value high = allocPart(b, {rows, depth}, name + " (high)");
+  Value low = allocPart(b, {rows, depth}, name + " (low)");
+  b.parallel({rows, depth}, [&](ValueRange at) {
+    Tf32Parts parts = partsAt(plan.inRegisters(), at);
+    StoreOp::create(b, parts.high, high, at);
+    StoreOp::create(b, parts.low, low, at);
   });
-  Value highB = stageB(&Tf32Parts::high, " (high)"), always = b.constant(b.getBoolAttr(true));
+  Value sharedHigh =
+      plan.isInPlace ? sliceAlongK(b, shared, start, depth) : stage(&Tf32Parts::high, " (high)");
+  Value always = b.constant(b.getBoolAttr(true));
   // The small products come first, while the sum is still small enough to keep their bits.
-  multiply(lowA, highB).getClearMutable().assign(always);
-  multiply(highA, stageB(&Tf32Parts::low, " (low)"));
-  multiply(highA, highB);
+  multiply(low, sharedHigh).getClearMutable().assign(always);
+  multiply(high, stage(&Tf32Parts::low, " (low)"));
+  multiply(high, sharedHigh);
 }
 
-static void expandForWarpgroups(GemmOp gemm, MmaAttr mma) {
-  reportInstruction(gemm, mma);
+static void expandForWarpgroups(GemmOp gemm, const SplitPlan &plan) {
+  reportInstruction(gemm, plan.mma);
   ScalarBuilder b(gemm);
   Window c = Window::of(gemm.getC());
   Type f32 = b.getF32Type();
   for (int64_t start = 0; start < gemm.getK(); start += kDepthAtOnce) {
-    Value part = allocPart(b, c.shape, bareNameOf(gemm.getC()) + " (partial)");
-    multiplySlice(b, gemm, mma, start, part);
+    Value part =
+        allocPart(b, plan.turn(c.shape[0], c.shape[1]), bareNameOf(gemm.getC()) + " (partial)");
+    multiplySlice(b, gemm, plan, start, part);
     b.parallel(c.shape, [&](ValueRange at) {
-      Value sum = LoadOp::create(b, part, at);
+      Value sum = LoadOp::create(b, part, plan.turn(at[0], at[1]));
       if (start > 0 || !overwrites(gemm, rootOf(gemm.getC()))) {
         Value total = b.combine(Combiner::Add, loadAt(b, c, at, f32), sum);
         sum = start == 0 && gemm.getClear() ? b.select(gemm.getClear(), sum, total) : total;
@@ -169,10 +238,10 @@ LogicalResult splitFloat32Gemms(KernelOp kernel, const Chip &chip) {
     Value c = rootOf(gemm.getC());
     if (!mmaRefusal(gemm, chip).empty() || !getElementTypeOrSelf(c).isF32() ||
         c == rootOf(gemm.getA()) || c == rootOf(gemm.getB()) ||
-        spaceOf(gemm.getB()) != Space::Shared || !hasRoomForParts(gemm, sharedBytes, chip))
+        spaceOf(gemm.getB()) != Space::Shared)
       continue;
-    if (MmaAttr mma = instructionForParts(gemm, chip))
-      expandForWarpgroups(gemm, mma);
+    if (std::optional<SplitPlan> plan = choosePlan(gemm, sharedBytes, chip))
+      expandForWarpgroups(gemm, *plan);
   }
   return success();
 }

@@ -85,6 +85,9 @@ def choose_tile(
     # Each tile comes with the fewest blocks for each worker that make it worth choosing.
     if is_amd(chip):
         choices = {Tile(128, 128, k, 2, threads): 0.75}
+    elif exact and dtype == torch.float32 and CHIPS[chip].has("wgmma"):
+        # The second half of a step is split while the first is multiplied.
+        choices = {Tile(128, 128, 2 * k, 2, 256): 0.75}
     elif exact and dtype in (*FP8, torch.float32):
         # A second accumulator takes half of the registers.
         choices = {Tile(128, 128, k, 4, 256): 0.75}

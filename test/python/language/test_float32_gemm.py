@@ -50,6 +50,7 @@ def multiply(target, a, b, tile, transposes=(False, False), pass_configs=None, *
     ("tile", "transposes", "threads", "is_wgmma"),
     [
         ((128, 128, 32), (False, True), 256, True),
+        ((128, 64, 64), (False, False), 128, True),
         ((64, 48, 40), (False, False), 128, True),
         ((64, 64, 64), (True, False), 256, True),
         ((48, 24, 20), (True, True), 96, False),
@@ -66,15 +67,21 @@ def test_the_default_is_as_precise_as_float32(target, tile, transposes, threads,
     assert is_split == (is_wgmma and target.name == "sm_90a")
 
 
+#: wgmma reads B in place in the first, A in the second, and neither in the third.
+every_order = pytest.mark.parametrize("transposes", [(False, True), (False, False), (True, False)])
+
+
+@every_order
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"], indirect=True)
-def test_whole_numbers_stay_exact(target):
-    a, b = integers(64, 32, bound=2**17), integers(32, 64, bound=3)
-    assert_equal(multiply(target, a, b, (64, 64, 32))[0], a.double() @ b.double())
-    assert_equal(multiply(target, b.T.contiguous(), a.T.contiguous(), (64, 64, 32))[0].T, a @ b)
+def test_whole_numbers_stay_exact(target, transposes):
+    large, small = integers(64, 32, bound=2**17), integers(32, 64, bound=3)
+    for a, b in ((large, small), (small.T.contiguous(), large.T.contiguous())):
+        assert_equal(multiply(target, a, b, (64, 64, 32), transposes)[0], a.double() @ b.double())
 
 
+@every_order
 @pytest.mark.parametrize("target", ["cpu", "sm_80", "sm_90a"], indirect=True)
-def test_infinities_nans_and_huge_values_survive(target):
+def test_infinities_nans_and_huge_values_survive(target, transposes):
     largest = torch.finfo(torch.float32).max
     faint_nan = torch.tensor(0x7F800001, dtype=torch.int32).view(torch.float32)
     hard = torch.tensor([math.inf, -math.inf, math.nan, 0, largest, -largest, 1e30, -1e-15])
@@ -82,8 +89,17 @@ def test_infinities_nans_and_huge_values_survive(target):
     # Each result is one product of two of them, among zeros.
     a, b = torch.zeros(64, 32), torch.zeros(32, 64)
     a[: len(hard), 9], b[9, : len(hard)] = hard, hard
-    actual, _ = multiply(target, a, b, (64, 64, 32))
+    actual, _ = multiply(target, a, b, (64, 64, 32), transposes)
     torch.testing.assert_close(actual, a[:, 9:10] * b[9:10], rtol=2e-6, atol=0, equal_nan=True)
+
+
+@every_order
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"], indirect=True)
+def test_the_least_normal_float_times_infinity_is_infinite(target, transposes):
+    a, b = torch.zeros(64, 32), torch.zeros(32, 64)
+    a[:2, 9] = b[9, :2] = torch.tensor([math.inf, -torch.finfo(torch.float32).tiny])
+    actual, _ = multiply(target, a, b, (64, 64, 32), transposes)
+    assert actual[:2, :2].tolist() == [[math.inf, -math.inf], [-math.inf, 0]]
 
 
 FAST = {tegula.PassConfigKey.TL_ENABLE_FAST_MATH: True}
