@@ -59,10 +59,10 @@ def tiling(chip: str, problem: Problem) -> Tiling:
         return Tiling(32, 32 if widest <= 128 else 16, 2, 128)
     if CHIPS[chip].has("wgmma"):
         if widest <= 64:
-            return Tiling(192, 128, 2, 384)
+            return Tiling(192, 128, 2, 384, period=8)
         # A third warpgroup keeps the tensor cores busy while two compute their softmax.
         if widest <= 128:
-            return Tiling(192, 96, 2, 384)
+            return Tiling(192, 96 if problem.causal else 112, 2, 384, period=8)
         return Tiling(128, 128 if problem.value_width <= 128 and widest <= 192 else 80, 2, 256)
     if widest <= 128:
         return Tiling(128, 64, 2, 128 if widest <= 64 else 256)
@@ -104,7 +104,7 @@ def forward(problem: Problem, tile: Tiling) -> Any:
                 return keys.length - (T.max(queries.length - 1 - first - i, 0) if causal else 0)
 
             T.copy(Q[*entry(Q, b, h), queries.start + first, 0], q)
-            running = softmax.start(tile.queries, v.shape[1], scale)
+            running = softmax.start(tile.queries, v.shape[1], scale, tile.period)
             seen = seen_by(tile.queries - 1) if first < queries.length else 0
             for step in T.Pipelined(T.ceildiv(seen, tile.keys), num_stages=tile.stages):
                 key = step * tile.keys

@@ -23,13 +23,17 @@ _FLOAT16_GAIN = 7
 
 
 class Running(NamedTuple):
-    """The state of each row. `sums` and `total` are both divided by 2 to the `offset`."""
+    """The state of each row. `sums` and `total` are both divided by 2 to the `offset`.
+
+    If there are `subtotals`, they stand for `total` until `finish` adds them up.
+    """
 
     sums: Any
     total: Any
     highest: Any
     offset: Any
     scale: Any
+    subtotals: Any
 
     @property
     def exact_factor(self) -> Any:
@@ -64,14 +68,16 @@ def checked_scale(op: str, scale: float | None, width: int) -> float:
 
 
 @T.macro
-def start(rows: int, width: int, scale: Any) -> Running:
+def start(rows: int, width: int, scale: Any, period: int | None = None) -> Running:
+    """If scores `period` columns apart lie in one thread, a step needs no shuffle for its sums."""
     sums = T.alloc_fragment((rows, width), T.float32)
     total = T.alloc_fragment(rows, T.float32)
     highest = T.alloc_fragment(rows, T.float32)
     offset = T.alloc_fragment(rows, T.float32)
-    running = Running(sums, total, highest, offset, scale)
+    subtotals = T.alloc_fragment((rows, period), T.float32) if period else None
+    running = Running(sums, total, highest, offset, scale, subtotals)
     T.clear(sums)
-    T.clear(total)
+    T.clear(subtotals if period else total)
     # A finite offset keeps NaN out of a row whose scores so far are all masked.
     T.fill(highest, T.min_value(T.float32) / T.max(running.exact_factor, 1))
     for i in T.Parallel(rows):
@@ -80,12 +86,28 @@ def start(rows: int, width: int, scale: Any) -> Running:
 
 
 @T.macro
+def _add_to_total(running: Running, weights: Any, decay: Any) -> None:
+    total, subtotals = running.total, running.subtotals
+    if subtotals is None:
+        part = T.alloc_fragment(total.shape, T.float32)
+        T.reduce_sum(weights, part, dim=1)
+        for i in T.Parallel(*total.shape):
+            total[i] = total[i] * decay[i] + part[i]
+    else:
+        period = subtotals.shape[1]
+        for i, j in T.Parallel(*subtotals.shape):
+            subtotal = T.fma(subtotals[i, j], decay[i], weights[i, j])
+            for first in tuple(range(period, weights.shape[1], period)):
+                subtotal += weights[i, first + j]
+            subtotals[i, j] = subtotal
+
+
+@T.macro
 def weigh(running: Running, scores: Any, weights: Any) -> None:
     """Gives the weights of a tile, whose product with the values the caller adds to `sums`."""
-    sums, total, highest, offset, _ = running
+    sums, total, highest, offset, *_ = running
     factor = T.alloc_fragment(total.shape, T.float32)
     decay = T.alloc_fragment(total.shape, T.float32)
-    part = T.alloc_fragment(total.shape, T.float32)
     T.reduce_max(scores, highest, dim=1, clear=False)
     for i in T.Parallel(*total.shape):
         factor[i] = running.factor(i)
@@ -96,9 +118,7 @@ def weigh(running: Running, scores: Any, weights: Any) -> None:
         offset[i] = new_offset
     for i, j in T.Parallel(*scores.shape):
         scores[i, j] = T.exp2(T.fma(scores[i, j], factor[i], -offset[i]))
-    T.reduce_sum(scores, part, dim=1)
-    for i in T.Parallel(*total.shape):
-        total[i] = total[i] * decay[i] + part[i]
+    _add_to_total(running, scores, decay)
     T.copy(scores, weights)
     for i, j in T.Parallel(*sums.shape):
         sums[i, j] *= decay[i]
@@ -109,6 +129,8 @@ def finish(running: Running) -> Any:
     """Each row's average. That is zero if it was all masked, whatever the values held."""
     sums, total = running.sums, running.total
     share = T.alloc_fragment(total.shape, T.float32)
+    if running.subtotals is not None:
+        T.reduce_sum(running.subtotals, total, dim=1)
     for i in T.Parallel(*total.shape):
         share[i] = 1 / total[i]
     for i, j in T.Parallel(*sums.shape):

@@ -16,6 +16,8 @@ class Tiling(NamedTuple):
     keys: int
     stages: int
     threads: int
+    #: Scores this many keys apart lie in one thread, where that is known.
+    period: int | None = None
 
     def __str__(self) -> str:
         return f"{self.queries}x{self.keys}, {self.stages} stages, {self.threads} threads"
