@@ -80,14 +80,13 @@ def test_a_tensor_on_the_wrong_device_is_named(problem):
         kernel(a, b.cpu())
 
 
-def test_a_grid_beyond_the_chip_is_refused():
+def test_a_grid_beyond_the_chip_is_launched_in_parts():
     @T.prim_func
     def main(out: T.Tensor(70_000)):
         with T.Kernel(1, 70_000) as (_, by):
-            out[by] = 1
+            out[by] = by
 
-    with pytest.raises(ValueError, match="exceeds the GPU's limits"):
-        tegula.compile(main, -1)()
+    assert_equal(tegula.compile(main, -1)().cpu(), torch.arange(70_000.0))
 
 
 def test_offsets_beyond_32_bits():
