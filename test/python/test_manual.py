@@ -52,6 +52,13 @@ def test_a_pages_examples_run(tmp_path, monkeypatch, page, name):
     assert name in run_page(page, tmp_path, monkeypatch)
 
 
+def test_the_walk_through_shows_the_ir_as_it_is():
+    tool = runpy.run_path(str(ROOT / "tools" / "write_walkthrough.py"))
+    page = (DOCS / "architecture.md").read_text(encoding="utf-8")
+    assert "tile.gemm async" in page
+    assert tool["refreshed"](page) == page, "run tools/write_walkthrough.py, and reread the page"
+
+
 def test_the_recipes_are_right(target, tmp_path, monkeypatch):
     # On a machine with a GPU, the page runs there whatever the target.
     with contextlib.nullcontext() if target.name == "cpu" else tegula.simulating(target.name):

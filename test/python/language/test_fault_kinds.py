@@ -137,7 +137,7 @@ def test_neighbouring_iterations_add_to_one_cell(target, dtype, group):
 
 def test_the_last_of_over_three_billion_elements(target):
     if target.name != "cpu" and can_launch(target.name):
-        pytest.skip("runtime/test_cuda.py fills the whole tensor")
+        pytest.skip("launch/test_cuda.py fills the whole tensor")
     count = 3_300_000_000
 
     @T.prim_func
