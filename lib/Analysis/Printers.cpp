@@ -1,22 +1,26 @@
-// Shows the answers of each analysis as remarks, so that tests can check them directly.
+// Shows the answers of each analysis as remarks, so that tests can check them directly. The
+// analyses whose answers depend on the chip are in ChipPrinters.cpp.
 
 #include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/Channels.h"
 #include "tile/Analysis/Collisions.h"
 #include "tile/Analysis/Contiguity.h"
 #include "tile/Analysis/Hazards.h"
 #include "tile/Analysis/Initialization.h"
 #include "tile/Analysis/LayoutObservers.h"
-#include "tile/Analysis/Mma.h"
 #include "tile/Analysis/Ownership.h"
 #include "tile/Analysis/Passes.h"
 #include "tile/Analysis/Rectangles.h"
-#include "tile/Analysis/Resources.h"
+#include "tile/Analysis/Report.h"
+#include "tile/Analysis/Sharing.h"
+#include "tile/Analysis/Storage.h"
 #include "tile/Analysis/ThreadSets.h"
 #include "tile/Analysis/Updates.h"
 
 namespace mlir::tile {
 
 #define GEN_PASS_DEF_TILEPRINTALIASES
+#define GEN_PASS_DEF_TILEPRINTCHANNELS
 #define GEN_PASS_DEF_TILEPRINTCOLLISIONS
 #define GEN_PASS_DEF_TILEPRINTCONTIGUITY
 #define GEN_PASS_DEF_TILEPRINTDIVERGENCE
@@ -27,39 +31,11 @@ namespace mlir::tile {
 #define GEN_PASS_DEF_TILEPRINTINTEGERS
 #define GEN_PASS_DEF_TILEPRINTLAYOUTOBSERVERS
 #define GEN_PASS_DEF_TILEPRINTLIVENESS
-#define GEN_PASS_DEF_TILEPRINTMMA
 #define GEN_PASS_DEF_TILEPRINTOWNERSHIP
 #define GEN_PASS_DEF_TILEPRINTRECTANGLES
-#define GEN_PASS_DEF_TILEPRINTRESOURCES
+#define GEN_PASS_DEF_TILEPRINTSHARING
 #define GEN_PASS_DEF_TILEPRINTUPDATES
 #include "tile/Analysis/Passes.h.inc"
-
-namespace {
-/// The clauses of one remark, which is made at the end of the scope unless there are none.
-class Report {
-public:
-  explicit Report(Operation *op) : op(op) {}
-  Report(const Report &) = delete;
-  Report &operator=(const Report &) = delete;
-  ~Report() {
-    if (!clauses.empty())
-      emitRemark(op->getLoc()) << llvm::join(clauses, "; ");
-  }
-
-  void add(const Twine &clause) { clauses.push_back(clause.str()); }
-  void addIf(bool condition, const Twine &clause) {
-    if (condition)
-      add(clause);
-  }
-  void addBuffers(StringRef verb, ArrayRef<Value> buffers) {
-    addIf(!buffers.empty(), verb + " " + llvm::join(llvm::map_to_vector(buffers, nameOf), ", "));
-  }
-
-private:
-  Operation *op;
-  SmallVector<std::string> clauses;
-};
-} // namespace
 
 /// The ops of a kernel but for loops and branches, which count through their bodies.
 static SmallVector<Operation *> leavesOf(KernelOp kernel) {
@@ -76,6 +52,19 @@ static void printAliases(KernelOp kernel) {
     Report(op).addBuffers("may also change", llvm::filter_to_vector(all.reads, [&](Value root) {
                             return !effects.writes.contains(root) && effects.mayWrite(root);
                           }));
+  }
+}
+
+static void printChannels(KernelOp kernel) {
+  for (ChannelOp channel : collect<ChannelOp>(kernel)) {
+    Report report(channel);
+    Effects effects = effectsOf(channel);
+    report.addBuffers("reads", effects.reads.getArrayRef());
+    report.addBuffers("fills", effects.writes.getArrayRef());
+    report.add(llvm::formatv("a consumer holds {0} of {1} slots at once", slotsHeldAtOnce(channel),
+                             channel.getDepth()));
+    report.addIf(isMultiBuffered(channel), "multi-buffered");
+    report.addIf(usesBarriers(channel), "completes on barriers");
   }
 }
 
@@ -240,24 +229,6 @@ static void printLiveness(KernelOp kernel) {
   }
 }
 
-static void printMma(KernelOp kernel) {
-  const Chip *chip = findChip(kernel);
-  if (!chip || !chip->isGpu())
-    return;
-  IntegerFacts facts;
-  for (GemmOp gemm : collect<GemmOp>(kernel)) {
-    Report report(gemm);
-    if (std::string reason = mmaRefusal(gemm, *chip); !reason.empty()) {
-      report.add("no instruction, as " + reason);
-      continue;
-    }
-    auto [mma, reason] = chooseMma(gemm, *chip, facts, /*wholeRows=*/false);
-    report.add(llvm::formatv("{0} instruction, on {1}x{2} warps", stringifyMmaKind(mma.getKind()),
-                             mma.getWarpsM(), mma.getWarpsN()));
-    report.addIf(!reason.empty(), "not wgmma, as " + reason);
-  }
-}
-
 static void printOwnership(KernelOp kernel) {
   for (ParallelOp loop : collect<ParallelOp>(kernel))
     for (const ElementAccess &access : elementAccessesIn(loop)) {
@@ -282,22 +253,15 @@ static void printRectangles(KernelOp kernel) {
                                             llvm::iterator_range(rectangle->dims)));
 }
 
-static void printResources(KernelOp kernel) {
-  const Chip *chip = findChip(kernel);
-  if (!chip || !chip->isGpu())
-    return;
-  SharedBudget budget = SharedBudget::of(kernel, *chip);
-  int64_t bytes = SharedPlan::of(kernel, Liveness(kernel), budget.depth).bytes;
-  BlockUsage usage = estimateUsage(kernel, bytes, *chip);
-  Report report(kernel);
-  report.add(llvm::formatv("{0} registers, {1} for fragments", usage.registers,
-                           peakFragmentRegisters(kernel)));
-  report.add(llvm::formatv("{0} shared bytes, which may grow to {1}", bytes, budget.bytes));
-  report.addIf(budget.depth < deepestMultiBuffer(kernel),
-               llvm::formatv("multi-buffers shrink to {0} slots", budget.depth));
-  report.addIf(usage.tmemColumns != 0,
-               llvm::formatv("{0} columns of tensor memory", usage.tmemColumns));
-  report.add(Occupancy::of(*chip, usage).describe(*chip));
+static void printSharing(KernelOp kernel) {
+  static constexpr StringLiteral kAxes[] = {"x", "y", "z"};
+  SmallVector<TmaLoadOp> loads = onlyTmaLoads(loadsAcrossRoles(kernel));
+  for (TmaLoadOp load : loads) {
+    Report report(load);
+    for (auto [axis, index] : llvm::zip(kAxes, kernel.getBody()->getArguments()))
+      if (int64_t bytes = bytesLoadedBy(sharedAlong(index, load)))
+        report.add(llvm::formatv("neighbours along {0} may share {1} bytes", axis, bytes));
+  }
 }
 
 static void printUpdates(KernelOp kernel) {
@@ -313,6 +277,10 @@ static void printUpdates(KernelOp kernel) {
 namespace {
 struct PrintAliases : impl::TilePrintAliasesBase<PrintAliases> {
   void runOnOperation() override { getOperation().walk(printAliases); }
+};
+
+struct PrintChannels : impl::TilePrintChannelsBase<PrintChannels> {
+  void runOnOperation() override { getOperation().walk(printChannels); }
 };
 
 struct PrintCollisions : impl::TilePrintCollisionsBase<PrintCollisions> {
@@ -355,10 +323,6 @@ struct PrintLiveness : impl::TilePrintLivenessBase<PrintLiveness> {
   void runOnOperation() override { getOperation().walk(printLiveness); }
 };
 
-struct PrintMma : impl::TilePrintMmaBase<PrintMma> {
-  void runOnOperation() override { getOperation().walk(printMma); }
-};
-
 struct PrintOwnership : impl::TilePrintOwnershipBase<PrintOwnership> {
   void runOnOperation() override { getOperation().walk(printOwnership); }
 };
@@ -367,8 +331,8 @@ struct PrintRectangles : impl::TilePrintRectanglesBase<PrintRectangles> {
   void runOnOperation() override { getOperation().walk(printRectangles); }
 };
 
-struct PrintResources : impl::TilePrintResourcesBase<PrintResources> {
-  void runOnOperation() override { getOperation().walk(printResources); }
+struct PrintSharing : impl::TilePrintSharingBase<PrintSharing> {
+  void runOnOperation() override { getOperation().walk(printSharing); }
 };
 
 struct PrintUpdates : impl::TilePrintUpdatesBase<PrintUpdates> {

@@ -9,6 +9,10 @@ def TilePrintAliases : Tile_Pass<"tile-print-aliases"> {
   let summary = "Reports the other buffers that each write may change";
 }
 
+def TilePrintChannels : Tile_Pass<"tile-print-channels"> {
+  let summary = "Reports what each channel carries, and how many slots a consumer holds at once";
+}
+
 def TilePrintCollisions : Tile_Pass<"tile-print-collisions"> {
   let summary = "Reports whether the iterations of each parallel loop meet in an element";
 }
@@ -23,6 +27,10 @@ def TilePrintDivergence : Tile_Pass<"tile-print-divergence"> {
 
 def TilePrintEffects : Tile_Pass<"tile-print-effects"> {
   let summary = "Reports what each op reads and writes, and what its interfaces say";
+}
+
+def TilePrintEpilogue : Tile_Pass<"tile-print-epilogue"> {
+  let summary = "Reports the results that leave through shared memory, and their subtiles";
 }
 
 def TilePrintFootprints : Tile_Pass<"tile-print-footprints"> {
@@ -65,8 +73,28 @@ def TilePrintResources : Tile_Pass<"tile-print-resources"> {
   let summary = "Reports the registers, shared memory and occupancy that each kernel may count on";
 }
 
+def TilePrintSharing : Tile_Pass<"tile-print-sharing"> {
+  let summary = "Reports the TMA loads that neighbouring blocks may have in common";
+}
+
+def TilePrintTensorMaps : Tile_Pass<"tile-print-tensor-maps"> {
+  let summary = "Reports the tensor map of each op that uses TMA";
+}
+
+def TilePrintTensorMemory : Tile_Pass<"tile-print-tensor-memory"> {
+  let summary = "Reports the columns of tensor memory in use, and which gemms can accumulate there";
+}
+
+def TilePrintTransfers : Tile_Pass<"tile-print-transfers"> {
+  let summary = "Reports what each transfer moves, and the engines that could carry it out";
+}
+
 def TilePrintUpdates : Tile_Pass<"tile-print-updates"> {
   let summary = "Reports the stores of parallel loops that combine a value into their element";
+}
+
+def TilePrintWaves : Tile_Pass<"tile-print-waves"> {
+  let summary = "Reports how AMD's waves share each gemm, and which buffers they can fill in order";
 }
 
 #endif // TILE_ANALYSIS_PASSES_TD

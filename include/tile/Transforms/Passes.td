@@ -14,7 +14,7 @@ def TileLowerRasterize : Tile_Pass<"tile-lower-rasterize"> {
 def TileLowerBlockOrder : Tile_Pass<"tile-lower-block-order"> {
   let summary = "Computes a block's indices from those that the hardware gives it";
   let description = [{
-    They differ where the kernel has a `raster_group`, and where its grid is launched in parts.
+    The two differ where the kernel has a `raster_group`, and where its grid is launched in parts.
   }];
 }
 
@@ -81,7 +81,7 @@ def TileFindReductions : Tile_Pass<"tile-find-reductions"> {
 }
 
 def TileLowerReductions : Tile_Pass<"tile-lower-reductions"> {
-  let summary = "Carries out those updates in registers, or by atomics";
+  let summary = "Carries out each tile.accumulate in registers, or by atomics";
   let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::math::MathDialect"];
 }
 
@@ -211,7 +211,7 @@ def TileLowerChannels : Tile_Pass<"tile-lower-channels"> {
 }
 
 def TileVerifyNormalized : Tile_Pass<"tile-verify-normalized"> {
-  let summary = "Checks that reductions and manual schedules have been carried out";
+  let summary = "Checks that no reduction, schedule, vector, narrow type or fragment view is left";
 }
 
 def TileVerifyLayouts : Tile_Pass<"tile-verify-layouts"> {
@@ -224,10 +224,6 @@ def TileVerifyScheduled : Tile_Pass<"tile-verify-scheduled"> {
 
 def TileVerifyLowered : Tile_Pass<"tile-verify-lowered"> {
   let summary = "Checks that no channel or slot is left for the emitters";
-}
-
-def TilePrintTransfers : Tile_Pass<"tile-print-transfers"> {
-  let summary = "Reports what the transfer analysis finds, as remarks";
 }
 
 #endif // TILE_TRANSFORMS_PASSES_TD

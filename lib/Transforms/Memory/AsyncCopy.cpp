@@ -17,7 +17,6 @@
 namespace mlir::tile {
 
 #define GEN_PASS_DEF_TILEASYNCCOPY
-#define GEN_PASS_DEF_TILEPRINTTRANSFERS
 #include "tile/Transforms/Passes.h.inc"
 
 static std::string titleOf(const Transfer &transfer) {
@@ -205,36 +204,10 @@ static LogicalResult chooseEngines(KernelOp kernel, const Chip &chip) {
   return success();
 }
 
-static LogicalResult printTransfers(KernelOp kernel, const Chip &chip) {
-  IntegerFacts facts;
-  for (Operation *op : possibleTransfersIn(kernel)) {
-    std::optional<Transfer> transfer = Transfer::of(op, facts, chip);
-    if (!transfer)
-      continue;
-    InFlightDiagnostic remark = emitRemark(op->getLoc());
-    remark << titleOf(*transfer) << spaceName(spaceOf(transfer->source)) << " to "
-           << spaceName(spaceOf(transfer->dest)) << ", " << transfer->elements
-           << " elements in runs of " << transfer->vector
-           << (transfer->converts ? ", converts" : "") << (transfer->masked ? ", masked" : "")
-           << (transfer->guarded ? ", guarded" : "") << "; engines:";
-    for (Engine engine : {Engine::Tma, Engine::AsyncCopy, Engine::Threads})
-      if (transfer->refusal(engine, facts, chip).empty())
-        remark << " " << stringifyEngine(engine);
-  }
-  return success();
-}
-
 namespace {
 struct AsyncCopy : impl::TileAsyncCopyBase<AsyncCopy> {
   void runOnOperation() override {
     if (failed(forEachKernel(getOperation(), chooseEngines)))
-      signalPassFailure();
-  }
-};
-
-struct PrintTransfers : impl::TilePrintTransfersBase<PrintTransfers> {
-  void runOnOperation() override {
-    if (failed(forEachKernel(getOperation(), printTransfers)))
       signalPassFailure();
   }
 };
