@@ -3,6 +3,7 @@
 // check includes the earlier ones.
 
 #include "tile/Analysis/Storage.h"
+#include "tile/Dialect/ElementTypes.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
@@ -18,6 +19,9 @@ namespace mlir::tile {
 static StringRef checkNormalized(Operation *op) {
   if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<VectorType>))
     return "gives a vector that has not been replaced by its lanes";
+  auto isNarrow = [](Type type) { return isStorageOnly(getElementTypeOrSelf(type)); };
+  if (llvm::any_of(op->getOperandTypes(), isNarrow) || llvm::any_of(op->getResultTypes(), isNarrow))
+    return "uses a storage-only type that has not been replaced by bytes";
   if (auto view = dyn_cast<ViewOp>(op); view && isa<FragmentType>(view.getType()))
     return "is a view of a fragment, which has no addresses";
   // A partial in registers takes its updates until the emitter.

@@ -51,3 +51,23 @@ func.func @a_view_of_a_fragment(%f: !tile.fragment<128xf32>, %n: i32) {
   }
   return
 }
+
+// -----
+
+func.func @a_buffer_of_sub_byte_elements(%n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    // expected-error @+1 {{uses a storage-only type that has not been replaced by bytes}}
+    %s = tile.alloc "s" : memref<128xf4E2M1FN, #tile.shared>
+  }
+  return
+}
+
+// -----
+
+func.func @an_argument_of_a_storage_only_type(%scale: f8E8M0FNU, %n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    // expected-error @+1 {{uses a storage-only type that has not been replaced by bytes}}
+    %wide = arith.extf %scale : f8E8M0FNU to f32
+  }
+  return
+}

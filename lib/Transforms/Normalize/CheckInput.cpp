@@ -151,6 +151,9 @@ static bool computes(Operation *op) {
 
 static LogicalResult checkTypes(Operation *op) {
   for (Type type : op->getResultTypes()) {
+    if (isa<arith::IndexCastOp>(op) && isStorageOnly(type))
+      return op->emitOpError("cannot give ")
+             << type << ", which is only for storage; cast to i32 first, and truncate that";
     if (isScalarType(type) || isa<BarriersOp>(op))
       continue;
     if (isScalarOp(op) || isControlFlow(op))

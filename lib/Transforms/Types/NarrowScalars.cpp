@@ -51,14 +51,15 @@ private:
     return {value, value.getType()};
   }
 
-  /// It is the top of a float16 whose exponent lacks its three high bits.
+  /// Puts the sign, exponent and mantissa in their places in a float16, and then corrects for the
+  /// larger bias of its exponent.
   Value decodeE2M1(Value code) {
     Value bits = either(left(mask(code, 7), 9), left(mask(code, 8), 12));
     Value half = bitcast(b.resize(bits, b.getI16Type()), b.getF16Type());
     return arith::MulFOp::create(b, half, real(half, 0x1p14));
   }
 
-  /// The smallest is a subnormal float32, and the last code is NaN.
+  /// The code is the exponent of a float32, except that 0 gives a subnormal and 255 gives NaN.
   Value decodeE8M0(Value code) {
     Value isSmallest = b.equal(code, 0), isSpecial = either(isSmallest, b.equal(code, 255));
     Value exponent = left(code, 23), top = b.i32(1 << 22);
@@ -86,7 +87,8 @@ private:
     return mask(b.convert(value, from, b.getI8Type()), count - 1);
   }
 
-  /// The steps are 1/2 below 2, then 1, then 2, so the code is the least of three lines.
+  /// The values are 1/2 apart up to 2, 1 apart up to 4, and then 2 apart. So the code of a
+  /// magnitude x is min(2 x, x + 2, x / 2 + 4, 7), rounded to the nearest even.
   Value encodeE2M1(Value x) {
     // Adding a number whose last place is 1 lets the adder do the rounding.
     double magic = std::ldexp(1.0, mantissaOf(x));
@@ -137,11 +139,10 @@ static Type asUnsignedIf(bool isUnsigned, Type type) {
 
 static std::optional<Conversion> conversionIn(Operation *op) {
   using namespace arith;
-  if (!isa<ExtSIOp, ExtUIOp, TruncIOp, ExtFOp, TruncFOp, SIToFPOp, UIToFPOp, FPToSIOp, FPToUIOp,
-           BitcastOp>(op))
+  if (!isa<CastOpInterface>(op))
     return std::nullopt;
   Type from = op->getOperand(0).getType(), to = op->getResult(0).getType();
-  if (!isStorageOnly(from) && !isStorageOnly(to))
+  if (!from.isIntOrFloat() || !to.isIntOrFloat() || (!isStorageOnly(from) && !isStorageOnly(to)))
     return std::nullopt;
   return Conversion{op, asUnsignedIf(isa<ExtUIOp, UIToFPOp>(op), from),
                     asUnsignedIf(isa<FPToUIOp>(op), to)};

@@ -143,3 +143,14 @@ func.func @gemm_of_vectors(%n: i32) {
   }
   return
 }
+
+// -----
+
+func.func @an_index_cast_to_a_storage_type(%n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 32 {
+    %size = arith.index_cast %n : i32 to index
+    // expected-error @+1 {{only for storage; cast to i32 first}}
+    %a = arith.index_cast %size : index to i4
+  }
+  return
+}
