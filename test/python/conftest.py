@@ -48,6 +48,8 @@ def pytest_generate_tests(metafunc):
     path = metafunc.definition.path
     for fixture in (_CHIPS.keys() & metafunc.fixturenames) - listed:
         chips = metafunc.config.getoption("target") or _default_chips(fixture, path)
+        if fixture == "gpu_target":
+            chips = [chip for chip in chips if chip != "cpu"]
         metafunc.parametrize(fixture, chips, indirect=True)
 
 
