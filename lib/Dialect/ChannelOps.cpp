@@ -40,7 +40,7 @@ static LogicalResult verifyRanges(ChannelOp channel, ArrayRef<int64_t> bounds, S
   return success();
 }
 
-/// The barriers count on all of `ends`, so once one of them runs an `Op`, each must.
+/// The barriers expect an arrival from each of `ends`, so if one of them runs an `Op`, all must.
 template <typename Op>
 static LogicalResult verifyAllTakePart(ChannelOp channel, ArrayRef<ThreadRange> ends) {
   std::set<ThreadRange> active;

@@ -50,7 +50,7 @@ SmallVector<ElementAccess> GpuEmitter::adjacentAccesses(const ElementAccess &acc
 }
 
 void GpuEmitter::emitAdjacent(ArrayRef<ElementAccess> accesses, Instance &instance) {
-  // Each lane poses as one more instance of the first access.
+  // Treat each lane as one more instance of the first access, so that they merge into a vector.
   const ElementAccess &first = accesses.front();
   std::vector<Instance> lanes(accesses.size());
   for (auto [lane, access] : llvm::zip(lanes, accesses)) {

@@ -15,13 +15,14 @@ namespace mlir::tile {
 #include "tile/Transforms/Passes.h.inc"
 
 /// A grid that is too long for one launch takes several, each of which is told where it starts.
-/// Only a call shows that of a dynamic grid, and it then asks for a variant with `split_grid`.
+/// Whether a dynamic grid is too long is known only at a call, which then asks for a variant of the
+/// kernel with `split_grid`.
 static bool mayBeSplit(KernelOp kernel, unsigned dim) {
   constexpr int64_t kLongestInYAndZ = 65535;
   std::optional<int64_t> extent = getConstantIntValue(kernel.getGrid()[dim]);
   if (kernel.getPersistent() || extent == 1)
     return false;
-  // A launch covers one step of each dimension that is slower than one which is split.
+  // Blocks must still start in row-major order, so if y is split, each launch covers a single z.
   return hasOption(kernel, "split_grid") || (dim > 0 && extent > kLongestInYAndZ) ||
          (dim == 2 && mayBeSplit(kernel, 1));
 }

@@ -49,7 +49,8 @@ static LogicalResult checkHostCode(func::FuncOp function) {
   return failure(foreign.wasInterrupted());
 }
 
-/// The 64-bit integers that `value` may be computed from. Global memory hides what it holds.
+/// The 64-bit integers that `value` may be computed from. Loads from global memory are not
+/// followed.
 static SmallVector<Value> sourcesOf(Value value) {
   Operation *op = value.getDefiningOp();
   SmallVector<Value> sources;
@@ -132,7 +133,7 @@ private:
       addUnlessStatic(hostSizeOf(dim.getSource(), *dim.getConstantIndex()));
   }
 
-  /// The kernel repeats what the function around it computes from the arguments.
+  /// A value from outside the kernel is recomputed inside it, so only its inputs are passed.
   void addValue(Value value) {
     if (kernel.getBodyRegion().isAncestor(value.getParentRegion()) || !seen.insert(value).second)
       return;
@@ -169,7 +170,8 @@ private:
     if (failed(map))
       return failure();
     json::Object &entry = add(kTensorMapType, *map);
-    if (isa<TmaStoreOp, TmaScatterOp>(op))
+    auto isGlobal = [](Value root) { return spaceOf(root) == Space::Global; };
+    if (Effects own = Effects::of(op); llvm::any_of(own.writes, isGlobal))
       entry["written"] = true;
     return success();
   }

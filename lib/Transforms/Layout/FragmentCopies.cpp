@@ -22,9 +22,8 @@ Value FragmentCopies::find(Value fragment, const Layout *layout, Operation *stat
   return {};
 }
 
-Value allocTransit(ScalarBuilder &b, Value fragment, ArrayRef<int64_t> shape) {
-  return allocShared(b, shape, getElementTypeOrSelf(fragment),
-                     bareNameOf(fragment) + " (in transit)");
+Value allocScratch(ScalarBuilder &b, Value fragment, ArrayRef<int64_t> shape) {
+  return allocShared(b, shape, getElementTypeOrSelf(fragment), bareNameOf(fragment) + " (scratch)");
 }
 
 void remarkThroughSharedMemory(Operation *op, Value fragment, StringRef cause, StringRef reason) {

@@ -2,11 +2,11 @@
 // left for the emitter. The others become copies to and from shared memory here, early enough for
 // their buffer to get a place and barriers like any other.
 //
-// A fragment that exists only to carry a conversion to or from some loops is then not worth
-// registers. Those loops use the shared buffer in its place:
+// If one side of such a conversion is a temporary that only a few loops use, it needs no registers.
+// Those loops use the shared buffer in its place:
 //
-//   convert_layout f to g                    parallel (i, j): transit[i, j] = f[i, j]
-//   parallel (i, j): ... = g[j, i]       =>  parallel (i, j): ... = transit[j, i]
+//   convert_layout f to g                    parallel (i, j): scratch[i, j] = f[i, j]
+//   parallel (i, j): ... = g[j, i]       =>  parallel (i, j): ... = scratch[j, i]
 
 #include "tile/Analysis/Ownership.h"
 #include "tile/Analysis/Remarks.h"
@@ -26,8 +26,7 @@ using Method = ConversionPlan::Method;
 
 /// The side of the conversion that can just as well be in shared memory, or null. It is the one
 /// that was allocated last, if:
-///  1. only parallel loops of the same block use it, and conversions to and from the other side;
-///  and
+///  1. only parallel loops of the same block use it, and conversions with the other side; and
 ///  2. no loop that updates it runs an iteration in several threads, as those would race.
 static Value temporaryOf(ConvertLayoutOp op) {
   Value source = op.getSource(), dest = op.getDest();
@@ -48,7 +47,8 @@ static Value temporaryOf(ConvertLayoutOp op) {
   return llvm::all_of(last.getUsers(), allowsIt) ? last : Value();
 }
 
-/// Shuffles fill all of the result at once, where loads from shared memory come as they are needed.
+/// Whether the registers hold both sides at once. Shuffles need that, whereas loads from shared
+/// memory can wait until each value is used.
 static bool fitsTwice(ConvertLayoutOp op, const Chip &chip) {
   int64_t both = registersOf(op.getSource()) + registersOf(op.getDest());
   return withHeadroom(both, Headroom::Least) <= registerBudgetAt(op, chip);
@@ -81,8 +81,8 @@ public:
         expand(op);
     for (ConvertLayoutOp op : collect<ConvertLayoutOp>(kernel))
       remarkInRegisters(op, plans[op]);
-    for (AllocOp transit : transits)
-      inferSharedLayout(transit, chip);
+    for (AllocOp scratch : scratchBuffers)
+      inferSharedLayout(scratch, chip);
   }
 
 private:
@@ -101,12 +101,12 @@ private:
   }
 
   Value allocate(ScalarBuilder &b, Value fragment) {
-    Value transit = allocTransit(b, fragment, shapedTypeOf(fragment).getShape());
-    transits.push_back(transit.getDefiningOp<AllocOp>());
-    return transit;
+    Value scratch = allocScratch(b, fragment, shapedTypeOf(fragment).getShape());
+    scratchBuffers.push_back(scratch.getDefiningOp<AllocOp>());
+    return scratch;
   }
 
-  /// One of the two is a fragment, whose holders make the copy.
+  /// One side is a fragment, and each of its elements is copied by the thread that holds it.
   static ParallelOp copy(ScalarBuilder &b, Value source, Value dest) {
     ParallelOp loop = buildCopyLoop(b, source, dest);
     setLayout(loop, *layoutOf(layoutOf(source) ? source : dest));
@@ -116,12 +116,12 @@ private:
   /// A copy of the source in shared memory, which nothing else writes.
   Value sourceInSharedMemory(ConvertLayoutOp op) {
     Value source = op.getSource();
-    if (Value transit = copies.find(source, nullptr, op))
-      return transit;
+    if (Value scratch = copies.find(source, nullptr, op))
+      return scratch;
     ScalarBuilder b(op);
-    Value transit = allocate(b, source);
-    copies.add(source, transit, copy(b, source, transit));
-    return transit;
+    Value scratch = allocate(b, source);
+    copies.add(source, scratch, copy(b, source, scratch));
+    return scratch;
   }
 
   void erase(ConvertLayoutOp op) {
@@ -130,7 +130,7 @@ private:
   }
 
   void expand(ConvertLayoutOp op) {
-    Value temporary = temporaryOf(op), transit;
+    Value temporary = temporaryOf(op), scratch;
     if (!temporary) {
       ScalarBuilder b(op);
       copy(b, sourceInSharedMemory(op), op.getDest());
@@ -142,13 +142,13 @@ private:
                  : isa<LoadOp>(user) && op->isBeforeInBlock(user->getParentOfType<ParallelOp>());
     });
     if (isOnlyRead) {
-      transit = sourceInSharedMemory(op);
+      scratch = sourceInSharedMemory(op);
       erase(op);
     } else {
       ScalarBuilder b(temporary.getDefiningOp());
-      transit = allocate(b, temporary);
+      scratch = allocate(b, temporary);
     }
-    auto moved = [&](Value tile) { return tile == temporary ? transit : tile; };
+    auto moved = [&](Value tile) { return tile == temporary ? scratch : tile; };
     for (Operation *user : accessorsOf(temporary)) {
       auto conversion = dyn_cast<ConvertLayoutOp>(user);
       if (!conversion)
@@ -157,7 +157,7 @@ private:
       copy(b, moved(conversion.getSource()), moved(conversion.getDest()));
       erase(conversion);
     }
-    temporary.replaceAllUsesWith(transit);
+    temporary.replaceAllUsesWith(scratch);
     temporary.getDefiningOp()->erase();
   }
 
@@ -165,7 +165,7 @@ private:
   /// Has an entry for each conversion that is left.
   DenseMap<Operation *, ConversionPlan> plans;
   FragmentCopies copies;
-  SmallVector<AllocOp> transits;
+  SmallVector<AllocOp> scratchBuffers;
 };
 
 struct LowerLayoutConversions : impl::TileLowerLayoutConversionsBase<LowerLayoutConversions> {

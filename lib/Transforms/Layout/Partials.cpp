@@ -1,6 +1,6 @@
 // tile-lower-reductions gives each iteration of a loop its own element of a *partial* fragment, as
-// it cannot know which iterations a thread will run. Once the loop has a layout, those that run in
-// one thread and meet in the end can share a register from the start. With 4 threads along j:
+// it cannot know which iterations a thread will run. Once the loop has a layout, the iterations
+// of one thread that are reduced to the same result can share a register. With 4 threads along j:
 //
 //   fill partial : 64x128                        fill partial : 64x4
 //   parallel (i, j) in (64, 128):            =>  parallel (i, j) in (64, 128):
@@ -45,7 +45,7 @@ static bool isIdentity(Value value, Combiner combiner) {
          given == identity;
 }
 
-/// Rule 3.
+/// Whether the loop breaks rule 3.
 static bool mayRunOnlyOnce(ParallelOp loop) {
   Effects effects = Effects::of(loop);
   for (AccumulateOp op : collect<AccumulateOp>(loop))
@@ -116,7 +116,7 @@ void Partial::fold() {
     return llvm::any_of(reductions,
                         [&](ReduceOp op) { return std::cmp_equal(op.getDim(), digit.dim); });
   };
-  // The threads along all the reduced dimensions are counted in one of them.
+  // One dimension of the folded partial numbers the threads along all the reduced dimensions.
   ReduceOp last = reductions.back();
   auto dim = static_cast<int64_t>(last.getDim());
   SmallVector<Link> counted;

@@ -30,6 +30,7 @@ static std::string lineOf(Location location) {
   return place ? "line " + std::to_string(place.getLine()) : "an unknown line";
 }
 
+/// Gives up the layout of `op`, which is an error if `observer` names code that may depend on it.
 static LogicalResult dropPin(Operation *op, StringRef problem, Observer observer) {
   PinAttr pin = pinOf(op);
   if (observer)
@@ -50,8 +51,8 @@ static LogicalResult dropPin(Operation *op, StringRef problem, Observer observer
 // Memory
 //===----------------------------------------------------------------------===//
 
-/// Why a use that its author spelt out, and that so has no slower form, cannot take the layout
-/// which `buffer` now has. Or the empty string.
+/// An op whose instruction or engine the author chose has no fallback. Says why such an op cannot
+/// use the layout that `buffer` now has, or gives the empty string.
 static std::string explicitUseRefusal(Value buffer, const Chip &chip) {
   for (Operation *use : accessorsOf(buffer)) {
     IntegerFacts facts;
@@ -118,7 +119,7 @@ LogicalResult pinMemory(KernelOp kernel, const Chip &chip) {
 // Threads
 //===----------------------------------------------------------------------===//
 
-/// The threads that an author's layout leaves out hold only padding.
+/// Extends a layout for fewer threads to `threads`. The added threads hold only padding.
 static Fit spreadOver(const Layout &layout, ArrayRef<int64_t> shape, int64_t threads) {
   int64_t own = layout.numThreads();
   if (own == threads)
@@ -137,7 +138,8 @@ static Fit spreadOver(const Layout &layout, ArrayRef<int64_t> shape, int64_t thr
   return {std::nullopt, llvm::formatv("it is for {0} threads, and {1} run here", own, threads)};
 }
 
-/// Lowering vectors and sub-byte types changes how many elements a row has, but not its bits.
+/// Carries a layout over to a tile whose rows hold the same bits in elements of another width, as
+/// they do once vectors and sub-byte types have been lowered.
 static std::optional<Layout> withRowsOf(const Layout &layout, ArrayRef<int64_t> from,
                                         ArrayRef<int64_t> to) {
   if (from.empty() || from.size() != to.size() || from.drop_back() != to.drop_back())
@@ -159,7 +161,9 @@ static bool isFlat(PinAttr pin, ArrayRef<int64_t> shape) {
          ShapedType::isStaticShape(shape) && pin.getShape()[0] == ShapedType::getNumElements(shape);
 }
 
-/// Only a tile's rows can have been rescaled. A loop's extents change when it is cut into pieces.
+/// Adapts the author's layout to the shape and the threads that the op has by now. A tile's shape
+/// can have changed only by rescaling its rows. A loop's changes when it is split, and then the
+/// layout no longer applies.
 static Fit fitPin(PinAttr pin, ArrayRef<int64_t> shape, int64_t threads, bool isTile) {
   auto given = dyn_cast_if_present<LayoutAttr>(pin.getLayout());
   if (!given)
@@ -218,7 +222,8 @@ static LogicalResult pinLoop(Operation *statement, Observer observer, const Chip
   auto copy = dyn_cast<CopyOp>(statement);
   if (copy && (!isCopy(copy) || llvm::any_of(copy->getOperands(), isInTensorMemory)))
     return dropPin(copy, "the threads do not make this copy element by element", observer);
-  // A loop that counts in one dimension hides its rows from the other passes.
+  // A one-dimensional layout needs a flattened loop, whose indices the later passes follow less
+  // well. So it is honoured only if a result may depend on it.
   bool flattens = isFlat(pin, extentsOf(statement));
   if (flattens && !observer)
     return dropPin(statement, "its threads run on from one row into the next", observer);
@@ -245,8 +250,8 @@ static LogicalResult pinLoop(Operation *statement, Observer observer, const Chip
   return success();
 }
 
-/// What `coalesced_width` means where a program can tell: the threads take turns at runs of that
-/// many iterations, in row-major order.
+/// The layout that `coalesced_width` stands for when a result may depend on it: each thread in turn
+/// takes that many consecutive iterations, in row-major order.
 static PinAttr coalescedPin(Operation *statement, int64_t width, const Chip &chip) {
   ArrayRef<int64_t> extents = extentsOf(statement);
   Effects effects = Effects::of(statement);
@@ -266,7 +271,8 @@ static PinAttr coalescedPin(Operation *statement, int64_t width, const Chip &chi
                       DenseI64ArrayAttr::get(context, count), {}, 0, {});
 }
 
-/// The `coalesced_width` of a statement whose threads are certain to make its accesses.
+/// The `coalesced_width` of a loop or an asynchronous copy. Any other copy may go to TMA, so the
+/// width says nothing about its threads.
 static IntegerAttr coalescedWidthOf(Operation *statement) {
   ArrayRef<int64_t> extents = extentsOf(statement);
   bool isOfThreads = isa<ParallelOp>(statement) || isLeftInFlight(statement);
@@ -281,7 +287,7 @@ LogicalResult pinLoops(KernelOp kernel, const Chip &chip) {
   llvm::erase_if(statements, [](Operation *op) { return !pinOf(op) && !coalescedWidthOf(op); });
   if (statements.empty())
     return success();
-  // All are asked for first, since the analysis knows only the ops as they are now.
+  // Pinning replaces statements, which invalidates the analysis. So query it for all of them first.
   ThreadObservers analysis(kernel);
   auto observers =
       llvm::map_to_vector(statements, [&](Operation *op) { return analysis.ofStatement(op); });
@@ -353,7 +359,8 @@ static std::optional<Layout> layoutFollowing(ParallelOp loop, const ElementAcces
 }
 
 /// The solver may run a loop in other threads than those that hold its fragments, and move the
-/// values. A loop that could tell must follow the author's layout, whatever that costs.
+/// values. If a result may depend on which thread runs an iteration, the loop must instead follow
+/// the author's layout, whatever that costs.
 static LogicalResult followPins(ParallelOp loop, const ThreadObservers &observers) {
   SmallVector<ElementAccess> accesses = fragmentAccessesIn(loop);
   llvm::erase_if(accesses, [](const ElementAccess &access) {
@@ -365,7 +372,7 @@ static LogicalResult followPins(ParallelOp loop, const ThreadObservers &observer
       loop.getLayout() || accesses.empty() ? std::nullopt : observers.ofStatement(loop);
   if (!observer)
     return success();
-  // What the loop writes leads, and then the largest of what it reads.
+  // Prefer a fragment that the loop writes, and then the largest.
   llvm::stable_sort(accesses, [](const ElementAccess &a, const ElementAccess &b) {
     return std::pair(a.isWrite, shapedTypeOf(a.buffer).getNumElements()) >
            std::pair(b.isWrite, shapedTypeOf(b.buffer).getNumElements());

@@ -4,8 +4,7 @@
 //   parallel (i, j): g[i, j] = f[j, i]      convert_layout f to copy
 //                                       =>  parallel (i, j): g[i, j] = copy[j, i]
 //
-// If none would, as with indices from data, the statement takes a *detour*: it uses a copy in
-// shared memory.
+// If none would, as with indices from data, the statement uses a copy in shared memory.
 
 #include "tile/Analysis/Collisions.h"
 #include "tile/Analysis/Divergence.h"
@@ -24,8 +23,8 @@ static SmallVector<ElementAccess> accessesOf(Value buffer, Operation *statement)
 }
 
 /// Where a statement only reads a large fragment, and along some dimensions at one constant index,
-/// just that part makes the detour.
-static bool detourPart(Operation *statement, Value fragment) {
+/// just that part is copied to shared memory.
+static bool stagePartInShared(Operation *statement, Value fragment) {
   constexpr int64_t kNegligible = 4096;
   SmallVector<ElementAccess> reads = accessesOf(fragment, statement);
   if (totalBytes(fragment) <= kNegligible || Effects::of(statement).writes.contains(fragment))
@@ -44,7 +43,7 @@ static bool detourPart(Operation *statement, Value fragment) {
     return false;
 
   ScalarBuilder b(statement);
-  Value scratch = allocTransit(b, fragment, shape);
+  Value scratch = allocScratch(b, fragment, shape);
   Value zero = b.i32(0);
   ParallelOp copy = b.parallel(shapedTypeOf(fragment).getShape(), [&](ValueRange position) {
     SmallVector<Value> indices(position);
@@ -63,16 +62,17 @@ static bool detourPart(Operation *statement, Value fragment) {
   return true;
 }
 
-/// Gives the copy that the statement now uses, or null if it reads only a part.
-static Value detour(Operation *statement, Value fragment, FragmentCopies &copies) {
+/// Makes the statement use a copy of the fragment in shared memory. Returns that copy, or null if
+/// only a part was copied.
+static Value stageInShared(Operation *statement, Value fragment, FragmentCopies &copies) {
   remarkThroughSharedMemory(statement, fragment, "no-layout",
                             "no layout gives its elements to the threads that use them here");
   ScalarBuilder b(statement);
   Value scratch = copies.find(fragment, nullptr, statement);
-  if (!scratch && detourPart(statement, fragment))
+  if (!scratch && stagePartInShared(statement, fragment))
     return {};
   if (!scratch) {
-    scratch = allocTransit(b, fragment, shapedTypeOf(fragment).getShape());
+    scratch = allocScratch(b, fragment, shapedTypeOf(fragment).getShape());
     if (!overwrites(statement, fragment))
       setLayout(buildCopyLoop(b, fragment, scratch), *layoutOf(fragment));
   }
@@ -162,7 +162,8 @@ static void convert(ParallelOp loop, Value fragment, const Relayout &relayout,
 static void repairLoop(ParallelOp loop, FragmentCopies &copies) {
   const Layout *layout = loop.getLayout() ? &loop.getLayoutAttr().getValue() : nullptr;
   SmallVector<std::pair<Value, Relayout>, 0> relayouts;
-  // A detour of a fragment that is read and written is such an update too, hence the repetition.
+  // Moving a fragment to shared memory can make the loop update memory, which rules out more
+  // fragments. So this repeats until nothing changes.
   for (bool changed = true; changed;) {
     bool mustRunOnce = layout && layout->numCopies() > 1 && updatesMemory(loop);
     SetVector<Value> unserved;
@@ -183,7 +184,7 @@ static void repairLoop(ParallelOp loop, FragmentCopies &copies) {
           continue;
         }
       }
-      Value scratch = detour(loop, fragment, copies);
+      Value scratch = stageInShared(loop, fragment, copies);
       if (isWritten)
         separateStores(loop, scratch);
       changed = true;
@@ -233,7 +234,7 @@ static void splitReduction(ReduceOp reduce, const Chip &chip) {
 }
 
 /// The largest statement around an access in which only scalar code uses the fragment. All the
-/// threads reach it, and one detour serves it whole.
+/// threads reach it, and one copy in shared memory serves all of it.
 static Operation *scalarStatementAround(const ElementAccess &access) {
   Operation *statement = access.op;
   for (Operation *parent = statement->getParentOp();
@@ -248,7 +249,8 @@ static LogicalResult repairScalarAccesses(KernelOp kernel) {
   FragmentCopies copies;
   Divergence divergence(kernel);
   for (const ElementAccess &access : fragmentAccessesIn(kernel)) {
-    // Holders cannot all take a write to an element that each thread chooses for itself.
+    // Each thread can use its own copy of a replicated fragment, unless the threads write different
+    // elements: the copies would then differ.
     if (access.op->getParentOfType<ParallelOp>() ||
         !llvm::is_contained(access.op->getOperands(), access.buffer) ||
         (isHeldByAll(*layoutOf(access.buffer)) &&
@@ -260,7 +262,7 @@ static LogicalResult repairScalarAccesses(KernelOp kernel) {
              << "the elements of " << nameOf(access.buffer)
              << " are spread over threads that do not all come here; make it a shared tile, or "
                 "T.alloc_local for an array of each thread's own";
-    detour(statement, access.buffer, copies);
+    stageInShared(statement, access.buffer, copies);
   }
   return success();
 }

@@ -67,7 +67,7 @@ public:
   }
 
 private:
-  /// Computes `value` again where the tensor comes to be, so that every access can use it.
+  /// Computes `value` again where the tensor is defined, so that every access can use it.
   bool hoist(Value value) {
     if (hoisted.contains(value) || dominance.properlyDominates(value, first))
       return true;
@@ -80,7 +80,7 @@ private:
   }
 
   /// Views the storage in elements of a type as wide as the tensor's. That is a new value even if
-  /// the shape stays, which tells the accesses that are done from the others.
+  /// the shape is the same, so that rewritten accesses differ from those still to be done.
   void addStorage(Type element) {
     Value given = hoisted.lookupOrDefault(layout.getStorage());
     ShapedType type = shapedTypeOf(given);
@@ -238,9 +238,9 @@ private:
   TensorLayoutOp layout;
   Block &map;
   Value root;
-  /// Those that the author's program has.
+  /// The tensor's views in the author's program.
   SmallVector<Value> views;
-  /// Inserts where the tensor comes to be, before `first`.
+  /// Inserts where the tensor is defined, before `first`.
   ScalarBuilder start;
   Operation *first;
   DominanceInfo dominance;

@@ -89,7 +89,8 @@ static LogicalResult hoist(Operation *statement, const Divergence &divergence) {
 }
 
 /// What must next leave its branch: the barrier or a loop around it. Null once no branch around the
-/// barrier splits the threads. Those inside such a one go too, as a spare barrier does no harm.
+/// barrier splits the threads. It also leaves any uniform branch inside a divergent one, as a spare
+/// barrier does no harm.
 static Operation *nextToHoist(BarrierOp barrier, const Divergence &divergence) {
   Operation *innermost = nullptr;
   for (Operation *op = barrier; !isa<KernelOp, RolesOp>(op->getParentOp());

@@ -87,16 +87,15 @@ FailureOr<SetVector<Operation *>> recomputationOf(ValueRange values, Operation *
 bool stripMine(AccumulateOp op, int64_t most) {
   auto loop = op->getParentOfType<ParallelOp>();
   // A fragment's registers cannot be chosen by the serial index.
-  SmallVector<Value> pinned(op.getIndices());
+  SmallVector<Value> fixed(op.getIndices());
   for (const ElementAccess &access : elementAccessesIn(loop))
     if (spaceOf(access.buffer) == Space::Fragment && !isa<AccumulateOp>(access.op))
-      llvm::append_range(pinned, access.indices);
-  FailureOr<SetVector<Operation *>> inputs = recomputationOf(pinned, loop);
+      llvm::append_range(fixed, access.indices);
+  FailureOr<SetVector<Operation *>> inputs = recomputationOf(fixed, loop);
   if (failed(inputs))
     return false;
-  auto isPinned = [&](Value index) {
-    return llvm::is_contained(pinned, index) ||
-           llvm::any_of(index.getUsers(), [&](Operation *user) {
+  auto isFixed = [&](Value index) {
+    return llvm::is_contained(fixed, index) || llvm::any_of(index.getUsers(), [&](Operation *user) {
              return llvm::any_of(*inputs,
                                  [&](Operation *input) { return input->isAncestor(user); });
            });
@@ -104,16 +103,16 @@ bool stripMine(AccumulateOp op, int64_t most) {
 
   SmallVector<int64_t> shape(loop.getExtents());
   for (auto [index, extent] : llvm::zip(loop.getIndices(), shape))
-    if (isPinned(index) && (ShapedType::isDynamic(extent) || (most /= extent) == 0))
+    if (isFixed(index) && (ShapedType::isDynamic(extent) || (most /= extent) == 0))
       return false;
   // A few vectors for each thread are enough, and the last dimension is usually the contiguous one.
   constexpr int64_t kPerThread = 16;
   int64_t kept = 1;
   for (auto [index, extent] : llvm::zip(loop.getIndices(), shape))
-    kept *= isPinned(index) ? extent : 1;
+    kept *= isFixed(index) ? extent : 1;
   most = std::clamp<int64_t>(kPerThread * threadsOf(loop).size() / kept, 1, most);
   for (auto [index, extent] : llvm::reverse(llvm::zip(loop.getIndices(), shape))) {
-    if (isPinned(index))
+    if (isFixed(index))
       continue;
     if (ShapedType::isDynamic(extent) || extent > most)
       extent = static_cast<int64_t>(llvm::bit_floor(static_cast<uint64_t>(most)));

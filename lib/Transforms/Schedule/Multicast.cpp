@@ -95,7 +95,7 @@ static void pairBlocks(KernelOp kernel, ArrayRef<TmaLoadOp> loads, scf::ForOp pr
   }
 }
 
-/// The index in which the tile of one number differs from that of the next, or null.
+/// The block index that changes from one tile to the next in the order of their numbers, or null.
 static Value fastestIndex(scf::ForOp tiles) {
   auto places = llvm::to_vector(tiles.getOps<RasterizeOp>());
   if (places.empty())

@@ -85,7 +85,8 @@ static LogicalResult subtile(KernelOp kernel, const Chip &chip) {
   Epilogue epilogue(kernel);
   if (epilogue.results.empty())
     return success();
-  // The results yield to the stages, and then to a second block on the processor.
+  // Keep as many stages as possible, and then room for a second block on the processor. The results
+  // get what is left.
   auto depths = llvm::seq<int64_t>(1, deepestMultiBuffer(kernel) + 1);
   auto fits = [&](int64_t depth) { return epilogue.fitIn({depth, chip.sharedBytes}); };
   int64_t depth = llvm::partition_point(depths, fits) - depths.begin();

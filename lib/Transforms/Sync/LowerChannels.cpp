@@ -6,13 +6,15 @@
 //   %s = wait %ch                    =>  await full[s] parity p
 //   release %ch[%s]                      arrive <warps> empty[s]
 //
-// Each producer and each consumer has a cursor: the index of its last slot, and the parity of the
-// lap in which it took that. Cursors start as variables, and end as values that loops carry.
+// Each producer and each consumer has a cursor: the index of its last slot, and a phase parity
+// that flips whenever the index wraps. Cursors start as variables, and end as values that loops
+// carry.
 //
 // A channel within one role needs less. `tile-insert-barriers` has ordered the reuse of its slots,
-// so a release is nothing, and engines other than TMA only count the loads that are in flight.
+// so a release is dropped, and engines other than TMA only count the loads that are in flight.
 
 #include "tile/Analysis/Channels.h"
+#include "tile/Analysis/Storage.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
@@ -23,18 +25,18 @@ namespace mlir::tile {
 /// Declares a variable for `users`: in the innermost role that holds them all and is entered only
 /// once, so that it can become a value, and otherwise in the kernel.
 static Value declareVariable(ArrayRef<Operation *> users, StringRef name, int64_t initial) {
-  auto isHome = [&](Region *region) {
+  auto canDeclareIn = [&](Region *region) {
     Operation *parent = region->getParentOp();
     return isa<KernelOp>(parent) ||
            (isa<RolesOp>(parent) && !parent->getParentOfType<LoopLikeOpInterface>() &&
             llvm::all_of(users,
                          [&](Operation *op) { return region->isAncestor(op->getParentRegion()); }));
   };
-  Region *home = users.front()->getParentRegion();
-  while (!isHome(home))
-    home = home->getParentRegion();
+  Region *scope = users.front()->getParentRegion();
+  while (!canDeclareIn(scope))
+    scope = scope->getParentRegion();
   ScalarBuilder b(users.front());
-  b.setInsertionPointToStart(&home->front());
+  b.setInsertionPointToStart(&scope->front());
   Value variable = b.variable(b.getI32Type(), name);
   b.write(variable, b.i32(initial));
   return variable;
@@ -51,10 +53,10 @@ static void elect(ScalarBuilder &b, function_ref<void()> body) {
   body();
 }
 
-/// `count` barriers, at `skipped` barriers from the place that allocation has given to `owner`.
+/// Declares `count` barriers in the shared memory that allocation has reserved for `owner`, after
+/// the first `skipped` barriers there.
 static Value makeBarriers(Operation *owner, const Twine &name, int64_t count, int64_t arrivals,
                           int64_t skipped = 0, bool isOfCluster = false) {
-  constexpr int64_t kBarrierBytes = 8;
   ScalarBuilder b(owner->getParentOfType<KernelOp>().getBody()->findAncestorOpInBlock(*owner));
   b.setLoc(owner->getLoc());
   int64_t offset = owner->getAttrOfType<IntegerAttr>("offset").getInt() + skipped * kBarrierBytes;
@@ -70,7 +72,8 @@ struct Position {
 /// Where one role stands in a channel.
 class Cursor {
 public:
-  /// It moves before it is used, so it starts on the last slot of the lap before the first.
+  /// `next` advances before each use. So the cursor starts on the last slot with parity 1, and the
+  /// first use gets slot 0 with parity 0.
   Cursor(ChannelOp channel, ArrayRef<Operation *> users)
       : depth(static_cast<int64_t>(channel.getDepth())) {
     if (usesBarriers(channel))
@@ -170,8 +173,8 @@ private:
       if (producedInARow)
         b.write(producedInARow, b.i32(0));
     } else if (branch && skip->getBlock() == branch.elseBlock()) {
-      // One side has used the loads that waited in registers, and the other had none. LLVM cannot
-      // tell that, and would wait for them in the middle of the next ones.
+      // After this branch no prefetch into registers is in flight: one side has used its values,
+      // and the other had none. LLVM cannot prove that, and would put a wait among the next loads.
       b.setInsertionPointAfter(branch);
       CounterWaitOp::create(b, 0);
     }
@@ -307,7 +310,8 @@ private:
       load.setAnnounced(true);
     });
     elect(b, [&] {
-      // Only a thread that goes on to arrive may wait, or the consumers could lap it.
+      // Only the thread that arrives may wait. Any other could fall a whole phase behind the
+      // consumers, and then wait for ever.
       awaitEmpty(b, at);
       ArriveOp::create(b, Arrival::Once, full, at.slot, Value(), b.i32(bytes));
       inlineLoads();
@@ -406,7 +410,7 @@ static LogicalResult lowerChannels(KernelOp kernel, const Chip &chip) {
   std::unique_ptr<LoadCounting> counting = std::make_unique<CommitGroups>();
   if (!hasMbarriers)
     counting = std::make_unique<InstructionCounter>(kernel, chip);
-  // Each channel is read before any changes, as one's loads may fill another's buffer.
+  // Analyse every channel before rewriting any, as one's loads may fill another's buffer.
   std::vector<ChannelLowering> lowerings;
   for (ChannelOp channel : channels)
     lowerings.emplace_back(channel, chip, *counting);
@@ -417,7 +421,7 @@ static LogicalResult lowerChannels(KernelOp kernel, const Chip &chip) {
     none.replaceAllUsesWith(ScalarBuilder(none).i32(0));
     none.erase();
   }
-  // What is left of the type is in the loops and branches that carry slots.
+  // Only the loops and branches that carry slots still have values of that type.
   auto makeIntegers = [&](ValueRange values) {
     for (Value value : values)
       if (isa<SlotType>(value.getType()))

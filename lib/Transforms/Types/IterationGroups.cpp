@@ -38,7 +38,7 @@ public:
     return llvm::none_of(values, [&](Value value) { return varying.contains(value); });
   }
 
-  /// Whether the members have consecutive values, from a multiple of their number on.
+  /// Whether the members have consecutive values, of which the first is a multiple of `size`.
   bool isAlignedRun(Value value) const {
     IndexSum sum(value);
     auto *own = llvm::find(sum.terms, std::pair<Value, int64_t>(index, 1));

@@ -53,7 +53,7 @@ static SmallVector<ViewOp> viewsToLower(AllocOp buffer) {
   return views;
 }
 
-/// Rule 1. What was the buffer becomes one more of the views.
+/// Rule 1. The buffer's old uses get a view of the old type, which joins `views`.
 static void narrowBuffer(AllocOp buffer, SmallVector<ViewOp> &views) {
   int64_t held = bitsOf(elementOf(buffer)), bits = held;
   for (ViewOp view : views)
@@ -141,7 +141,8 @@ private:
   ScalarBuilder &b;
   Value buffer;
   Type type, held;
-  /// The elements of the buffer that hold the bits, and which piece of one it is if it is narrower.
+  /// The elements of the buffer that hold the view's element. If the latter is the narrower,
+  /// `position` says which piece of the buffer's element it is.
   SmallVector<SmallVector<Value>> places;
   Value position;
 };
@@ -164,7 +165,7 @@ private:
   LogicalResult lower() {
     if (failed(expandTileOperations()))
       return failure();
-    // The ranges are read before anything that they have seen is erased.
+    // Test all the indices before rewriting any access, since `ranges` caches facts about the ops.
     SmallVector<std::pair<ElementAccess, Value>> accesses;
     Ranges ranges;
     for (const ElementAccess &access : elementAccessesIn(kernel)) {

@@ -4,7 +4,7 @@
 //  2. A load takes its element out of the byte.
 //  3. A loop whose neighbouring iterations store the elements of one byte is unrolled, and stores
 //     the byte. So is a loop that only copies from such a buffer to a fragment, whose loads of
-//     bytes are then contiguous. A copy to memory is left whole, so that its stores stay so.
+//     bytes are then contiguous. A copy to memory is not unrolled, as its stores are contiguous.
 //  4. Any other store is an atomic `and` and an atomic `or`, since another thread or block may be
 //     writing the rest of the byte. Two such stores to one element could mix their bits, so
 //     iterations that meet in an element run in order.
@@ -87,7 +87,8 @@ static void orderCollisions(ParallelOp loop, const Divergence &divergence) {
 }
 
 static void orderCollisions(KernelOp kernel) {
-  // The analyses compare values. Whole statements stay apart, as a manual schedule counts them.
+  // The collision analysis needs equal indices to be the same value. CSE runs within each loop
+  // only, since it must not merge statements that a manual schedule counts.
   SetVector<Operation *> loops;
   for (StoreOp store : collect<StoreOp>(kernel))
     if (auto loop = store->getParentOfType<ParallelOp>(); loop && storageOf(store.getBuffer()))

@@ -28,7 +28,8 @@ struct Scale {
     ScalarBuilder b(count.getOwner());
     count.set((*this)(b, count.get()));
   }
-  /// For an operand that must stay an i32, and that means nothing new beyond these bounds.
+  /// For an operand that must stay an i32. It is clamped first, so that it cannot overflow; values
+  /// beyond these bounds must have the same effect as the bounds.
   void applyWithin(OpOperand &count, int64_t least, int64_t most) const {
     ScalarBuilder b(count.getOwner());
     Value value = count.get();
@@ -254,7 +255,7 @@ LogicalResult rescaleBuffers(func::FuncOp function, StorageFn storageOf) {
   }
   updateSignature(function);
 
-  // A shared tile that has a view cannot be swizzled, so those go that no longer change anything.
+  // A shared tile that has a view cannot be swizzled, so remove the views that are now identities.
   for (ViewOp view : collect<ViewOp>(function)) {
     if (view.getType() == view.getSource().getType() && view.getDynamicSizes().empty()) {
       view.replaceAllUsesWith(view.getSource());

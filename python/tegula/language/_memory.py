@@ -92,7 +92,7 @@ def alloc_global(shape: Any, dtype: Any = "float32") -> Buffer:
 def alloc_var(dtype: Any, init: Any = None, scope: str = "local.var") -> Any:
     """A mutable scalar that is private to each thread, and zero by default."""
     variable = new_variable(dtypes.dtype(dtype), is_declared=True)
-    # An older form has the scope in second place.
+    # TileLang also takes the scope in second place.
     variable.store(0 if init is None or (isinstance(init, str) and init in _SPACES) else init)
     return variable
 

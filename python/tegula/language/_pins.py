@@ -1,7 +1,7 @@
 """Writes an author's layouts into the IR.
 
 On the chip a layout becomes a `#tile.pin` of digits. One that has no digits says why, and the
-compiler then decides whether anything could tell that it is ignored.
+compiler then decides whether a result could depend on it.
 """
 
 from __future__ import annotations

@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 c2d_im2col = im2col
-"""An older name for `T.im2col`."""
+"""TileLang's older name for `T.im2col`."""
 
 
 def copy(

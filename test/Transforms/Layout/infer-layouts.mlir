@@ -1,5 +1,5 @@
 // RUN: tile-opt %s --tile-infer-layouts --split-input-file --verify-diagnostics=only-expected \
-// RUN:   --mlir-print-local-scope | FileCheck %s --implicit-check-not="in transit"
+// RUN:   --mlir-print-local-scope | FileCheck %s --implicit-check-not="(scratch)"
 
 !shared = memref<64x64xf16, #tile.shared>
 !acc = !tile.fragment<64x64xf32>
@@ -87,7 +87,7 @@ func.func @a_transpose_reads_a_copy_in_another_layout(%n: i32) {
 }
 
 // CHECK-LABEL: @no_layout_serves_an_index_from_data(
-// CHECK: %[[SCRATCH:.*]] = tile.alloc "c (in transit)" : memref<64x64xf32, #tile.shared
+// CHECK: %[[SCRATCH:.*]] = tile.alloc "c (scratch)" : memref<64x64xf32, #tile.shared
 // CHECK: tile.store %{{.*}}, %[[SCRATCH]]
 // CHECK: tile.load %[[SCRATCH]]
 func.func @no_layout_serves_an_index_from_data(%Rows: memref<64xi32>, %C: !tensor, %n: i32) {

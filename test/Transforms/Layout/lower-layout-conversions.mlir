@@ -27,10 +27,10 @@ func.func @what_stays_in_a_warp_is_left_to_the_emitter(%n: i32) {
 }
 
 // CHECK-LABEL: @a_loop_reads_shared_memory_in_place_of_a_temporary(
-// CHECK: %[[TRANSIT:.*]] = tile.alloc "f (in transit)" : memref<128xf32, #tile.shared>
-// CHECK: tile.store %{{.*}}, %[[TRANSIT]]
+// CHECK: %[[SCRATCH:.*]] = tile.alloc "f (scratch)" : memref<128xf32, #tile.shared>
+// CHECK: tile.store %{{.*}}, %[[SCRATCH]]
 // CHECK-NOT: tile.alloc
-// CHECK: tile.load %[[TRANSIT]]
+// CHECK: tile.load %[[SCRATCH]]
 // CHECK-NEXT: tile.store %{{.*}}, %arg0
 func.func @a_loop_reads_shared_memory_in_place_of_a_temporary(%B: memref<128xf32>, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 64 {
@@ -47,9 +47,9 @@ func.func @a_loop_reads_shared_memory_in_place_of_a_temporary(%B: memref<128xf32
 }
 
 // CHECK-LABEL: @a_whole_transpose_is_cheaper_in_swizzled_shared_memory(
-// CHECK: %[[TRANSIT:.*]] = tile.alloc "f (in transit)" : memref<32x32xf32, #tile.shared<swizzle = 128>>
-// CHECK: tile.store %{{.*}}, %[[TRANSIT]]
-// CHECK: tile.load %[[TRANSIT]]
+// CHECK: %[[SCRATCH:.*]] = tile.alloc "f (scratch)" : memref<32x32xf32, #tile.shared<swizzle = 128>>
+// CHECK: tile.store %{{.*}}, %[[SCRATCH]]
+// CHECK: tile.load %[[SCRATCH]]
 // CHECK: tile.store %{{.*}}, %g
 // CHECK-NOT: tile.convert_layout
 func.func @a_whole_transpose_is_cheaper_in_swizzled_shared_memory(%n: i32) {

@@ -17,9 +17,9 @@ module attributes {tile.target = "sm_90a"} {
 // CHECK: tile.alloc "s" {offset = 0 : i64, slots = 3 : i64}
 // CHECK: scf.for {{.*}} -> (i32, i32)
 // CHECK:   %[[FREE:.*]] = arith.select
-// CHECK:   %[[LAP:.*]] = arith.select
+// CHECK:   %[[PHASE:.*]] = arith.select
 // CHECK:   tile.elect {
-// CHECK:     %[[EARLIER:.*]] = arith.xori %[[LAP]], %c1
+// CHECK:     %[[EARLIER:.*]] = arith.xori %[[PHASE]], %c1
 // CHECK-NEXT: tile.await %s.empty[%[[FREE]]] parity %[[EARLIER]]
 // CHECK:     tile.arrive <once> %s.full[%[[FREE]]] expecting %c8192
 // CHECK-NEXT: %[[TO:.*]] = tile.slot_view %s[%[[FREE]] : i32]

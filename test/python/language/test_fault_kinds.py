@@ -286,7 +286,7 @@ def test_many_reads_of_a_fragment_share_a_copy_until_it_is_written(target):
     a, run = integers(64, 128, bound=100), target.compile(main, -1)
     assert_equal(run(a, 9), a[9:15].flip(1) + torch.arange(2).view(2, 1, 1))
     if target.name != "cpu":
-        assert len(remarks(run.kernel, "transfer", source="a", dest="a (in transit)")) in (1, 2)
+        assert len(remarks(run.kernel, "transfer", source="a", dest="a (scratch)")) in (1, 2)
 
 
 @pytest.mark.parametrize("is_range", [True, False], ids=["range", "even threads"])

@@ -158,10 +158,10 @@ def test_a_write_serves_reads_at_the_same_index_and_under_the_same_test(lag):
     @T.prim_func
     def main(A: T.Tensor((4, 16)), n: T.int32, Out: T.Tensor((5, 16))):
         with T.Kernel(1):
-            ring, row = T.alloc_shared((2, 16), "float32"), T.alloc_shared(16, "float32")
+            slots, row = T.alloc_shared((2, 16), "float32"), T.alloc_shared(16, "float32")
             for k in range(n):
-                T.copy(A[k, :], ring[k % 2, :])
-                T.copy(ring[(k + lag) % 2 if lag else k % 2, :], Out[k, :])
+                T.copy(A[k, :], slots[k % 2, :])
+                T.copy(slots[(k + lag) % 2 if lag else k % 2, :], Out[k, :])
             if n > 3 + lag:
                 T.copy(A[0, :], row)
             if n > 3:

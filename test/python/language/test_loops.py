@@ -58,7 +58,7 @@ def test_break_leaves_a_whole_grid(target):
 
 @pytest.mark.parametrize(("domain", "width"), [((5, 7), 3), ((2, 3, 4), 8), ((6,), 2)])
 @pytest.mark.parametrize("is_dynamic", [False, True])
-def test_persistent_workers_share_the_domain_in_strips(target, domain, width, is_dynamic):
+def test_persistent_workers_share_the_domain_in_raster_groups(target, domain, width, is_dynamic):
     shape = (*domain[:-1], T.dynamic("n")) if is_dynamic else domain
 
     @T.prim_func

@@ -193,7 +193,7 @@ def in_steps(table, x):
 
 
 @T.macro
-def round_a_ring(table, x):
+def with_a_wrapping_slot(table, x):
     total, slot = 0.0, 0
     for _ in range(x & 3):
         for _ in range(x & 7):
@@ -243,7 +243,7 @@ def under_a_test_that_wraps(table, x):
 
 
 @T.macro
-def round_a_ring_that_skips_its_end(table, x):
+def with_a_wrapping_slot_that_skips_its_end(table, x):
     total, slot = 0.0, 0
     for _ in range(x & 15):
         total += table[slot]
@@ -262,10 +262,10 @@ def by_a_counter_that_runs_on(table, x):
     return total
 
 
-PROVED = [under_a_test, past_an_exit, in_a_triangle, in_steps, round_a_ring, in_a_while]
+PROVED = [under_a_test, past_an_exit, in_a_triangle, in_steps, with_a_wrapping_slot, in_a_while]
 PROVED += [by_a_counter, by_arithmetic]
 UNPROVED = [under_half_a_test, under_either_test, under_a_test_that_wraps]
-UNPROVED += [round_a_ring_that_skips_its_end, by_a_counter_that_runs_on]
+UNPROVED += [with_a_wrapping_slot_that_skips_its_end, by_a_counter_that_runs_on]
 
 
 @pytest.mark.parametrize("body", PROVED + UNPROVED, ids=lambda body: body.__name__)

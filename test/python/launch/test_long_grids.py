@@ -11,7 +11,7 @@ from tegula._launch import limits, plan
 LONG = 2 * 65535 + 6
 
 
-def numbering(grid, cluster=None, panel=0):
+def numbering(grid, cluster=None, panel_size=0):
     """Each block adds its number to its own element, of a tensor whose shape is the grid's."""
 
     @T.prim_func
@@ -22,8 +22,8 @@ def numbering(grid, cluster=None, panel=0):
             else T.Kernel(*grid, threads=64)
         )
         with launch as (x, y, z):
-            if panel:
-                T.use_swizzle(panel)
+            if panel_size:
+                T.use_swizzle(panel_size)
             Y[z, y, x] += 1 + (z * grid[1] + y) * grid[0] + x
 
     return number
@@ -35,7 +35,7 @@ def numbering(grid, cluster=None, panel=0):
     [
         ((2, LONG, 3), {}),
         ((3, 2, LONG), {}),
-        ((3, LONG, 1), {"panel": 2}),
+        ((3, LONG, 1), {"panel_size": 2}),
         ((2, LONG, 2), {"cluster": (2, 2, 1)}),
     ],
 )
@@ -56,7 +56,7 @@ def test_each_block_has_its_own_index(gpu_target, grid, options, is_static):
     kernel.simulate(y, blocks=blocks)
     assert y.count_nonzero() == len(blocks) * (4 if "cluster" in options else 1)
     assert_equal(y[y != 0], expected[y != 0])
-    assert "panel" in options or all(y[block[::-1]] for block in blocks)
+    assert "panel_size" in options or all(y[block[::-1]] for block in blocks)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ private:
 };
 
 /// A buffer in shared memory through which `fragment`, or a part of it with `shape`, can pass.
-Value allocTransit(ScalarBuilder &b, Value fragment, ArrayRef<int64_t> shape);
+Value allocScratch(ScalarBuilder &b, Value fragment, ArrayRef<int64_t> shape);
 void remarkThroughSharedMemory(Operation *op, Value fragment, StringRef cause, StringRef reason);
 
 } // namespace mlir::tile

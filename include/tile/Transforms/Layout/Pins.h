@@ -15,11 +15,11 @@ namespace mlir::tile {
 LogicalResult pinMemory(KernelOp kernel, const Chip &chip);
 /// Lays out parallel loops, and turns the copies that have a layout into such loops.
 LogicalResult pinLoops(KernelOp kernel, const Chip &chip);
-/// Lays out fragments, once each belongs to one range of threads and the gemms have had their say.
-/// The loops that could tell where those fragments' elements are get their layouts too.
+/// Lays out fragments, once each belongs to one range of threads and the gemms have their layouts.
+/// A loop whose result may depend on which thread holds an element gets its layout too.
 LogicalResult pinFragments(KernelOp kernel, const Chip &chip);
 
-/// For a fragment whose layout cannot be honoured because of `problem`.
+/// Drops the pin of a fragment because of `problem`. Fails if a result may depend on it.
 LogicalResult unpinFragment(AllocOp fragment, StringRef problem);
 
 /// The author's layout of a whole fragment, if it suits the threads that use the fragment.

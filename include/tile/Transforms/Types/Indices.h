@@ -18,7 +18,7 @@ struct IndexSum {
 
   /// Sees through additions, subtractions and multiplications by constants.
   void add(Value index, int64_t factor);
-  /// Whether that is certain, for a power of two.
+  /// Whether the sum is certainly a multiple of `divisor`, which is a power of two.
   bool isMultipleOf(int64_t divisor) const;
   Value build(ScalarBuilder &b) const;
 };
@@ -29,8 +29,8 @@ std::pair<Value, Value> divideIndex(ScalarBuilder &b, const IndexSum &index, int
 /// `index * factor`, in a wider type where it could wrap round and so come back into a buffer.
 Value multiplyIndex(ScalarBuilder &b, Value index, int64_t factor);
 
-/// Where an element of one row-major shape lies in another. Only those dimensions are mixed that
-/// must be.
+/// Where an element of one row-major shape lies in another. Dimensions that both shapes have keep
+/// their indices.
 SmallVector<Value> reshapeIndices(ScalarBuilder &b, ValueRange indices, ArrayRef<int64_t> from,
                                   ArrayRef<int64_t> to);
 

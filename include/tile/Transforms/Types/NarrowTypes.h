@@ -21,7 +21,7 @@ struct IterationGroups {
   int64_t size;
   /// The loop's body, or the innermost of a chain of branches that each end their block.
   Block *block;
-  /// Those in that block which can wait until the whole group has its values.
+  /// The stores in that block which can wait until the whole group has its values.
   SmallVector<ElementAccess> stores;
 
   /// Finds the groups that would make `access` one of whole bytes, if the loop allows them.
