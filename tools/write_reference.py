@@ -79,7 +79,7 @@ def remark_definitions() -> dict[str, RemarkDefinition]:
             if call is None or call[1] in found:
                 raise ValueError(f"{source}: a remark needs a literal name of its own: {arguments}")
             sentence = "".join(re.findall(r'"([^"]*)"', call[2]))
-            fields = re.findall(r'\{"(\w+)",', call[3])
+            fields = list(dict.fromkeys(re.findall(r'\{"(\w+)",', call[3])))
             if missing := set(re.findall(r"\{(\w+)\}", sentence)) - set(fields):
                 raise ValueError(f"{source}: the remark {call[1]} has no field {min(missing)}")
             found[call[1]] = RemarkDefinition(kind.lower(), fields, sentence)
