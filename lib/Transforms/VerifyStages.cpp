@@ -2,6 +2,7 @@
 // promise is found next to it and not by a wrong kernel. A promise holds until the end, so each
 // check includes the earlier ones.
 
+#include "tile/Analysis/Ownership.h"
 #include "tile/Analysis/Storage.h"
 #include "tile/Dialect/ElementTypes.h"
 #include "tile/Transforms/Passes.h"
@@ -49,7 +50,12 @@ static StringRef checkLayouts(Operation *op) {
   if (isa<CopyOp, FillOp>(op))
     return "moves a fragment, and has not become a loop";
   auto loop = op->getParentOfType<ParallelOp>();
-  return loop && !loop.getLayout() ? "uses a fragment in a loop that has no layout" : "";
+  if (!loop || loop.getLayout())
+    return "";
+  // Any layout that the loop gets later can read a fragment of which every thread holds all.
+  auto load = dyn_cast<LoadOp>(op);
+  const Layout *layout = load ? layoutOf(load.getBuffer()) : nullptr;
+  return layout && isHeldByAll(*layout) ? "" : "uses a fragment in a loop that has no layout";
 }
 
 static StringRef checkPlace(AllocOp buffer) {

@@ -319,3 +319,18 @@ def test_a_role_uses_what_the_whole_block_summed_in_tensor_memory():
     a, run = integers(128, 32), Target("sm_100a").compile(main, -1)
     assert_equal(run(a.half()), 2 * a @ a.T)
     assert "tcgen05.mma" in run.kernel.asm["ptx"]
+
+
+def test_a_loop_of_run_time_length_reads_a_fragment_that_every_thread_holds(target):
+    @T.prim_func
+    def main(X: T.Tensor(128), Y: T.Tensor(200), n: T.int32):
+        with T.Kernel(1):
+            x, total = T.alloc_fragment(128, "float32"), T.alloc_fragment(1, "float32")
+            T.copy(X, x)
+            T.reduce_sum(x, total, dim=0)
+            for i in T.Parallel(n):
+                Y[i] = total[0] + i
+
+    x, y = integers(128), torch.zeros(200)
+    target.compile(main)(x, y, 150)
+    assert_equal(y, (x.sum() + torch.arange(200)) * (torch.arange(200) < 150))
