@@ -148,14 +148,20 @@ static void multiplySlice(ScalarBuilder &b, GemmOp gemm, const SplitPlan &plan, 
     return product;
   };
   Value shared = operandOf(gemm, plan.shared);
-  auto stage = [&](Value Tf32Parts::*which, StringRef suffix) {
-    Value tile = allocShared(b, {columns, depth}, b.getF32Type(), bareNameOf(shared) + suffix);
+  auto allocTile = [&](StringRef suffix) {
+    return allocShared(b, {columns, depth}, b.getF32Type(), bareNameOf(shared) + suffix);
+  };
+  Value sharedHigh = plan.isInPlace ? sliceAlongK(b, shared, start, depth) : allocTile(" (high)");
+  Value sharedLow = allocTile(" (low)");
+  auto splitShared = [&] {
     ParallelOp loop = b.parallel({columns, depth}, [&](ValueRange at) {
-      StoreOp::create(b, partsAt(plan.shared, at).*which, tile, at);
+      Tf32Parts parts = partsAt(plan.shared, at);
+      if (!plan.isInPlace)
+        StoreOp::create(b, parts.high, sharedHigh, at);
+      StoreOp::create(b, parts.low, sharedLow, at);
     });
     if (!isKMajor(gemm, plan.shared))
       setLayout(loop, transposingLayout(columns, depth, threadsOf(gemm).size()));
-    return tile;
   };
 
   std::string name(bareNameOf(operandOf(gemm, plan.inRegisters())));
@@ -166,12 +172,14 @@ static void multiplySlice(ScalarBuilder &b, GemmOp gemm, const SplitPlan &plan, 
     StoreOp::create(b, parts.high, high, at);
     StoreOp::create(b, parts.low, low, at);
   });
-  Value sharedHigh =
-      plan.isInPlace ? sliceAlongK(b, shared, start, depth) : stage(&Tf32Parts::high, " (high)");
+  if (!plan.isInPlace)
+    splitShared();
   Value always = b.constant(b.getBoolAttr(true));
   // The small products come first, while the sum is still small enough to keep their bits.
   multiply(low, sharedHigh).getClearMutable().assign(always);
-  multiply(high, stage(&Tf32Parts::low, " (low)"));
+  if (plan.isInPlace)
+    splitShared();
+  multiply(high, sharedLow);
   multiply(high, sharedHigh);
 }
 
