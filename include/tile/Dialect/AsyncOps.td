@@ -95,8 +95,8 @@ def Tile_WaitOp : Tile_FixedOp<"wait", [Tile_Collective<>, Tile_Internal,
 def Tile_AdvanceOp : Tile_FixedOp<"advance", [Tile_Collective<>, Tile_Internal]> {
   let summary = "Passes the next `count` slots of a channel, which other consumers take";
   let description = [{
-    A barrier can tell only one lap of the channel from the next. So the consumers must keep in
-    step by other means: none may wait for a slot before that slot's last lap has been filled.
+    A barrier can tell only one phase from the next. So the consumers must keep in step by other
+    means: none may wait for a slot before that slot's previous phase has been filled.
 
     ```mlir
     tile.advance %turns by %count

@@ -112,7 +112,7 @@ inline bool usesTma(Operation *op) { return asyncUnitOf(op) == AsyncUnit::Tma; }
 /// Whether the op's accesses go through the asynchronous proxy, which only a `tile.fence` orders
 /// with ordinary ones.
 bool usesAsyncProxy(Operation *op);
-/// Whether `op` starts accesses of memory whose end only the author's own waits can tell.
+/// Whether `op` starts accesses of memory that the author waits for, and not the compiler.
 bool isLeftInFlight(Operation *op);
 
 /// Whether `op` reaches the shared memory or the barriers of another block.

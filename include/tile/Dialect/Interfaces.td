@@ -37,7 +37,7 @@ def Tile_AsyncOpInterface : Tile_Interface<"AsyncOpInterface"> {
   let description = "An op whose accesses may go on after the threads have issued it.";
   let methods = [
     InterfaceMethod<"What makes the accesses.", "::mlir::tile::AsyncUnit", "getAsyncUnit">,
-    InterfaceMethod<"Whether only the author's own waits can tell when they end.",
+    InterfaceMethod<"Whether the author waits for them, so that the compiler adds no wait.",
                     "bool", "isLeftInFlight">
   ];
 }
