@@ -111,7 +111,13 @@ def test_the_driver_is_asked_by_the_runtimes_numbers(monkeypatch):
     monkeypatch.setattr(cuda_driver, "api", lambda: driver)
     facts = {"MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": 228 << 10, "MAX_REGISTERS_PER_BLOCK": 65536}
     facts["MAX_PERSISTING_L2_CACHE_SIZE"] = 30 << 20
-    monkeypatch.setattr(cuda_driver, "attribute", lambda name, device: facts[name])
+
+    def number(name):
+        """Some attributes have two names."""
+        return getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+
+    facts = {number(name): value for name, value in facts.items()}
+    monkeypatch.setattr(cuda_driver, "attribute", lambda name, device: facts[number(name)])
     assert arch.driver.get_max_dynamic_shared_size_bytes(format="kb") == 228
     assert arch.driver.get_registers_per_block() == 65536
     assert arch.driver.get_persisting_l2_cache_max_size() == 30 << 20
@@ -149,6 +155,7 @@ def test_buffers_are_described():
 
 def test_the_analyzer_counts_gemms_and_copies(monkeypatch):
     monkeypatch.setattr(cuda_driver, "why_absent", lambda: None)
+    monkeypatch.setattr(cuda_driver, "current_capability", lambda: None)
     facts = {"MEMORY_CLOCK_RATE": 1_000_000, "GLOBAL_MEMORY_BUS_WIDTH": 4096}
     monkeypatch.setattr(cuda_driver, "attribute", lambda name, device: facts[name])
 
