@@ -182,13 +182,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     on_run = commands.add_parser(
         "run", help="run a command in which `import tilelang` gives Tegula"
     )
+    on_run.add_argument(
+        "--tf32", action="store_true", help="let T.gemm truncate float32 to TF32, as TileLang does"
+    )
     on_run.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND...")
     chosen = parser.parse_args(arguments)
     if chosen.command == "run":
         words = chosen.words[chosen.words[:1] == ["--"] :]
         if not words:
             on_run.error("name a command, as in: tegula run python train.py")
-        return run.become(words)
+        return run.become(words, chosen.tf32)
     if chosen.command == "doctor":
         return _doctor()
     try:

@@ -21,7 +21,7 @@ def _environment(given: Mapping[str, str]) -> dict[str, str]:
     return {**given, "PYTHONPATH": os.pathsep.join(imports), "PATH": os.pathsep.join(programs)}
 
 
-def become(command: Sequence[str]) -> int:
+def become(command: Sequence[str], allow_tf32: bool = False) -> int:
     """Replaces this process, so that signals and the exit status need no forwarding.
 
     It returns only if the command cannot be started.
@@ -29,8 +29,9 @@ def become(command: Sequence[str]) -> int:
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    environment = _environment(os.environ) | ({"TEGULA_ALLOW_TF32": "1"} if allow_tf32 else {})
     try:
-        os.execvpe(command[0], list(command), _environment(os.environ))
+        os.execvpe(command[0], list(command), environment)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         hint = f"; try: tegula run python {command[0]}" * command[0].endswith(".py")

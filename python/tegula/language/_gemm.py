@@ -1,6 +1,7 @@
 """Matrix products."""
 
 import enum
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ class GemmWarpPolicy(enum.IntEnum):
 
 _POLICIES = {GemmWarpPolicy.FullRow: "full_row", GemmWarpPolicy.FullCol: "full_col"}
 _PRECISIONS = ("tf32x3", "tf32", "ieee")
+#: `tegula run --tf32` sets it. It is read once, as a traced kernel would miss a change.
+_ALLOWS_TF32 = os.environ.get("TEGULA_ALLOW_TF32") == "1"
 
 #: Where each of A, B and C may lie.
 Spaces = Sequence[Sequence[Space]]
@@ -117,7 +120,8 @@ class Product:
     ) -> None:
         if precision not in (None, *_PRECISIONS):
             raise ValueError(f"precision is one of {_PRECISIONS}, not {precision!r}")
-        if precision is None and any(each.buffer._root._is_tf32 for each in self.operands[:2]):
+        has_tf32_tile = any(each.buffer._root._is_tf32 for each in self.operands[:2])
+        if precision is None and (has_tf32_tile or _ALLOWS_TF32):
             precision = "tf32"
         block_trace(self.what).emit(
             tile.GemmOp,

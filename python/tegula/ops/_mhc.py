@@ -85,7 +85,7 @@ def _project(
                 if has_tf32 and dtype in HALVES:
                     _multiply_halves(x, w, products)
                 else:
-                    T.gemm(x, w, products, transpose_B=True)
+                    T.gemm(x, w, products, transpose_B=True, precision="tf32x3")
             T.copy(products, Sums[token : token + tile.m, split, :count])
             T.copy(energy, Sums[token : token + tile.m, split, count])
 

@@ -17,6 +17,9 @@ def command(*words):
 
 def run(directory, *words, **variables):
     environment = os.environ | {name: str(value) for name, value in variables.items()}
+    if "PYTHONPATH" in variables and os.environ.get("PYTHONPATH"):
+        # Tegula itself may be found through it.
+        environment["PYTHONPATH"] += os.pathsep + os.environ["PYTHONPATH"]
     return subprocess.run(
         command(*words), cwd=directory, env=environment, capture_output=True, text=True, timeout=300
     )
@@ -217,3 +220,28 @@ def test_a_command_that_cannot_start(tmp_path, words, status, text):
     (tmp_path / "train.py").touch()
     result = run(tmp_path, *words)
     assert result.returncode == status and text in result.stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--tf32"]])
+def test_float32_is_truncated_only_on_request(tmp_path, flags):
+    script = """
+        import torch
+        import tilelang
+        import tilelang.language as T
+
+        @T.prim_func
+        def main(A: T.Tensor((64, 64)), B: T.Tensor((64, 64)), C: T.Tensor((64, 64))):
+            with T.Kernel(1):
+                a, b = (T.alloc_shared((64, 64), "float32") for _ in range(2))
+                c = T.alloc_fragment((64, 64), "float32")
+                T.copy(A, a)
+                T.copy(B, b)
+                T.gemm(a, b, c, clear_accum=True)
+                T.copy(c, C)
+
+        kernel = tilelang.compile(main, -1, target="sm_90a")
+        print(*kernel.simulate(torch.full((64, 64), 2049.0), torch.eye(64)).unique().tolist())
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    result = run(tmp_path, *flags, sys.executable, "script.py")
+    assert result.stdout == ("2048.0\n" if flags else "2049.0\n"), result.stderr
