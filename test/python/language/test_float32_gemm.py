@@ -141,23 +141,25 @@ def test_operands_in_fragments_and_a_result_in_shared_memory(target):
 
 def explicit(issue, allocate):
     @T.prim_func
-    def main(A: T.Tensor((128, 32)), C: T.Tensor((128, 128))):
+    def main(A: T.Tensor((128, 32)), B: T.Tensor((128, 32)), C: T.Tensor((128, 128))):
         with T.Kernel(1, threads=256):
-            a, c = T.alloc_shared((128, 32), "float32"), allocate((128, 128), "float32")
+            a, b = (T.alloc_shared((128, 32), "float32") for _ in range(2))
+            c = allocate((128, 128), "float32")
             T.copy(A, a)
-            issue(a, c)
+            T.copy(B, b)
+            issue(a, b, c)
             T.copy(c, C)
 
     return main
 
 
-def by_wgmma(a, c):
-    T.wgmma_gemm(a, a, c, transpose_B=True, clear_accum=True)
+def by_wgmma(a, b, c):
+    T.wgmma_gemm(a, b, c, transpose_B=True, clear_accum=True)
     T.wait_wgmma(0)
 
 
-def by_gemm(a, c):
-    T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+def by_gemm(a, b, c):
+    T.gemm(a, b, c, transpose_B=True, clear_accum=True)
 
 
 @pytest.mark.parametrize(
@@ -165,13 +167,25 @@ def by_gemm(a, c):
     [("sm_90a", by_wgmma, T.alloc_fragment), ("sm_100a", by_gemm, T.alloc_tmem)],
 )
 def test_an_authors_own_instruction_is_precise_too(chip, issue, allocate):
-    a = torch.randn(128, 32)
-    assert error_of(Target(chip).compile(explicit(issue, allocate), 1)(a), a, a.T) < FLOAT32_ERROR
+    a, b = torch.randn(2, 128, 32)
+    actual = Target(chip).compile(explicit(issue, allocate), 2)(a, b)
+    assert error_of(actual, a, b.T) < FLOAT32_ERROR
+
+
+@every_order
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"], indirect=True)
+def test_terms_of_one_sign_lose_little_to_truncation(target, transposes):
+    """Their errors add up, since tensor cores cut each product and each sum towards zero."""
+    a, b = torch.randn(64, 32).abs(), torch.randn(32, 64).abs()
+    errors = multiply(target, a, b, (64, 64, 32), transposes)[0] / (a.double() @ b.double()) - 1
+    assert errors.mean().abs() < 2 * torch.finfo(torch.float32).eps
+    # What a float32 sum of this many terms promises.
+    assert errors.abs().max() < 32 * 2**-24
 
 
 def test_tcgen05_by_hand_must_be_allowed_tf32():
-    def by_tcgen05(a, c):
-        T.tcgen05_gemm(a, a, c, transpose_B=True, clear_accum=True, mbar=None)
+    def by_tcgen05(a, b, c):
+        T.tcgen05_gemm(a, b, c, transpose_B=True, clear_accum=True, mbar=None)
 
     with pytest.raises(tegula.CompileError, match=r'10 bits of the float32 in .a.; allow .*"tf32"'):
         tegula.compile(explicit(by_tcgen05, T.alloc_tmem), target="sm_100a")
