@@ -54,7 +54,11 @@ def _may_be_aligned(parameter: Parameter, target: str) -> bool:
 
 def _request_of(func: PrimFunc, target: str, pass_configs: Mapping[str, Any] | None) -> Request:
     """For the variant that is compiled first."""
+    if func._pass_configs:
+        pass_configs = {**func._pass_configs, **(pass_configs or {})}
     switches, level = options.switches(pass_configs), options.register_usage_level(pass_configs)
+    if func._forbids_fast_math:
+        switches = tuple(switch for switch in switches if switch != "fast_math")
     tensors = tuple(n for n, each in enumerate(func._parameters) if _may_be_aligned(each, target))
     if target != "cpu":
         return Request(func.name, func._ir, target, switches, tensors, register_usage_level=level)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import inspect
 import sys
+import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from tegula._frontend import hooks, source
 from tegula._frontend.control import PassedVariable
@@ -18,7 +20,9 @@ from tegula._frontend.recompile import layers_of, rewritten
 from tegula._ir.buffer import Element, Variable
 from tegula._ir.expr import Expr
 from tegula._ir.program import PrimFunc
-from tegula._ir.trace import active_trace
+from tegula._ir.trace import active_trace, is_user_file
+
+_Class = TypeVar("_Class", bound=type)
 
 
 class _MethodFunction:
@@ -78,10 +82,26 @@ def _passing_arguments(
     return call
 
 
-def macro(function: Callable[..., Any]) -> Callable[..., Any]:
+def macro(func: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """Makes a function that kernels inline, with run-time control flow and its own names."""
-    frame = sys._getframe(1)
+    return macro if func is None else _macro(func, sys._getframe(1))
 
+
+def meta_class(cls: _Class) -> _Class:
+    """Makes a `T.macro` of each method that assigns to an element, apart from the special ones."""
+    for name, method in list(vars(cls).items()):
+        is_own = inspect.isfunction(method) and is_user_file(method.__code__.co_filename)
+        if is_own and not name.startswith("__") and _assigns_to_element(method):
+            setattr(cls, name, _macro(method, sys._getframe(1)))
+    return cls
+
+
+def _assigns_to_element(function: Callable[..., Any]) -> bool:
+    nodes = ast.walk(source.definition_of(function))
+    return any(isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Store) for x in nodes)
+
+
+def _macro(function: Callable[..., Any], frame: types.FrameType) -> Callable[..., Any]:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         layers, outer = layers_of(function, frame), source.surroundings(frame)
         source.definition_of(layers[-1])

@@ -18,7 +18,7 @@ def as_branch(node: ast.With) -> ast.If | None:
     """For `with T.ws(...)`, which tests the thread's index, and the usual forms of `T.If`."""
     sides: list[list[ast.stmt]]
     match list(map(_callee, node.items)):
-        case ["ws"]:
+        case ["ws" | "WarpSpecialize"]:
             attribute, sides = "is_member", [node.body]
         case ["If", "Then"]:
             attribute, sides = "condition", [node.body]

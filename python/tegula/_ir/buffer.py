@@ -27,6 +27,7 @@ from tegula._ir.expr import (
     is_always_negative,
     is_long,
     is_scalar,
+    lanes_of,
     linear_form,
     make,
     saturated,
@@ -35,6 +36,7 @@ from tegula._ir.expr import (
 from tegula._ir.intervals import Reach, fits
 from tegula._ir.limits import check_elements
 from tegula._ir.trace import Scope, current_trace, element_type, kernel_trace, refuse
+from tegula._ir.vector_indices import lane_keys
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
 
@@ -297,14 +299,23 @@ class Buffer(_Tile, Named):
         return Region(self, origin, extents, steps)
 
     def __getitem__(self, key: Any) -> Any:
+        if keys := lane_keys(key, self.shape, self.dtype):
+            return self.dtype._times(len(keys))(*map(self.__getitem__, keys))
         place = self._locate(key)
         return place if isinstance(place, Region) else self._element(place)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        place = self._locate(key)
-        if isinstance(place, Region):
+        if keys := lane_keys(key, self.shape, self.dtype):
+            lanes = lanes_of(convert(value, self.dtype._times(len(keys))))
+            for each, lane in zip(keys, lanes, strict=True):
+                self[each] = lane
+        elif not isinstance(place := self._locate(key), Region):
+            self._store(place, value)
+        elif isinstance(value, Expr) and place.fits_lanes(value.dtype.lanes):
+            for n, lane in enumerate(lanes_of(value.snapshot())):
+                self._store(place.indices_at(place.long_dims(), [n]), lane)
+        else:
             raise TypeError(f"cannot assign to a slice of '{self.name}'; use T.copy or T.fill")
-        self._store(place, value)
 
     def _element(self, indices: Sequence[Size]) -> Element:
         return Element(self, indices)
@@ -454,6 +465,11 @@ class Region(_Tile):
 
     def long_dims(self) -> list[int]:
         return [dim for dim, extent in enumerate(self.extents) if not same_size(extent, 1)]
+
+    def fits_lanes(self, lanes: int) -> bool:
+        """Whether it is a row or a column with an element for each lane of a vector."""
+        dims = self.long_dims()
+        return len(dims) == 1 and same_size(self.extents[dims[0]], lanes)
 
     def indices_at(self, dims: Sequence[int], position: Sequence[Size]) -> list[Size]:
         indices = list(self.origin)

@@ -144,7 +144,7 @@ def message_text(message: Any) -> str:
     return message.replace("\0", "\\0")
 
 
-def device_assert(condition: Any, msg: str = "") -> None:
+def device_assert(condition: Any, msg: str = "", no_stack_info: bool = False) -> None:
     """Stops the kernel, with the message and the line, where `condition` is false."""
     trace = kernel_trace("T.device_assert")
     trace.emit(tile.AssertOp, truth(condition).value(), message_text(msg) or "an assertion failed")

@@ -386,16 +386,17 @@ def typed(value: Expr) -> Expr:
     return value
 
 
+def reads_memory(value: Any) -> bool:
+    """Whether it does so itself, and not only through a name."""
+    is_read = not getattr(value, "_is_named", True)
+    return is_read or any(map(reads_memory, getattr(value, "operands", ())))
+
+
 def as_named(value: Any) -> Any:
     """What a name holds of a narrow integer's int32 value: its own bits, as a C variable does.
 
     TileLang declares no variable for a signed expression that reads no memory itself.
     """
-
-    def reads_memory(part: Any) -> bool:
-        is_read = not getattr(part, "_is_named", True)
-        return is_read or any(map(reads_memory, getattr(part, "operands", ())))
-
     is_cut = _is_promoted(value) and (value.dtype.kind == "uint" or reads_memory(value))
     return typed(value) if is_cut else value
 

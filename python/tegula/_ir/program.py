@@ -2,6 +2,7 @@
 
 import dataclasses
 import types
+from typing import Any
 
 from tegula._ir.parameters import Parameter
 
@@ -21,6 +22,8 @@ class PrimFunc:
     #: Whether its result can depend on the threads, of which the CPU's own code has none.
     _uses_threads: bool
     _needs_blackwell: bool = False
+    _forbids_fast_math: bool = False
+    _attrs: tuple[tuple[str, Any], ...] = ()
 
     #: TileLang's is generic, so annotations subscript it.
     __class_getitem__ = classmethod(types.GenericAlias)  # type: ignore[var-annotated]
@@ -36,8 +39,12 @@ class PrimFunc:
         return {each: each for each in self.params if each.shape is not None}
 
     @property
-    def attrs(self) -> dict[str, str]:
-        return {"global_symbol": self.name}
+    def attrs(self) -> dict[str, Any]:
+        return {"global_symbol": self.name, **dict(self._attrs)}
+
+    @property
+    def _pass_configs(self) -> dict[str, Any]:
+        return self.attrs.get("tilelang_pass_configs", {})
 
     def script(self) -> str:
         return self._ir

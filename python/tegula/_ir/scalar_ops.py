@@ -66,6 +66,7 @@ _FUNCTIONS = {
     "expm1": math.ExpM1Op,
     "fma": math.FmaOp,
     "popcount": math.CtPopOp,
+    "clz": math.CountLeadingZerosOp,
     "tanh": math.TanhOp,
     "erf": math.ErfOp,
     "floor": math.FloorOp,

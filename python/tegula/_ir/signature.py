@@ -57,6 +57,8 @@ class Signature:
         self.outputs: dict[int, Buffer] = {}
         #: The positions of the parameters that a call fills in by itself.
         self.implied: set[int] = set()
+        #: What `T.func_attr` and its kin have noted.
+        self.attrs: dict[str, Any] = {}
         self._buffers: dict[int, Buffer] = {}
         self._aliased: set[int] = set()
         self._symbols: dict[str, tuple[ir.Value, dtype]] = {}
@@ -213,4 +215,6 @@ class Signature:
             tuple(self.outputs),
             self.trace.uses_threads or (self.trace.pins_threads and self.trace.carries_variables),
             self.trace.needs_blackwell,
+            self.trace.forbids_fast_math,
+            tuple(self.attrs.items()),
         )

@@ -112,6 +112,10 @@ class Trace:
         #: buffer from outside it.
         self.pins_threads = self.carries_variables = False
         self.needs_blackwell = False
+        #: Whether it has arithmetic with a rounding mode, which fast math would make approximate.
+        self.forbids_fast_math = False
+        #: The open kernel's random generator, once `T.rng_init` has made it.
+        self.generator: Any = None
         #: The run-time `assert`s before the first kernel, which that kernel checks.
         self.preconditions: list[tuple[Any, str, ir.Location]] = []
         self.signature: Any = None

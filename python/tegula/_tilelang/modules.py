@@ -155,10 +155,21 @@ def _hide(package: str, children: tuple[str, ...]) -> None:
         _fill(sys.modules.setdefault(spec.name, module_from_spec(spec)))
 
 
+def _refuse_missing_name(module: str) -> None:
+    """`from tegula.language import x` looks for a module if the language has no such name."""
+    package, _, name = module.rpartition(".")
+    # The language imports its own modules before it has an `__all__`.
+    if package != "tegula.language" or "__all__" not in vars(sys.modules[package]):
+        return
+    if tilelang_names.family_of("language", name) and not hasattr(sys.modules[package], name):
+        raise ImportError(tilelang_names.why_not_in_language(name, ()), name=package)
+
+
 class _Importer:
     """A finder and a loader."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        _refuse_missing_name(name)
         root, _, rest = name.partition(".")
         if not rest or not (root in _served or self._is_renamed(name)):
             return None

@@ -103,7 +103,7 @@ def _parts_of(value: Any) -> tuple[Any, list[Any]]:
         case str() | bytes() | int() | float() | None:
             return value, []
         case PrimFunc():
-            return str(ir.Module.parse(value._ir, new_context())), []
+            return str(ir.Module.parse(value._ir, new_context())), [*value._pass_configs.items()]
         case JITKernel():
             program = value._program
             return program.compiled.binary if not program.func._ir else "", [program.func]

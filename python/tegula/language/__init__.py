@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from tegula._frontend.decorators import Ref, macro, prim_func
+from tegula._frontend.decorators import Ref, macro, meta_class, prim_func
 from tegula._ir import dtypes as _dtypes
 from tegula._ir.control import device_assert, if_then_else
 from tegula._ir.dtypes import (
@@ -71,19 +71,38 @@ from tegula.language._clusters import (
     cluster_wait,
     copy_cluster,
 )
+from tegula.language._composite_math import (
+    __exp,
+    __exp10,
+    __ffs,
+    __fns,
+    acosh,
+    align_up,
+    asinh,
+    atanh,
+    clamp_symmetric,
+    clz,
+    fabs,
+    fast_rcp,
+    hypot,
+    index_to_coordinates,
+    ldexp,
+    nextafter,
+)
 from tegula.language._control import (
     Else,
     If,
     Then,
     attr,
     break_loop,
+    buffer_store,
     continue_loop,
     let,
     loop_break,
+    meta_var,
     thread_return,
 )
 from tegula.language._cp_async import (
-    access_ptr,
     async_copy,
     cp_async_barrier_noinc,
     ptx_commit_group,
@@ -97,10 +116,28 @@ from tegula.language._directives import (
     annotate_producer_reg_dealloc,
     assume,
     evaluate,
+    likely,
     no_set_max_nreg,
+    reads,
+    sblock,
+    warpgroup_arrive,
+    warpgroup_fence_operand,
+    writes,
 )
 from tegula.language._dtype_queries import is_f8f6f4_family, is_float4, is_float4_e2m1fn
 from tegula.language._elementwise import all_of, any_of, transpose
+from tegula.language._extents import (
+    get_block_extent,
+    get_block_extents,
+    get_cluster_dims,
+    get_cluster_extent,
+    get_cluster_extents,
+    get_cluster_id,
+    get_cluster_ids,
+    get_cluster_size,
+    get_thread_extent,
+    get_thread_extents,
+)
 from tegula.language._functions import (
     FragmentBuffer,
     Kernel,
@@ -116,7 +153,16 @@ from tegula.language._functions import (
 )
 from tegula.language._gemm import GemmWarpPolicy, gemm
 from tegula.language._layouts import Fragment, Layout, PartialFragment
-from tegula.language._loops import Parallel, Persistent, Pipelined, grid, serial, unroll, vectorized
+from tegula.language._loops import (
+    Parallel,
+    Persistent,
+    Pipelined,
+    grid,
+    parallel,
+    serial,
+    unroll,
+    vectorized,
+)
 from tegula.language._math import (
     And,
     Cast,
@@ -213,9 +259,28 @@ from tegula.language._nodes import (
     Sub,
     Var,
 )
+from tegula.language._options import (
+    annotate_compile_flags,
+    annotate_pass_configs,
+    func_attr,
+    func_name,
+)
 from tegula.language._pins import annotate_layout
-from tegula.language._pointers import make_tensor, ptr
+from tegula.language._pointers import (
+    access_ptr,
+    address_of,
+    handle_add_byte_offset,
+    isnullptr,
+    make_tensor,
+    make_tensor_from_addr,
+    match_buffer,
+    ptr,
+    tvm_access_ptr,
+    type_annotation,
+)
+from tegula.language._random import rng_init, rng_rand, rng_rand_float
 from tegula.language._reduce import (
+    reduce,
     reduce_absmax,
     reduce_abssum,
     reduce_bitand,
@@ -226,6 +291,17 @@ from tegula.language._reduce import (
     reduce_sum,
 )
 from tegula.language._reducers import alloc_reducer, finalize_reducer, reducer_init, reducer_update
+from tegula.language._rounding import (
+    fmul,
+    ieee_add,
+    ieee_fdiv,
+    ieee_fmaf,
+    ieee_frcp,
+    ieee_frsqrt,
+    ieee_fsqrt,
+    ieee_mul,
+    ieee_sub,
+)
 from tegula.language._scan import cummax, cumsum
 from tegula.language._tensor_memory import (
     alloc_tmem,
@@ -236,9 +312,6 @@ from tegula.language._tensor_memory import (
     tcgen05_sf_warp_transpose,
 )
 from tegula.language._threads import (
-    all_sync,
-    any_sync,
-    ballot,
     dec_max_nreg,
     dp4a,
     get_block_binding,
@@ -246,21 +319,15 @@ from tegula.language._threads import (
     get_lane_idx,
     get_thread_binding,
     get_thread_bindings,
+    get_warp_group_idx,
     get_warp_idx,
     inc_max_nreg,
     set_max_nreg,
-    shfl_down,
-    shfl_sync,
-    shfl_up,
-    shfl_xor,
     shuffle_elect,
     sync_grid,
     sync_threads,
-    sync_warp,
     thread_binding,
-    warp_reduce_max,
-    warp_reduce_min,
-    warp_reduce_sum,
+    tvm_storage_sync,
     ws,
 )
 from tegula.language._tile_scheduler import PersistentTileScheduler
@@ -275,6 +342,7 @@ from tegula.language._tma import (
 )
 from tegula.language._vectors import (
     Broadcast,
+    Ramp,
     Shuffle,
     abs2,
     add2,
@@ -284,6 +352,52 @@ from tegula.language._vectors import (
     min2,
     mul2,
     sub2,
+    vectorcombine,
+    vectorhigh,
+    vectorlow,
+)
+from tegula.language._warps import (
+    activemask,
+    all_sync,
+    any_sync,
+    ballot,
+    ballot_sync,
+    match_all_sync,
+    match_any_sync,
+    shfl_down,
+    shfl_sync,
+    shfl_up,
+    shfl_xor,
+    sync_warp,
+    syncthreads_and,
+    syncthreads_count,
+    syncthreads_or,
+    tvm_warp_activemask,
+    tvm_warp_shuffle,
+    tvm_warp_shuffle_down,
+    tvm_warp_shuffle_up,
+    warp_reduce_bitand,
+    warp_reduce_bitor,
+    warp_reduce_max,
+    warp_reduce_min,
+    warp_reduce_sum,
+)
+from tegula.language._words import (
+    __ldg,
+    ldg32,
+    ldg64,
+    ldg128,
+    ldg256,
+    lds32,
+    lds64,
+    lds128,
+    stg32,
+    stg64,
+    stg128,
+    stg256,
+    sts32,
+    sts64,
+    sts128,
 )
 from tegula.language.copy import c2d_im2col, clear, copy, fill, im2col
 
@@ -307,6 +421,50 @@ symbolic = dynamic
 """Another name for `T.dynamic`."""
 disable_warp_group_reg_alloc = no_set_max_nreg
 """Another name for `T.no_set_max_nreg`."""
+__log = log
+"""Another name for `T.log`."""
+__log2 = log2
+"""Another name for `T.log2`."""
+__log10 = log10
+"""Another name for `T.log10`."""
+__sin = sin
+"""Another name for `T.sin`."""
+__cos = cos
+"""Another name for `T.cos`."""
+__tan = tan
+"""Another name for `T.tan`."""
+get_warp_idx_sync = get_warp_idx
+"""Another name for `T.get_warp_idx`."""
+gemm_v1 = gemm
+"""Another name for `T.gemm`."""
+gemm_v2 = gemm
+"""Another name for `T.gemm`."""
+wgmma_mma = wgmma_gemm
+"""Another name for `T.wgmma_gemm`."""
+tcgen05_mma = tcgen05_gemm
+"""Another name for `T.tcgen05_gemm`."""
+tcgen05_mma_blockscaled = tcgen05_gemm_blockscaled
+"""Another name for `T.tcgen05_gemm_blockscaled`."""
+warpgroup_wait = wait_wgmma
+"""Another name for `T.wait_wgmma`."""
+WarpSpecialize = ws
+"""Another name for `T.ws`."""
+cluster_arrive_relaxed = cluster_arrive
+"""Another name for `T.cluster_arrive`."""
+ptx_arrive_barrier = mbarrier_arrive
+"""Another name for `T.mbarrier_arrive`."""
+ptx_arrive_cluster_barrier = mbarrier_arrive
+"""Another name for `T.mbarrier_arrive`."""
+ptx_arrive_barrier_expect_tx = mbarrier_arrive_expect_tx
+"""Another name for `T.mbarrier_arrive_expect_tx`."""
+inline = macro
+"""Another name for `T.macro`."""
+handle = ptr
+"""Another name for `T.ptr`."""
+broadcast = Broadcast
+"""Another name for `T.Broadcast`."""
+ramp = Ramp
+"""Another name for `T.Ramp`."""
 bool = _dtypes.bool_
 """True or false."""
 int = int32
@@ -370,6 +528,7 @@ __all__ = [
     "Pipelined",
     "PrimExpr",
     "PrimFunc",
+    "Ramp",
     "Ref",
     "Select",
     "Serial",
@@ -383,11 +542,27 @@ __all__ = [
     "Unroll",
     "Var",
     "Vectorized",
+    "WarpSpecialize",
+    "__cos",
+    "__exp",
+    "__exp10",
+    "__ffs",
+    "__fns",
+    "__ldg",
+    "__log",
+    "__log2",
+    "__log10",
+    "__sin",
+    "__tan",
     "abs",
     "abs2",
     "access_ptr",
     "acos",
+    "acosh",
+    "activemask",
     "add2",
+    "address_of",
+    "align_up",
     "all_of",
     "all_sync",
     "alloc_barrier",
@@ -400,19 +575,23 @@ __all__ = [
     "alloc_shared",
     "alloc_tmem",
     "alloc_var",
+    "annotate_compile_flags",
     "annotate_consumer_reg_alloc",
     "annotate_layout",
     "annotate_min_blocks_per_sm",
+    "annotate_pass_configs",
     "annotate_producer_reg_dealloc",
     "annotate_restrict_buffers",
     "annotate_safe_value",
     "any_of",
     "any_sync",
     "asin",
+    "asinh",
     "assume",
     "async_copy",
     "atan",
     "atan2",
+    "atanh",
     "atomic_add",
     "atomic_addx2",
     "atomic_addx4",
@@ -423,6 +602,7 @@ __all__ = [
     "atomic_store",
     "attr",
     "ballot",
+    "ballot_sync",
     "barrier_arrive",
     "barrier_wait",
     "bfloat16",
@@ -435,16 +615,21 @@ __all__ = [
     "bool",
     "boolean",
     "break_loop",
+    "broadcast",
+    "buffer_store",
     "c2d_im2col",
     "cast",
     "cdiv",
     "ceil",
     "ceildiv",
     "clamp",
+    "clamp_symmetric",
     "clear",
     "cluster_arrive",
+    "cluster_arrive_relaxed",
     "cluster_sync",
     "cluster_wait",
+    "clz",
     "comm_reducer",
     "const",
     "continue_loop",
@@ -472,6 +657,8 @@ __all__ = [
     "exp10",
     "expm1",
     "extract_lane",
+    "fabs",
+    "fast_rcp",
     "fence_proxy_async",
     "fill",
     "finalize_reducer",
@@ -495,21 +682,51 @@ __all__ = [
     "fma",
     "fma2",
     "fmod",
+    "fmul",
     "fp8",
+    "func_attr",
+    "func_name",
     "gemm",
+    "gemm_v1",
+    "gemm_v2",
     "get_block_binding",
     "get_block_bindings",
+    "get_block_extent",
+    "get_block_extents",
+    "get_cluster_dims",
+    "get_cluster_extent",
+    "get_cluster_extents",
+    "get_cluster_id",
+    "get_cluster_ids",
+    "get_cluster_size",
     "get_lane_idx",
     "get_thread_binding",
     "get_thread_bindings",
+    "get_thread_extent",
+    "get_thread_extents",
     "get_tvm_dtype",
+    "get_warp_group_idx",
     "get_warp_idx",
+    "get_warp_idx_sync",
     "grid",
     "half",
+    "handle",
+    "handle_add_byte_offset",
+    "hypot",
+    "ieee_add",
+    "ieee_fdiv",
+    "ieee_fmaf",
+    "ieee_frcp",
+    "ieee_frsqrt",
+    "ieee_fsqrt",
+    "ieee_mul",
+    "ieee_sub",
     "if_then_else",
     "im2col",
     "inc_max_nreg",
+    "index_to_coordinates",
     "infinity",
+    "inline",
     "int",
     "int4",
     "int8",
@@ -523,7 +740,17 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "isnullptr",
+    "ldexp",
+    "ldg32",
+    "ldg64",
+    "ldg128",
+    "ldg256",
+    "lds32",
+    "lds64",
+    "lds128",
     "let",
+    "likely",
     "log",
     "log1p",
     "log2",
@@ -532,6 +759,10 @@ __all__ = [
     "loop_break",
     "macro",
     "make_tensor",
+    "make_tensor_from_addr",
+    "match_all_sync",
+    "match_any_sync",
+    "match_buffer",
     "max",
     "max2",
     "max_value",
@@ -539,20 +770,30 @@ __all__ = [
     "mbarrier_arrive_expect_tx",
     "mbarrier_expect_tx",
     "mbarrier_wait_parity",
+    "meta_class",
+    "meta_var",
     "min",
     "min2",
     "min_value",
     "mul2",
     "nearbyint",
+    "nextafter",
     "no_set_max_nreg",
+    "parallel",
     "popcount",
     "pow",
     "prim_func",
     "print",
     "ptr",
+    "ptx_arrive_barrier",
+    "ptx_arrive_barrier_expect_tx",
+    "ptx_arrive_cluster_barrier",
     "ptx_commit_group",
     "ptx_cp_async",
     "ptx_wait_group",
+    "ramp",
+    "reads",
+    "reduce",
     "reduce_absmax",
     "reduce_abssum",
     "reduce_bitand",
@@ -565,8 +806,12 @@ __all__ = [
     "reducer_update",
     "reinterpret",
     "reshape",
+    "rng_init",
+    "rng_rand",
+    "rng_rand_float",
     "round",
     "rsqrt",
+    "sblock",
     "serial",
     "set_max_nreg",
     "shfl_down",
@@ -581,11 +826,21 @@ __all__ = [
     "sin",
     "sinh",
     "sqrt",
+    "stg32",
+    "stg64",
+    "stg128",
+    "stg256",
+    "sts32",
+    "sts64",
+    "sts128",
     "sub2",
     "symbolic",
     "sync_grid",
     "sync_threads",
     "sync_warp",
+    "syncthreads_and",
+    "syncthreads_count",
+    "syncthreads_or",
     "tan",
     "tanh",
     "tcgen05_after_thread_sync",
@@ -593,7 +848,9 @@ __all__ = [
     "tcgen05_cp_warpx4",
     "tcgen05_gemm",
     "tcgen05_gemm_blockscaled",
+    "tcgen05_mma",
     "tcgen05_mma_arrive",
+    "tcgen05_mma_blockscaled",
     "tcgen05_sf_warp_transpose",
     "tfloat32",
     "thread_binding",
@@ -608,7 +865,14 @@ __all__ = [
     "trunc",
     "truncdiv",
     "truncmod",
+    "tvm_access_ptr",
+    "tvm_storage_sync",
     "tvm_thread_allreduce",
+    "tvm_warp_activemask",
+    "tvm_warp_shuffle",
+    "tvm_warp_shuffle_down",
+    "tvm_warp_shuffle_up",
+    "type_annotation",
     "uint",
     "uint4",
     "uint8",
@@ -617,13 +881,23 @@ __all__ = [
     "uint64",
     "unroll",
     "use_swizzle",
+    "vectorcombine",
+    "vectorhigh",
     "vectorized",
+    "vectorlow",
     "view",
     "wait_wgmma",
+    "warp_reduce_bitand",
+    "warp_reduce_bitor",
     "warp_reduce_max",
     "warp_reduce_min",
     "warp_reduce_sum",
+    "warpgroup_arrive",
+    "warpgroup_fence_operand",
+    "warpgroup_wait",
     "wgmma_gemm",
+    "wgmma_mma",
+    "writes",
     "ws",
     "zeros",
 ]

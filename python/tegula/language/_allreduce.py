@@ -12,7 +12,8 @@ from tegula._ir.expr import Expr, convert, is_scalar
 from tegula._ir.loops import Nest
 from tegula._ir.trace import block_trace, refuse
 from tegula._ir.variables import new_variable
-from tegula.language._threads import get_thread_bindings, shfl_xor
+from tegula.language._threads import get_thread_bindings
+from tegula.language._warps import shfl_xor
 
 _LANES = 32
 

@@ -1,4 +1,4 @@
-"""The `annotations` keyword of tile operations and loops."""
+"""The `annotations` keyword of tile operations and loops, and other names for parameters."""
 
 import functools
 import inspect
@@ -52,3 +52,21 @@ def with_annotations(function: Callable[Parameters, Result]) -> Callable[Paramet
         return function(*bound.args, **bound.kwargs)
 
     return call
+
+
+def also_called(
+    **ours: str,
+) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
+    """Lets a call use TileLang's names for parameters, each given with its name here."""
+
+    def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+        @functools.wraps(function)
+        def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+            for theirs, name in ours.items():
+                if theirs in kwargs and name not in kwargs:
+                    kwargs[name] = kwargs.pop(theirs)
+            return function(*args, **kwargs)
+
+        return call
+
+    return decorate

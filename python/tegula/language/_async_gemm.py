@@ -7,7 +7,7 @@ from tegula._ir.buffer import as_int32
 from tegula._ir.dtypes import float4_e2m1fn, float8_e4m3fn, float8_e5m2, float32
 from tegula._ir.trace import refuse
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula.language._annotations import with_annotations
+from tegula.language._annotations import also_called, with_annotations
 from tegula.language._async_copy import pending_count
 from tegula.language._barriers import arrive, barrier_of, explicit_trace
 from tegula.language._cta_pairs import blackwell_trace, is_paired
@@ -39,6 +39,7 @@ def wgmma_gemm(
     product.emit(clear_accum, policy, precision=precision, is_async=True)
 
 
+@also_called(id="n", num_mma="n")
 def wait_wgmma(n: int) -> None:
     """Waits until at most `n` groups of `wgmma_gemm` are in flight."""
     explicit_trace("T.wait_wgmma").emit(tile.GemmWaitOp, pending_count(n, "T.wait_wgmma"), [])

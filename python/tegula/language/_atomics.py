@@ -6,8 +6,9 @@ from typing import Any
 from tegula._ir.buffer import Buffer, Element, Region, Size, Variable
 from tegula._ir.expr import Emitted, Expr, convert
 from tegula._ir.trace import kernel_trace, value_type
+from tegula._ir.vector_indices import parts_of
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula.language._annotations import with_annotations
+from tegula.language._annotations import also_called, with_annotations
 from tegula.language._copy_mapping import CopyMapping
 from tegula.language._hints import enum_attribute
 
@@ -110,27 +111,35 @@ def atomic_or(
     return _update("or", dst, value, memory_order, return_prev)
 
 
-def _add_run(dst: Any, value: Any, count: int) -> None:
-    dst, value = (_point(side, f"T.atomic_addx{count}") for side in (dst, value))
-    if not dst.indices or not value.indices:
+def _run_from(place: Any, count: int) -> Sequence[Expr]:
+    """The elements from a point or the start of a slice on, or the lanes of a vector."""
+    if isinstance(place, Expr) and place.dtype.lanes == count and not isinstance(place, Element):
+        return parts_of(place.snapshot())
+    if isinstance(place, Buffer | Region):
+        region = Region.of(place, "")
+        buffer, start = region.buffer, region.origin
+    else:
+        buffer, start = _point(place, f"T.atomic_addx{count}").buffer, tuple(place.indices)
+    if not start:
         raise TypeError(f"T.atomic_addx{count} needs two points of arrays, such as A[i]")
-
-    def after(point: Element | Variable, offset: int) -> tuple[Size, ...]:
-        return (*point.indices[:-1], point.indices[-1] + offset)
-
-    terms = [Element(value.buffer, after(value, offset)) for offset in range(count)]
-    for offset, term in enumerate(terms):
-        emit_atomic("add", dst.buffer, after(dst, offset), term)
+    return [Element(buffer, (*start[:-1], start[-1] + offset)) for offset in range(count)]
 
 
-def atomic_addx2(dst: Any, value: Any) -> None:
+def _add_run(dst: Any, value: Any, count: int, return_prev: bool) -> Expr | None:
+    terms = _run_from(value, count)
+    points = [_point(each, f"T.atomic_addx{count}") for each in _run_from(dst, count)]
+    old = [emit_atomic("add", x.buffer, x.indices, y) for x, y in zip(points, terms, strict=True)]
+    return old[0].dtype._times(count)(*old) if return_prev else None
+
+
+def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> Expr | None:
     """Adds the two elements that start at the point `value` to those that start at `dst`."""
-    _add_run(dst, value, 2)
+    return _add_run(dst, value, 2, return_prev)
 
 
-def atomic_addx4(dst: Any, value: Any) -> None:
+def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> Expr | None:
     """Adds the four elements that start at the point `value` to those that start at `dst`."""
-    _add_run(dst, value, 4)
+    return _add_run(dst, value, 4, return_prev)
 
 
 def atomic_load(src: Any, memory_order: str = "seq_cst") -> Expr:
@@ -138,6 +147,7 @@ def atomic_load(src: Any, memory_order: str = "seq_cst") -> Expr:
     return emit_atomic("load", _point(src, "T.atomic_load").buffer, src.indices, None, memory_order)
 
 
+@also_called(src="value")
 def atomic_store(dst: Any, value: Any, memory_order: str = "seq_cst") -> None:
     """Writes an element that other threads may be reading."""
     emit_atomic("store", _point(dst, "T.atomic_store").buffer, dst.indices, value, memory_order)

@@ -7,8 +7,7 @@ from typing import Any
 from tegula._ir.buffer import Buffer, Variable, as_shape
 from tegula._ir.dtypes import int32
 from tegula._ir.expr import Expr, Index
-from tegula._ir.trace import Trace, kernel_trace, refuse
-from tegula._mlir import ir
+from tegula._ir.trace import refuse
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._annotations import with_annotations
 from tegula.language._async_copy import ByteCopy
@@ -21,64 +20,41 @@ from tegula.language._barriers import (
     peer_rank,
     require_cluster_barrier,
 )
-from tegula.language._functions import Kernel
+from tegula.language._functions import Kernel, cluster_trace
 from tegula.language._tma import multicast_ranks, tma_copy
 from tegula.language.copy import copy
-
-_MAX_BLOCKS = 8
 
 
 class ClusterKernel(Kernel):
     """`T.Kernel`, whose blocks form clusters of `cluster_dims`. The grid still counts blocks."""
 
-    def __init__(self, *grid: Any, cluster_dims: Any, threads: Any = 128) -> None:
-        super().__init__(*grid, threads=threads)
-        dims = as_shape(cluster_dims)
-        is_static = 1 <= len(dims) <= 3 and all(isinstance(n, int) and n > 0 for n in dims)
-        if not is_static or math.prod(dims) > _MAX_BLOCKS:
-            raise ValueError(
-                "cluster_dims must be up to three positive, static ints whose product is at most "
-                f"{_MAX_BLOCKS}, not {cluster_dims!r}"
-            )
-        self._cluster = tuple(map(int, (*dims, 1, 1)[:3]))
-        for extent, blocks in zip((*self._grid, 1, 1), self._cluster, strict=False):
-            if isinstance(extent, int) and extent % blocks:
-                raise ValueError(
-                    f"the grid {tuple(self._grid)} is not made of whole clusters of "
-                    f"{self._cluster}; round it up"
-                )
+    def __init__(
+        self, *grid: Any, cluster_dims: Any, threads: Any = 128, name: str | None = None
+    ) -> None:
+        super().__init__(*grid, threads=threads, cluster_dims=as_shape(cluster_dims), name=name)
 
     def __enter__(self) -> Any:
         indices = super().__enter__()
-        kernel_trace("T.ClusterKernel").cluster = self._cluster
-        _cluster_trace("T.ClusterKernel")
+        cluster_trace("T.ClusterKernel")
         return indices
-
-
-def _cluster_trace(what: str) -> Trace:
-    """A block of a plain kernel is a cluster by itself."""
-    trace = kernel_trace(what)
-    trace.kernel.attributes["cluster"] = ir.DenseI64ArrayAttr.get(list(trace.cluster))
-    trace.uses_threads = True
-    return trace
 
 
 def block_rank_in_cluster() -> Expr:
     """The block's number within its cluster, counting along x first."""
-    trace = _cluster_trace("T.block_rank_in_cluster")
+    trace = cluster_trace("T.block_rank_in_cluster")
     return Index(trace.emit(tile.ClusterRankOp).result, int32, 0, math.prod(trace.cluster))
 
 
 def cluster_arrive() -> None:
     """The first half of `cluster_sync`, which does not wait."""
     explicit_trace("a cluster's barrier")
-    _cluster_trace("T.cluster_arrive").emit(tile.ClusterArriveOp)
+    cluster_trace("T.cluster_arrive").emit(tile.ClusterArriveOp)
 
 
 def cluster_wait() -> None:
     """The second half of `cluster_sync`."""
     explicit_trace("a cluster's barrier")
-    _cluster_trace("T.cluster_wait").emit(tile.ClusterWaitOp)
+    cluster_trace("T.cluster_wait").emit(tile.ClusterWaitOp)
 
 
 def cluster_sync() -> None:
@@ -102,7 +78,7 @@ def _multicast_and_wait(src: Any, dst: Any, mask: int) -> None:
 
 
 def _push(src: Any, dst: Any, dst_block: Any, remote_barrier: Any) -> None:
-    trace, rank = _cluster_trace("T.copy_cluster"), peer_rank(dst_block, "dst_block")
+    trace, rank = cluster_trace("T.copy_cluster"), peer_rank(dst_block, "dst_block")
     mapping = ByteCopy(src, dst, "T.copy_cluster with dst_block", ("shared", "shared")).mapping
     dest = mapping.dest.buffer
     for element, indices in mapping.elements():

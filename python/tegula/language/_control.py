@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tegula._ir import control, exits
-from tegula._ir.expr import Expr, convert
+from tegula._ir.buffer import Buffer, Variable
+from tegula._ir.expr import Expr, convert, reads_memory
 from tegula._ir.placeholders import Placeholder
 from tegula._ir.trace import current_trace, kernel_trace, refuse
 from tegula.language._allreduce import comm_reducer
@@ -126,3 +127,15 @@ def let(v: Any, value: Any) -> Expr:
     current_trace("T.let")
     v.bound = convert(value, v.dtype).snapshot()
     return v.bound
+
+
+def buffer_store(buffer: Buffer, value: Any, indices: Any) -> None:
+    """`buffer[indices] = value`."""
+    buffer[tuple(indices) if isinstance(indices, list) else indices] = value
+
+
+def meta_var(value: Any) -> Any:
+    """The value itself. TileLang would read memory again at each use, so none may be read."""
+    if reads_memory(value) or isinstance(value, Variable):
+        raise refuse("T.meta_var takes no value that reads memory; assign it with a plain `=`")
+    return value

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tegula._ir.buffer import Element, Region, Space
+from tegula._ir.buffer import Region, Space
 from tegula._ir.expr import truth
 from tegula._ir.trace import kernel_trace
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
+from tegula.language._annotations import also_called
 from tegula.language._async_copy import (
     ByteCopy,
     check_fills_with_zero,
@@ -18,7 +19,6 @@ from tegula.language._async_copy import (
 from tegula.language._barriers import arrive, barrier_of, explicit_trace
 from tegula.language._hints import enum_attribute, loop_layout_of, transfer_hints
 from tegula.language._pins import pinned_loops
-from tegula.language._regions import buffer_region_to_tile_region, region
 
 _WIDTHS = (4, 8, 16)
 
@@ -39,13 +39,6 @@ def async_copy(
     with pinned_loops(loop_layout_of(annotations, loop_layout)):
         trace.emit(tile.CopyOp, None, *copy.handles(), is_async=True, **hints)
     commit("cp_async", "T.async_copy")
-
-
-def access_ptr(base: Any, access_type: str = "r", *extents: Any) -> Region:
-    """A pointer to a point, or to the start of a buffer or slice."""
-    if isinstance(base, Element):
-        return region(base, access_type, *extents)
-    return buffer_region_to_tile_region(Region.of(base, "what T.access_ptr takes"), access_type)
 
 
 def _run_at(pointer: Any, count: int, space: Space, access: str, name: str) -> Region:
@@ -89,6 +82,7 @@ def ptx_wait_group(num: int) -> None:
     wait_for_groups("cp_async", num, "T.ptx_wait_group")
 
 
+@also_called(barrier="bar")
 def cp_async_barrier_noinc(bar: Any) -> None:
     """Each thread arrives when its `cp.async` copies have landed. The count must include that."""
     arrive("copies", barrier_of(bar, "T.cp_async_barrier_noinc"))

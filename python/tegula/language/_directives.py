@@ -1,5 +1,6 @@
 """Statements that advise a compiler. This one works these things out, so they are only checked."""
 
+import contextlib
 from typing import Any
 
 from tegula._ir.expr import Expr
@@ -42,3 +43,36 @@ def assume(cond: Any) -> None:
 def evaluate(value: Any) -> None:
     """Makes a statement of an expression. Its effects took place when it was evaluated."""
     current_trace("T.evaluate")
+
+
+def likely(cond: Any) -> Any:
+    """The condition itself."""
+    return cond
+
+
+def warpgroup_arrive() -> None:
+    """Has no effect, since each `T.wgmma_gemm` has this fence before it."""
+    current_trace("T.warpgroup_arrive")
+
+
+def warpgroup_fence_operand(
+    buffer_or_ptr: Any, offset: Any = 0, num_regs: Any = None, dtype: Any = None
+) -> None:
+    """Has no effect, since no use of an accumulator is moved across its gemm or its wait."""
+    current_trace("T.warpgroup_fence_operand")
+
+
+def sblock(name: str = "") -> contextlib.AbstractContextManager[None]:
+    """A `with` that only groups statements for TVM's passes."""
+    current_trace("T.sblock")
+    return contextlib.nullcontext()
+
+
+def reads(*regions: Any) -> None:
+    """Tells TVM's passes what a `T.sblock` reads."""
+    current_trace("T.reads")
+
+
+def writes(*regions: Any) -> None:
+    """Tells TVM's passes what a `T.sblock` writes."""
+    current_trace("T.writes")

@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tegula._ir import dtypes, exits, widening
-from tegula._ir.buffer import Buffer, as_shape, as_size
+from tegula._ir.buffer import Buffer, Size, as_shape, as_size
+from tegula._ir.builder import plain_name
 from tegula._ir.expr import Expr, Index, Symbol, as_expr, convert, is_scalar, widen
 from tegula._ir.intervals import fits
 from tegula._ir.signature import TensorType
-from tegula._ir.trace import current_trace, kernel_trace, refuse, value_type
+from tegula._ir.trace import Trace, current_trace, kernel_trace, refuse, value_type
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._memory import view
+
+_MAX_CLUSTER = 8
 
 
 class _TileType:
@@ -85,10 +88,14 @@ def _each_name(names: str, make: Callable[[str], Any]) -> Any:
     return make(split[0]) if len(split) == 1 else tuple(map(make, split))
 
 
-def dynamic(name: str, dtype: Any = "int32") -> Any:
-    """Sizes that each call reads from its tensors, so that one binary serves them all."""
+def _check_size_type(dtype: Any) -> None:
     if not dtypes.dtype(dtype)._is_integer:
         raise TypeError(f"a size is an integer, not {dtype}")
+
+
+def dynamic(name: str, dtype: Any = "int32") -> Any:
+    """Sizes that each call reads from its tensors, so that one binary serves them all."""
+    _check_size_type(dtype)
 
     def size(each: str) -> Symbol:
         symbol = Symbol(each, dtypes.dtype(dtype))
@@ -98,8 +105,9 @@ def dynamic(name: str, dtype: Any = "int32") -> Any:
     return _each_name(name, size)
 
 
-def const(name: str) -> Any:
-    """Sizes that are read from the tensors of an eager call and compiled in."""
+def const(name: str, dtype: Any = "int32") -> Any:
+    """Sizes that are read from the tensors of an eager call and compiled in, as Python ints."""
+    _check_size_type(dtype)
     return _each_name(name, current_trace("T.const").signature.const)
 
 
@@ -134,6 +142,31 @@ def _grid_extent(value: Any) -> Expr:
     return convert(widen(value) if is_at_risk else value, dtypes.int32)
 
 
+def _cluster_of(grid: list[Size], cluster_dims: Any) -> tuple[int, ...]:
+    dims = as_shape(cluster_dims)
+    is_static = 1 <= len(dims) <= 3 and all(isinstance(n, int) and n > 0 for n in dims)
+    if not is_static or math.prod(dims) > _MAX_CLUSTER:
+        raise ValueError(
+            "cluster_dims must be up to three positive, static ints whose product is at most "
+            f"{_MAX_CLUSTER}, not {cluster_dims!r}"
+        )
+    cluster = tuple(map(int, (*dims, 1, 1)[:3]))
+    for extent, blocks in zip((*grid, 1, 1), cluster, strict=False):
+        if isinstance(extent, int) and extent % blocks:
+            raise ValueError(
+                f"the grid {tuple(grid)} is not made of whole clusters of {cluster}; round it up"
+            )
+    return cluster
+
+
+def cluster_trace(what: str) -> Trace:
+    """A block of a plain kernel is a cluster by itself."""
+    trace = kernel_trace(what)
+    trace.kernel.attributes["cluster"] = ir.DenseI64ArrayAttr.get(list(trace.cluster))
+    trace.uses_threads = True
+    return trace
+
+
 class _BlockIndex(Index):
     """A one-dimensional grid binds either `bx` or `(bx,)`."""
 
@@ -144,7 +177,14 @@ class _BlockIndex(Index):
 class Kernel:
     """`with T.Kernel(gx, gy, threads=128) as (bx, by)`: the body is the program of one block."""
 
-    def __init__(self, *grid: Any, threads: Any = 128, is_cpu: bool = False) -> None:
+    def __init__(
+        self,
+        *grid: Any,
+        threads: Any = 128,
+        cluster_dims: Any = None,
+        name: str | None = None,
+        is_cpu: bool = False,
+    ) -> None:
         if len(grid) > 3:
             raise ValueError(f"a grid has at most three dimensions, not {len(grid)}")
         self._grid = [as_size(extent, "a grid's extent") for extent in grid] or [1]
@@ -154,6 +194,12 @@ class Kernel:
         if not 1 <= len(counts) <= 3 or not all(isinstance(n, int) and n > 0 for n in counts):
             raise ValueError(f"threads must be up to three positive, static ints, not {threads!r}")
         self._threads = tuple(map(int, (*counts, 1, 1)[:3]))
+        self._cluster = _cluster_of(self._grid, 1 if cluster_dims is None else cluster_dims)
+        if name is not None and not (
+            isinstance(name, str) and name.isascii() and name.isidentifier()
+        ):
+            raise ValueError(f"a kernel's name is an ASCII identifier, unlike {name!r}")
+        self._name = name
 
     def __enter__(self) -> Any:
         trace = current_trace("T.Kernel")
@@ -161,12 +207,14 @@ class Kernel:
         if trace.kernel is not None:
             raise refuse("kernels cannot be nested; write them one after another")
         grid = [_grid_extent(extent).value() for extent in (*self._grid, 1, 1)[:3]]
-        name = trace.signature.function.attributes["sym_name"]
+        name = plain_name(self._name) if self._name else trace.signature.name
         trace.kernel = trace.emit(tile.KernelOp, name, grid, math.prod(self._threads))
         block = trace.kernel.regions[0].blocks.append(*[value_type(dtypes.int32)] * 3)
         trace.open("kernel", block)
-        trace.threads, trace.grid, trace.cluster = self._threads, self._grid, (1, 1, 1)
-        trace.grid_counter = None
+        trace.threads, trace.grid, trace.cluster = self._threads, self._grid, self._cluster
+        if math.prod(self._cluster) > 1:
+            cluster_trace("a cluster")
+        trace.grid_counter = trace.generator = None
         trace.kernel_count += 1
         while trace.preconditions:
             condition, message, location = trace.preconditions.pop(0)

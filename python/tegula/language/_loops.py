@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tegula._ir import limits
-from tegula._ir.buffer import LONGEST_TILE, Size, as_shape, as_size
+from tegula._ir.buffer import LONGEST_TILE, Size, as_shape, as_size, same_size
 from tegula._ir.dtypes import int32, int64
 from tegula._ir.expr import (
     Expr,
     Index,
     binary,
     convert,
+    difference,
     dtype_of,
     exact,
     is_long,
@@ -25,7 +26,7 @@ from tegula._ir.tile_order import rasterize
 from tegula._ir.trace import kernel_trace, refuse, user_line, value_type
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula.language._annotations import with_annotations
+from tegula.language._annotations import checked, with_annotations
 from tegula.language._hints import enum_attribute, loop_layout_of, transfer_hints
 from tegula.language._layouts import Fragment
 from tegula.language._math import ceildiv
@@ -38,6 +39,12 @@ def serial(
 ) -> DeviceRange:
     """A device loop with the meaning of `range`. Its index is a run-time value."""
     return Range(start, stop, step)
+
+
+def _stages(num_stages: Any) -> int:
+    if not isinstance(num_stages, int) or num_stages < 0:
+        raise ValueError(f"num_stages must be a static int, zero or more, not {num_stages!r}")
+    return min(num_stages, limits.STAGES)
 
 
 @with_annotations
@@ -55,10 +62,9 @@ def Pipelined(
 
     `stage` and `order` give a manual schedule instead, with an entry for each statement.
     """
-    if not isinstance(num_stages, int) or num_stages < 0:
-        raise ValueError(f"num_stages must be a static int, zero or more, not {num_stages!r}")
+    stages = _stages(num_stages)
     if not order and not stage:
-        return Range(start, stop, 1, stages=min(num_stages, limits.STAGES))
+        return Range(start, stop, 1, stages=stages)
     if not order or not stage or not all(isinstance(entry, int) for entry in (*order, *stage)):
         raise ValueError("a manual schedule needs both stage and order, as lists of static ints")
     if max(stage) >= limits.STAGES:
@@ -108,12 +114,22 @@ class Persistent(DeviceRange):
     The points are numbered in groups that are `group_size` wide along the last dimension.
     """
 
-    def __init__(self, domain: Any, wave_size: Any, index: Any, group_size: Any = 8) -> None:
+    def __init__(
+        self,
+        domain: Any,
+        wave_size: Any,
+        index: Any,
+        group_size: Any = 8,
+        num_stages: int = 0,
+        *,
+        annotations: Mapping[str, Any] | None = None,
+    ) -> None:
+        stages = checked(annotations, ["num_stages"]).get("num_stages", num_stages)
         self._domain = as_shape(domain)
         self._width = as_size(group_size, "group_size")
         if not self._domain or (isinstance(self._width, int) and self._width < 1):
             raise ValueError("T.Persistent needs at least one extent and a positive group_size")
-        self._points = Range(index, math.prod(self._domain), wave_size)
+        self._points = Range(index, math.prod(self._domain), wave_size, stages=_stages(stages))
 
     def open(self) -> Any:
         point = self._points.open()
@@ -246,6 +262,21 @@ class Parallel(DeviceRange):
         first.erase()
         for loop in loops:
             loop.close()
+
+
+class parallel(Parallel):
+    """`T.Parallel` over one range."""
+
+    def __init__(
+        self, start: Any, stop: Any = None, *, annotations: Mapping[str, Any] | None = None
+    ) -> None:
+        self._first = 0 if stop is None else as_size(start, "a loop bound")
+        extent = start if stop is None else difference(as_size(stop, "a loop bound"), self._first)
+        super().__init__(extent, annotations=annotations)
+
+    def open(self) -> Any:
+        index = super().open()
+        return index if same_size(self._first, 0) else index + self._first
 
 
 def _parallel_extent(extent: Size) -> Size:

@@ -23,6 +23,7 @@ from tegula._ir.expr import (
     select,
     truth,
 )
+from tegula.language._annotations import also_called
 
 
 def _real(x: Any) -> Expr:
@@ -167,10 +168,15 @@ def exp10(x: Any) -> Expr:
     return convert(binary("pow", 10.0, x), x.dtype)
 
 
-def _of_reals(name: str, *values: Any) -> Expr:
+def as_reals(*values: Any) -> list[Expr]:
+    """In the float type that they share, or as float32 if they are all integers."""
     kind = functools.reduce(dtypes.promote, (common_dtype(values[0], x) for x in values))
     kind = kind if kind.kind == "float" else dtypes.float32._times(kind.lanes)
-    return make(name, [convert(value, kind) for value in values])
+    return [convert(value, kind) for value in values]
+
+
+def _of_reals(name: str, *values: Any) -> Expr:
+    return make(name, as_reals(*values))
 
 
 def fma(x: Any, y: Any, z: Any) -> Expr:
@@ -214,6 +220,7 @@ def max(a: Any, b: Any, *more: Any) -> Any:
     return _extreme("max", (a, b, *more))
 
 
+@also_called(dst="x")
 def clamp(x: Any, min_val: Any, max_val: Any) -> Any:
     """x, brought into the range from `min_val` to `max_val`. A NaN stays a NaN."""
     if all(dtype_of(each).kind != "float" for each in (x, min_val, max_val)):
@@ -363,9 +370,27 @@ def Select(condition: Any, true_value: Any, false_value: Any) -> Any:
     return if_then_else(condition, true_value, false_value)
 
 
-def cast(value: Any, dtype: Any) -> Expr:
-    """Converts a value."""
-    return dtypes.dtype(dtype)(value)
+def _nearest_tf32(value: Expr, is_saturated: bool) -> Expr:
+    """Rounds off the 13 lowest bits, ties to even."""
+    largest = (2 - 2.0**-10) * 2.0**127
+    value = clamp(value, -largest, largest) if is_saturated else value
+    bits = reinterpreted(value, dtypes.uint32._times(value.dtype.lanes))
+    rounded = (bits + 0xFFF + ((bits >> 13) & 1)) >> 13 << 13
+    return select(isnan(value), value, reinterpreted(rounded, value.dtype))
+
+
+def cast(value: Any, dtype: Any, round: str = "", sat: bool = True) -> Expr:
+    """Converts a value. Only with `round="rn"` does `T.tfloat32` drop bits, and heed `sat`."""
+    kind = dtypes.dtype(dtype)
+    if round not in ("", "rn") or (round and kind.kind != "float"):
+        raise ValueError(
+            f"a cast to {kind} cannot round by {round!r}; floats round to nearest and integers "
+            "towards zero, so leave `round` out, or apply T.round, T.floor or T.ceil first"
+        )
+    if not sat and kind.kind == "float" and kind.bits <= 8:
+        raise ValueError(f"a cast to {kind} always saturates; leave `sat` out")
+    is_tf32 = round and str(dtype).startswith(dtypes.tfloat32)
+    return _nearest_tf32(kind(value), sat) if is_tf32 else kind(value)
 
 
 def Cast(dtype: Any, value: Any) -> Expr:

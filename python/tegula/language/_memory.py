@@ -23,6 +23,7 @@ from tegula._ir.sizes import are_known_at_call
 from tegula._ir.trace import block_trace, current_trace, refuse
 from tegula._ir.variables import new_variable
 from tegula._mlir.dialects import _tile_ops_gen as tile
+from tegula.language._annotations import also_called
 
 _SPACES: dict[str, Space] = {
     "shared": "shared",
@@ -73,8 +74,10 @@ def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
     return alloc_buffer(shape, dtype, scope)
 
 
-def alloc_global(shape: Any, dtype: Any = "float32") -> Buffer:
+def alloc_global(shape: Any, dtype: Any = "float32", scope: str = "global") -> Buffer:
     """Uninitialised global memory that each call allocates, for all of the function's kernels."""
+    if scope != "global":
+        return alloc_buffer(shape, dtype, scope)
     trace, shape = current_trace("T.alloc_global"), as_shape(shape)
     if trace.kernel is not None:
         raise refuse(
@@ -205,6 +208,7 @@ def annotate_restrict_buffers(*buffers: Buffer) -> None:
         signature.mark_aliased(buffer)
 
 
+@also_called(safe_value_map="values")
 def annotate_safe_value(values: Mapping[Buffer, Any]) -> None:
     """Makes later reads outside each tensor give its value in place of zero."""
     if not isinstance(values, Mapping):

@@ -1,18 +1,24 @@
-"""Global tensors that are not parameters: those at an address, and scratch."""
+"""Pointers into buffers, and the global tensors that lie at an address."""
 
+import dataclasses
+import math
 from typing import Any
 
 from tegula._ir import dtypes, sizes
-from tegula._ir.buffer import Buffer, buffer_type
-from tegula._ir.expr import Symbol, as_offset, binary, bounds_of, dtype_of, is_scalar
+from tegula._ir.buffer import Buffer, Element, Region, buffer_type, same_size
+from tegula._ir.expr import Expr, Symbol, as_offset, binary, bounds_of, dtype_of, is_scalar
 from tegula._ir.parameters import pointer
 from tegula._ir.trace import current_trace, refuse
 from tegula._mlir.dialects import _tile_ops_gen as tile
+from tegula.language._composite_math import index_to_coordinates
 from tegula.language._functions import StridedTensor, Tensor
 from tegula.language._memory import view_shape
+from tegula.language._regions import buffer_region_to_tile_region, region
 
 ptr = pointer
 """An address in bytes. Such a parameter takes a tensor, an int, or None for null."""
+
+_ACCESSES: dict[Any, str] = {1: "r", 2: "w", 3: "rw"}
 
 
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
@@ -44,3 +50,96 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
         [as_offset(x).value() for x in strides or () if not isinstance(x, int)],
     )
     return Buffer(op.result, shape, kind, "global", strides=strides)
+
+
+def _check_is_global(scope: str) -> None:
+    if scope != "global":
+        raise ValueError(f"an address is one of global memory, not {scope!r}; use T.view on a tile")
+
+
+def make_tensor_from_addr(
+    addr: Any,
+    shape: Any,
+    dtype: Any = "float32",
+    strides: Any = None,
+    storage_scope: str = "global",
+) -> Buffer:
+    """`T.make_tensor`, under the name that TileLang has for an address that is an integer."""
+    _check_is_global(storage_scope)
+    return make_tensor(addr, shape, dtype, strides)
+
+
+def match_buffer(
+    param: Any,
+    shape: Any,
+    dtype: Any = "float32",
+    *,
+    strides: Any = None,
+    scope: str = "global",
+    align: int = -1,
+) -> Buffer:
+    """The tensor at a `T.handle` parameter. Each call finds its true alignment."""
+    _check_is_global(scope)
+    return make_tensor(param, shape, dtype, strides or None)
+
+
+def isnullptr(x: Any) -> Expr:
+    """Whether an address is null."""
+    return binary("eq", x, 0)
+
+
+def handle_add_byte_offset(handle: Any, offset: Any) -> Expr:
+    """The address that is so many bytes further on."""
+    return binary("add", handle, as_offset(offset))
+
+
+def access_ptr(
+    base: Any,
+    access_type: str | int = "r",
+    *extents: Any,
+    offset: Any = 0,
+    extent: Any = None,
+    ignore_last_ndim: int = 0,
+) -> Region:
+    """A pointer to a point, or to the start of a buffer or slice."""
+    access = _ACCESSES.get(access_type, str(access_type))
+    if len(extents) == 1 and isinstance(extents[0], list | tuple):
+        extents = tuple(extents[0])
+    if isinstance(base, Element):
+        place = region(base, access, *(extents if extent is None else [extent]))
+    else:
+        place = buffer_region_to_tile_region(Region.of(base, "what T.access_ptr takes"), access)
+    kept = max(len(place.origin) - ignore_last_ndim, 0)
+    origin = (*place.origin[:kept], *[0] * (len(place.origin) - kept))
+    if not same_size(offset, 0):
+        if len(origin) != 1:
+            raise ValueError("offset is for a buffer of one dimension; pass the element instead")
+        origin = (origin[0] + offset,)
+    return dataclasses.replace(place, origin=origin)
+
+
+def address_of(obj: Any) -> Region:
+    """`T.access_ptr`, for reading and writing."""
+    return access_ptr(obj, "rw")
+
+
+def type_annotation(dtype: Any) -> dtypes.dtype:
+    """The dtype, for `T.tvm_access_ptr`."""
+    return dtypes.dtype(dtype)
+
+
+def tvm_access_ptr(ptype: Any, data: Buffer, offset: Any, extent: Any, rw_mask: int) -> Region:
+    """A pointer to the element of `X.data` with that number, in row-major order."""
+    if (
+        not isinstance(data, Buffer)
+        or data._strides is not None
+        or data.dtype != dtypes.dtype(ptype)
+    ):
+        raise TypeError(
+            f"T.tvm_access_ptr needs the `data` of a contiguous buffer of {ptype}, not {data!r}; "
+            "take a T.view of it"
+        )
+    # The first index is not wrapped, so that what lies past the end stays out of bounds.
+    inner = data.shape[1:]
+    point = (offset // math.prod(inner), *index_to_coordinates(offset, inner))
+    return access_ptr(data[point], rw_mask, extent)

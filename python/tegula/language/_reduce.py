@@ -191,3 +191,31 @@ reduce_bitor = _reduction("reduce_bitor", "or", "The bitwise or")
 """The bitwise or along `dim`, in `out`'s dtype. Without `clear`, `out` counts too."""
 reduce_bitxor = _reduction("reduce_bitxor", "xor", "The bitwise exclusive or")
 """The bitwise exclusive or along `dim`, in `out`'s dtype. Without `clear`, `out` counts too."""
+
+_BY_NAME = {
+    "sum": reduce_sum,
+    "abssum": reduce_abssum,
+    "max": reduce_max,
+    "absmax": reduce_absmax,
+    "min": reduce_min,
+    "bitand": reduce_bitand,
+    "bitor": reduce_bitor,
+    "bitxor": reduce_bitxor,
+}
+
+
+def reduce(
+    buffer: Buffer,
+    out: Buffer,
+    reduce_type: str,
+    dim: int,
+    clear: bool,
+    batch: int = 1,
+    annotations: Mapping[str, Any] | None = None,
+) -> None:
+    """The reduction that `reduce_type` names, such as `T.reduce_sum` for "sum"."""
+    if reduce_type not in _BY_NAME:
+        raise ValueError(
+            f"reduce_type is one of {', '.join(map(repr, _BY_NAME))}, not {reduce_type!r}"
+        )
+    _BY_NAME[reduce_type](buffer, out, dim, clear, batch, annotations=annotations)

@@ -12,6 +12,7 @@ from tegula._ir.expr import Expr
 from tegula._ir.trace import refuse
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
+from tegula.language._annotations import also_called
 from tegula.language._cta_pairs import blackwell_trace, is_paired
 from tegula.language._loops import each_position
 from tegula.language._memory import on_chip_shape
@@ -64,6 +65,7 @@ def alloc_tmem(shape: Any, dtype: Any) -> Buffer:
     return TensorMemory._allocate(sizes, kind, "tmem")
 
 
+@also_called(tmem="buf")
 def deallocate_tmem(buf: Any) -> None:
     """Ends the use of a buffer. Its columns are given back when the kernel ends."""
     blackwell_trace("T.deallocate_tmem")
@@ -109,6 +111,7 @@ def _scale_words(words: Any, what: str) -> tuple[Region, int]:
     return region, int(count)
 
 
+@also_called(smem_src="s")
 def tcgen05_sf_warp_transpose(s: Any) -> None:
     """Reorders words of scale factors, one for each row, as `tcgen05_cp_warpx4` needs them."""
     what = "T.tcgen05_sf_warp_transpose"
@@ -128,6 +131,7 @@ def tcgen05_sf_warp_transpose(s: Any) -> None:
         words.buffer._store(word(chunk * _LANES + lane * 4 + warp), saved[chunk, lane, warp])
 
 
+@also_called(smem_src="s", tmem_dst="t")
 def tcgen05_cp_warpx4(s: Any, t: Any, use_2cta: bool = False) -> None:
     """Starts a copy of reordered scale factors to tensor memory, which later gemms wait for."""
     what = "T.tcgen05_cp_warpx4"

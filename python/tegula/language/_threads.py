@@ -5,58 +5,43 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
-from tegula._ir.buffer import Element, Variable, as_int32
-from tegula._ir.control import If, ThreadGroup
-from tegula._ir.dtypes import int8, int32, uint8, uint32, uint64
+from tegula._ir.buffer import Element, Variable, as_size
+from tegula._ir.control import If, ThreadGroup, if_then_else
+from tegula._ir.dtypes import int8, int32, uint8
 from tegula._ir.expr import (
-    Emitted,
     Expr,
     Index,
-    as_expr,
-    binary,
     convert,
-    lanes_of,
-    reinterpreted,
-    truth,
-    typed,
 )
 from tegula._ir.loops import DeviceRange
 from tegula._ir.trace import Trace, block_trace, current_trace, kernel_trace, refuse
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula.language._hints import enum_attribute
+from tegula.language._annotations import also_called
 from tegula.language._loops import serial
 
-_WARP, _WIDEST_WARP, _WARPGROUP, _BARRIERS = 32, 64, 128, 16
+WARP, _WIDEST_WARP, _WARPGROUP, _BARRIERS = 32, 64, 128, 16
 _AXES = ("x", "y", "z")
 
 
-def _thread_trace(what: str) -> Trace:
+def thread_trace(what: str) -> Trace:
     trace = kernel_trace(what)
     trace.uses_threads = True
     return trace
 
 
-def _warp_trace(what: str) -> Trace:
-    if kernel_trace(what).is_inside("parallel"):
-        raise refuse(
-            f"{what} needs every lane of a warp, so it cannot stand inside T.Parallel; move it out"
-        )
-    return _thread_trace(what)
-
-
 def _thread_number(what: str) -> Expr:
-    trace = _thread_trace(what)
+    trace = thread_trace(what)
     return Index(trace.emit(tile.ThreadIdOp).result, int32, 0, math.prod(trace.threads))
 
 
 def _warp_size(what: str) -> Expr:
-    return Index(kernel_trace(what).emit(tile.WarpSizeOp).result, int32, _WARP, _WIDEST_WARP + 1)
+    return Index(kernel_trace(what).emit(tile.WarpSizeOp).result, int32, WARP, _WIDEST_WARP + 1)
 
 
-def _axis(dim: Any) -> int:
+def checked_axis(dim: Any) -> int:
     if not isinstance(dim, int) or not 0 <= dim < len(_AXES):
         raise ValueError(f"dim is 0, 1 or 2, not {dim!r}")
     return dim
@@ -65,7 +50,7 @@ def _axis(dim: Any) -> int:
 def get_thread_binding(dim: int = 0) -> Expr:
     """The thread's index along one dimension of the block's `threads`."""
     number, counts = _thread_number("T.get_thread_binding"), kernel_trace("a thread").threads
-    before = math.prod(counts[: _axis(dim)])
+    before = math.prod(counts[: checked_axis(dim)])
     index = number // before if before > 1 else number
     index = index if before * counts[dim] == math.prod(counts) else index % counts[dim]
     index._thread_axis = dim
@@ -74,7 +59,7 @@ def get_thread_binding(dim: int = 0) -> Expr:
 
 def get_block_binding(dim: int = 0) -> Expr:
     """The block's index along one dimension of the grid."""
-    return kernel_trace("T.get_block_binding").block_indices[_axis(dim)]
+    return kernel_trace("T.get_block_binding").block_indices[checked_axis(dim)]
 
 
 def get_thread_bindings() -> list[Expr]:
@@ -87,27 +72,47 @@ def get_block_bindings() -> list[Expr]:
     return [get_block_binding(dim) for dim in range(len(_AXES))]
 
 
-def get_lane_idx() -> Expr:
-    """The thread's number within its warp."""
-    return _thread_number("T.get_lane_idx") % _warp_size("T.get_lane_idx")
+def _given_or(default: Any, given: Any, what: str) -> Any:
+    """As in TileLang, a count that is not positive stands for the default."""
+    count = 0 if given is None else as_size(given, what)
+    return if_then_else(count > 0, count, default)
 
 
-def get_warp_idx() -> Expr:
-    """The number of the thread's warp within the block."""
-    return _thread_number("T.get_warp_idx") // _warp_size("T.get_warp_idx")
+def get_lane_idx(warp_size: Any = None) -> Expr:
+    """The thread's number within its warp, or within its group of `warp_size` threads."""
+    what = "T.get_lane_idx"
+    return _thread_number(what) % _given_or(_warp_size(what), warp_size, "warp_size")
+
+
+def get_warp_idx(warp_size: Any = None) -> Expr:
+    """The number of the thread's warp, or of its group of `warp_size` threads, in the block."""
+    what = "T.get_warp_idx"
+    return _thread_number(what) // _given_or(_warp_size(what), warp_size, "warp_size")
+
+
+def get_warp_group_idx(warp_size: Any = None, warps_per_group: Any = None) -> Expr:
+    """The number of the thread's group of four warps, or of `warps_per_group`, in the block."""
+    return get_warp_idx(warp_size) // _given_or(4, warps_per_group, "warps_per_group")
 
 
 class thread_binding(DeviceRange):
     """A loop whose iterations are the threads along one dimension of the block."""
 
-    def __init__(self, start: int, stop: int | None = None, thread: str = "threadIdx.x") -> None:
+    def __init__(
+        self,
+        start: int,
+        stop: int | None = None,
+        thread: str = "threadIdx.x",
+        *,
+        annotations: Mapping[str, Any] | None = None,
+    ) -> None:
         self._start, self._stop = (0, start) if stop is None else (start, stop)
         if not isinstance(self._start, int) or not isinstance(self._stop, int):
             raise ValueError("T.thread_binding needs static bounds")
         names = [f"threadIdx.{axis}" for axis in _AXES]
         if thread not in names:
             raise ValueError(f"thread is one of {', '.join(map(repr, names))}, not {thread!r}")
-        self._dim, self._once = names.index(thread), serial(1)
+        self._dim, self._once = names.index(thread), serial(1, annotations=annotations)
 
     def open(self) -> Expr:
         trace = block_trace("T.thread_binding")
@@ -189,20 +194,25 @@ def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None)
     if barrier_id is None and arrive_count is None:
         trace.emit(tile.BarrierOp)
         return
-    threads = -(-math.prod(trace.threads) // _WARP) * _WARP
+    threads = -(-math.prod(trace.threads) // WARP) * WARP
     count = threads if arrive_count in (None, math.prod(trace.threads)) else arrive_count
     if not isinstance(barrier_id, int) or not 0 <= barrier_id < _BARRIERS:
         raise ValueError(f"barrier_id is a static int below {_BARRIERS}, not {barrier_id!r}")
-    if not isinstance(count, int) or count % _WARP or not 0 < count <= threads:
+    if not isinstance(count, int) or count % WARP or not 0 < count <= threads:
         raise ValueError(
-            f"arrive_count is a static multiple of {_WARP} up to {threads}, not {arrive_count!r}"
+            f"arrive_count is a static multiple of {WARP} up to {threads}, not {arrive_count!r}"
         )
-    _thread_trace("T.sync_threads").emit(tile.NamedBarrierOp, barrier_id, count)
+    thread_trace("T.sync_threads").emit(tile.NamedBarrierOp, barrier_id, count)
 
 
-def sync_warp() -> None:
-    """A barrier over the lanes of a warp."""
-    _warp_trace("T.sync_warp").emit(tile.WarpBarrierOp)
+def tvm_storage_sync(storage_scope: str, *named: Any) -> None:
+    """`T.sync_threads`, with TVM's arguments."""
+    if storage_scope not in ("shared", "shared.dyn"):
+        raise ValueError(
+            f"storage_scope is 'shared' or 'shared.dyn', not {storage_scope!r}; use T.sync_warp "
+            "or T.sync_grid for the others"
+        )
+    sync_threads(*named)
 
 
 def sync_grid() -> None:
@@ -213,84 +223,7 @@ def sync_grid() -> None:
     trace.emit(tile.GridBarrierOp, trace.grid_counter._value)
 
 
-def _shuffle(name: str, mode: str, summary: str) -> Callable[..., Expr]:
-    def shuffle(value: Any, lane: Any, width: int | None = _WARP) -> Expr:
-        trace = _warp_trace(f"T.{name}")
-        width = _WARP if width is None else width
-        if width not in (1, 2, 4, 8, 16, 32, 64):
-            raise ValueError(f"width is a static power of two up to the warp's size, not {width!r}")
-        value, attribute = as_expr(value), enum_attribute("shuffle", mode)
-        source, kind = as_int32(lane, "a lane").value(), value.dtype
-
-        def moved(scalar: Expr) -> Expr:
-            op = trace.emit(tile.ShuffleOp, attribute, scalar.value(), source, width=width)
-            return Emitted(op.result, scalar.dtype)
-
-        if kind.lanes == 1:
-            return moved(value)
-        # A shuffle moves a word, however many of a vector's lanes that is.
-        bits = kind.bits * kind.lanes
-        words = kind if kind.kind == "bool" or bits < 32 else uint32._times(bits // 32)
-        parts = list(map(moved, lanes_of(reinterpreted(value, words))))
-        return reinterpreted(words(*parts), kind)
-
-    shuffle.__name__ = shuffle.__qualname__ = name
-    shuffle.__doc__ = f"`value` as {summary} has it, within each group of `width` lanes."
-    return shuffle
-
-
-shfl_xor = _shuffle("shfl_xor", "xor", "the lane whose number differs in the bits of `lane`")
-"""`value` as the lane whose number differs in the bits of `lane` has it."""
-shfl_down = _shuffle("shfl_down", "down", "the lane that is `lane` higher")
-"""`value` as the lane that is `lane` higher has it."""
-shfl_up = _shuffle("shfl_up", "up", "the lane that is `lane` lower")
-"""`value` as the lane that is `lane` lower has it."""
-shfl_sync = _shuffle("shfl_sync", "index", "lane number `lane`")
-"""`value` as lane number `lane` has it."""
-
-
-def ballot(predicate: Any) -> Expr:
-    """A uint64 with a bit set for each lane of the warp in which `predicate` holds."""
-    trace = _warp_trace("a vote")
-    return Emitted(trace.emit(tile.BallotOp, truth(predicate).value()).result, uint64)
-
-
-def any_sync(predicate: Any) -> Expr:
-    """Whether `predicate` holds in some lane of the warp."""
-    return ballot(predicate) != 0
-
-
-def all_sync(predicate: Any) -> Expr:
-    """Whether `predicate` holds in every lane of the warp."""
-    return ballot(~truth(predicate)) == 0
-
-
-def _warp_reduction(name: str, op: str) -> Callable[[Any], Expr]:
-    def reduce(value: Any) -> Expr:
-        threads = math.prod(_warp_trace(f"T.{name}").threads)
-        if threads % _WARP:
-            raise refuse(
-                f"T.{name} needs whole warps, and the kernel has {threads} threads; use a "
-                f"multiple of {_WARP}"
-            )
-        total = typed(as_expr(value))
-        for distance in (16, 8, 4, 2, 1):
-            total = binary(op, total, shfl_xor(total, distance))
-        return total
-
-    reduce.__name__ = reduce.__qualname__ = name
-    reduce.__doc__ = "Combines the values of each 32 lanes, and gives them all the result."
-    return reduce
-
-
-warp_reduce_sum = _warp_reduction("warp_reduce_sum", "add")
-"""The sum of the values of each 32 lanes, in all of them."""
-warp_reduce_max = _warp_reduction("warp_reduce_max", "max")
-"""The largest of the values of each 32 lanes, in all of them."""
-warp_reduce_min = _warp_reduction("warp_reduce_min", "min")
-"""The smallest of the values of each 32 lanes, in all of them."""
-
-
+@also_called(A="a", B="b", C="c")
 def dp4a(a: Any, b: Any, c: Any) -> None:
     """Adds to the int32 at `c` the products of the four bytes that start at `a` and at `b`."""
     if not all(isinstance(x, Element) and x.indices and x.dtype in (int8, uint8) for x in (a, b)):

@@ -5,7 +5,7 @@ from typing import Any
 
 from tegula._ir.buffer import Size, as_size
 from tegula._ir.dtypes import int32
-from tegula._ir.expr import Expr
+from tegula._ir.expr import Expr, Unavailable, as_expr
 from tegula._ir.tile_order import rasterize
 from tegula._ir.trace import block_trace
 from tegula.language._math import ceildiv
@@ -35,6 +35,8 @@ class PersistentTileScheduler:
         swizzle_size: Any = 1,
         column_major: bool = True,
         cluster_size: int = 1,
+        stateful: bool = True,
+        name: str | None = None,
     ) -> None:
         trace = block_trace("T.PersistentTileScheduler")
         blocks = _positive(cluster_size, "cluster_size")
@@ -47,7 +49,15 @@ class PersistentTileScheduler:
         self._is_column_major = bool(column_major)
         self._along = rows if column_major else columns
         self._across = columns if column_major else rows
-        self._tile, self._turn = alloc_var(int32), alloc_var(int32)
+        if stateful:
+            self._tile, self._turn = alloc_var(int32), alloc_var(int32)
+            if name:
+                self._tile.buffer._christen(f"{name}_linear_idx")
+                self._turn.buffer._christen(f"{name}_current_iter")
+        else:
+            self._tile = self._turn = Unavailable(
+                "a scheduler with stateful=False keeps no place; use its `coord`"
+            )
 
     def init(self, worker: Any) -> None:
         """Starts at the worker's first tile."""
@@ -63,20 +73,26 @@ class PersistentTileScheduler:
         self._tile.store(self._tile + self._workers)
         self._turn.store(self._turn + 1)
 
-    def _place(self) -> tuple[Expr, Expr]:
-        number = self._tile.snapshot()
+    def coord(self, tile_id: Any) -> tuple[Expr, Expr]:
+        """The row and the column of the tile with that number."""
+        number = as_expr(as_size(tile_id, "tile_id"))
         across, along = rasterize(number, self._across, self._along, self._width, exists=False)
         return (along, across) if self._is_column_major else (across, along)
 
     @property
+    def linear_idx(self) -> Expr:
+        """The tile's number."""
+        return self._tile.snapshot()
+
+    @property
     def m_idx(self) -> Expr:
         """The tile's row."""
-        return self._place()[0]
+        return self.coord(self.linear_idx)[0]
 
     @property
     def n_idx(self) -> Expr:
         """The tile's column."""
-        return self._place()[1]
+        return self.coord(self.linear_idx)[1]
 
     @property
     def current_iter(self) -> Expr:

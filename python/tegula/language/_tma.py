@@ -11,7 +11,7 @@ from tegula._ir.expr import saturated
 from tegula._ir.trace import kernel_trace, refuse
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
-from tegula.language._annotations import with_annotations
+from tegula.language._annotations import also_called, with_annotations
 from tegula.language._async_copy import ByteCopy, check_moves_bytes, commit, wait_for_groups
 from tegula.language._barriers import barrier_of, explicit_trace
 from tegula.language._cta_pairs import Default, blackwell_trace, credited_rank
@@ -168,6 +168,7 @@ def tma_scatter4(
     trace.emit(tile.TmaScatterOp, four, matrix, *place, eviction=_eviction(eviction_policy))
 
 
+@also_called(K_box="w")
 def tma_gather4_bytes(w: int, dtype: Any) -> int:
     """The bytes that a gather of four rows of `w` elements brings."""
     return _GATHERED_ROWS * w * dtypes.dtype(dtype)._width // 8

@@ -6,7 +6,16 @@ from typing import Any
 
 from tegula._ir import dtypes
 from tegula._ir.buffer import as_size
-from tegula._ir.expr import Expr, as_expr, binary, convert, dtype_of, lane_at, lanes_of
+from tegula._ir.expr import (
+    Expr,
+    as_expr,
+    binary,
+    common_dtype,
+    convert,
+    dtype_of,
+    lane_at,
+    lanes_of,
+)
 from tegula.language._math import fma
 
 _PAIRS = (dtypes.float16x2, dtypes.bfloat16x2, dtypes.float32x2)
@@ -93,3 +102,27 @@ def min2(x: Any, y: Any) -> Expr:
 def abs2(x: Any) -> Expr:
     """The magnitude of each lane, for a pair of floats."""
     return operator.abs(*_pairs("abs2", x))
+
+
+def Ramp(base: Any, stride: Any, lanes: int) -> Expr:
+    """The vector `base`, `base + stride` and so on. As an index, it picks an element for each."""
+    base, stride = as_size(base, "a ramp's base"), as_size(stride, "a ramp's stride")
+    kind = _vector_type(common_dtype(base, stride), lanes)
+    return kind(*(base + stride * n if n else base for n in range(kind.lanes)))
+
+
+def vectorlow(dtype: Any, vec: Any) -> Expr:
+    """The first half of a vector's lanes."""
+    return convert(Shuffle([vec], range(dtype_of(vec).lanes // 2)), dtypes.dtype(dtype))
+
+
+def vectorhigh(dtype: Any, vec: Any) -> Expr:
+    """The second half of a vector's lanes."""
+    lanes = dtype_of(vec).lanes
+    return convert(Shuffle([vec], range(lanes // 2, lanes)), dtypes.dtype(dtype))
+
+
+def vectorcombine(dtype: Any, vec1: Any, vec2: Any) -> Expr:
+    """The lanes of two vectors, end to end."""
+    lanes = dtype_of(vec1).lanes + dtype_of(vec2).lanes
+    return convert(Shuffle([vec1, vec2], range(lanes)), dtypes.dtype(dtype))

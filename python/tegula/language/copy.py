@@ -7,6 +7,7 @@ from tegula._ir.buffer import Buffer, Element, Region, Space, Variable
 from tegula._ir.expr import convert
 from tegula._ir.trace import block_trace, kernel_trace, refuse
 from tegula._mlir.dialects import _tile_ops_gen as tile
+from tegula.language._annotations import also_called
 from tegula.language._copy_mapping import CopyMapping, static_bound
 from tegula.language._hints import enum_attribute, loop_layout_of, transfer_hints
 from tegula.language._im2col import im2col
@@ -100,6 +101,7 @@ def _copy(mapping: CopyMapping, hints: dict[str, Any]) -> None:
         dest.buffer._store(indices, element)
 
 
+@also_called(buffer="dst")
 def fill(dst: Any, value: Any, annotations: Mapping[str, Any] | None = None) -> None:
     """Sets every element of a buffer or slice, or one element, or a variable."""
     if isinstance(dst, Element | Variable):
@@ -126,6 +128,7 @@ def fill(dst: Any, value: Any, annotations: Mapping[str, Any] | None = None) -> 
     return None
 
 
+@also_called(buffer="dst")
 def clear(dst: Any, annotations: Mapping[str, Any] | None = None) -> None:
     """Sets every element of a buffer or slice to zero."""
     fill(dst, 0)

@@ -82,6 +82,12 @@ def _unsigned(function: Function) -> Function:
     return lambda a, b: function(bits(a), bits(b)).view(a.dtype)
 
 
+def _leading_zeros(data: Array) -> Array:
+    positions = np.arange(8 * data.itemsize, dtype=data.dtype)
+    # A negative number never shifts to zero, and has no leading zeros.
+    return (data[..., None] >> positions == 0).sum(-1, data.dtype)
+
+
 def _ordered_zeros(function: Function, combine_signs: Function) -> Function:
     """Minus zero is less than plus zero."""
     return lambda a, b: np.where(
@@ -113,6 +119,7 @@ _INTEGER: dict[str, Function] = {
     "ashr": np.right_shift,
     "intr.abs": np.abs,
     "intr.ctpop": lambda a: _BITS_IN_BYTE[as_bytes(a)].reshape(*a.shape, -1).sum(-1, a.dtype),
+    "intr.ctlz": _leading_zeros,
     "intr.smin": np.minimum,
     "intr.smax": np.maximum,
     "intr.umin": _unsigned(np.minimum),
