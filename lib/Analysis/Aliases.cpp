@@ -47,6 +47,8 @@ SmallVector<Operation *> dependentsOf(Operation *write, Value tile, Operation *s
 }
 
 bool acquires(Operation *op) {
+  if (auto call = dyn_cast<CallExternOp>(op))
+    return call.getSynchronizes();
   auto atomic = dyn_cast<AtomicOp>(op);
   return atomic && spaceOf(atomic.getBuffer()) == Space::Global &&
          atomic.getKind() != AtomicKind::Store &&

@@ -76,7 +76,8 @@ Observer observerOfAddresses(Value buffer, function_ref<bool(int64_t)> keepsRuns
   for (Operation *use : accessorsOf(buffer)) {
     auto copy = dyn_cast<AsyncLoadOp>(use);
     auto width = static_cast<int64_t>(copy ? copy.getWidth().value_or(1) : 1);
-    if (isOpaque(use) || (width > 1 && !keepsRunsOf(width * elementBytes(copy.getDest()))))
+    if (isOpaque(use) || isa<CallExternOp>(use) ||
+        (width > 1 && !keepsRunsOf(width * elementBytes(copy.getDest()))))
       return use->getLoc();
   }
   return std::nullopt;

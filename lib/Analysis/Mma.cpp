@@ -141,8 +141,12 @@ unsigned warpgroupSwizzle(GemmOp gemm, Operand which, int64_t warpsN, IntegerFac
       facts.multipleOf(window.origin[rank - 2]) < 8 || columnBytes < 32)
     return 0;
   int64_t swizzle = widestSwizzle(type.getShape(), type.getElementType());
-  if (isKMajor(gemm, which))
-    return swizzle;
+  if (isKMajor(gemm, which)) {
+    // What a sparse instruction reads of a row of B must lie within one atom.
+    int64_t run = which == Operand::B ? 32 * gemm.getSparsity() : 32;
+    int64_t given = isFixed ? swizzleOf(window.buffer) : swizzle;
+    return std::min({swizzle, given, columnBytes}) >= run ? swizzle : 0;
+  }
   // Across K, each warpgroup's part must start on a swizzle atom.
   int64_t part = which == Operand::A ? kWarpgroupRows : window.shape[1] / warpsN;
   swizzle = std::gcd(std::gcd(swizzle, columnBytes), part * bytes) * (swizzle != 0);
@@ -251,13 +255,26 @@ Layout operandLayout(GemmOp gemm, MmaAttr mma, Operand which) {
   Digit word{k, perWord, 1}, lanesK{k, 4, perWord}, lanes{other, 8, 1};
   // Along K come blocks of 16 bytes, up to a whole number of instructions.
   int64_t depth = mmaDepth(gemm, mma.getKind()), perBlock = 4 * perWord;
-  Digit blocks{k, llvm::divideCeilSigned(gemm.getK(), depth) * depth / perBlock, perBlock};
+  Digit blocks{k, llvm::divideCeilSigned(storedDepth(gemm, which), depth) * depth / perBlock,
+               perBlock};
   if (which == Operand::A)
     return {{word, {other, 2, 8}, blocks, {other, tiles.rows, 16 * mma.getWarpsM()}},
             {lanesK, lanes, {other, mma.getWarpsM(), 16}, Digit::copies(mma.getWarpsN())}};
   return {
       {word, blocks, {other, tiles.columns, 8}},
       {lanesK, lanes, Digit::copies(mma.getWarpsM()), {other, mma.getWarpsN(), 8 * tiles.columns}}};
+}
+
+Layout metadataLayout(GemmOp gemm, MmaAttr mma) {
+  int64_t words = shapedTypeOf(gemm.getMetadata()).getDimSize(1), warpsM = mma.getWarpsM();
+  Digit tiles{0, warpTiles(gemm, mma).rows, 16 * warpsM}, lines{0, 8, 1}, warps{0, warpsM, 16};
+  Digit others = Digit::copies(mma.getWarpsN());
+  // Of the four lanes that share two rows, each gives half of one row's groups.
+  if (elementBytes(gemm.getA()) == 1)
+    return {{{1, 2, 1}, {1, words / 4, 4}, tiles}, {{0, 2, 8}, {1, 2, 2}, lines, warps, others}};
+  // Wider elements make half as many groups, so two lanes each give half of both rows' groups.
+  return {{{0, 2, 8}, {1, words / 2, 2}, tiles},
+          {{1, 2, 1}, Digit::copies(2), lines, warps, others}};
 }
 
 bool hasItsLayouts(GemmOp gemm, const Chip &chip) {
@@ -267,6 +284,9 @@ bool hasItsLayouts(GemmOp gemm, const Chip &chip) {
     return spaceOf(operand) == Space::Shared ||
            (layoutOf(operand) && *layoutOf(operand) == operandLayout(gemm, mma, which));
   };
+  if (Value metadata = gemm.getMetadata();
+      metadata && !(mma && layoutOf(metadata) && *layoutOf(metadata) == metadataLayout(gemm, mma)))
+    return false;
   return mma && instructionFor(gemm, mma.getKind()) && mmaRefusal(gemm, chip).empty() &&
          layoutOf(gemm.getC()) &&
          (!mma.isAsynchronous() || precisionOf(gemm) != Precision::Tf32x3) &&

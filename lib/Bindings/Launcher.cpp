@@ -47,18 +47,33 @@ namespace {
 /// A parameter's recorded bytes, the number of the value that replaces them if any, what is added
 /// to that, and whether it is narrowed from a double to a float.
 using ParameterRecord = std::tuple<nb::bytes, std::optional<size_t>, int64_t, bool>;
-/// The function, the grid, the block and the shared bytes, whether it is cooperative, and the rest.
+/// The function; the grid, the block and the shared bytes; whether it is cooperative; whether it
+/// starts early; and the parameters.
 using LaunchRecord =
-    std::tuple<uintptr_t, std::array<unsigned, 7>, bool, std::vector<ParameterRecord>>;
+    std::tuple<uintptr_t, std::array<unsigned, 7>, bool, bool, std::vector<ParameterRecord>>;
 /// A function that allocates, and a tensor such as it must give.
 using AllocationRecord = std::pair<nb::callable, nb::handle>;
 using NeighboursRecord = std::tuple<std::optional<size_t>, std::optional<size_t>, int64_t, int64_t>;
+
+/// CUDA's `CUlaunchAttribute`, set to allow programmatic stream serialization.
+struct EarlyStart {
+  unsigned id = 6;
+  alignas(8) std::array<int, 16> value{1};
+};
+/// CUDA's `CUlaunchConfig`.
+struct LaunchConfig {
+  std::array<unsigned, 7> extents;
+  void *stream;
+  EarlyStart *attributes;
+  unsigned count;
+};
 
 /// The fields of `EntryPoints` in `_drivers/entry_points.py`.
 struct Driver {
   explicit Driver(nb::handle entries)
       : launch(nb::cast<uintptr_t>(entries.attr("launch"))),
         launchCooperative(nb::cast<uintptr_t>(entries.attr("launch_cooperative"))),
+        launchWithAttributes(nb::cast<uintptr_t>(entries.attr("launch_with_attributes"))),
         replaceAddress(nb::cast<uintptr_t>(entries.attr("replace_address"))),
         getCurrent(nb::cast<uintptr_t>(entries.attr("get_current"))),
         current(nb::cast<uint64_t>(entries.attr("current"))), fail(entries.attr("fail")) {}
@@ -78,7 +93,7 @@ struct Driver {
     return status;
   }
 
-  uintptr_t launch, launchCooperative, replaceAddress, getCurrent;
+  uintptr_t launch, launchCooperative, launchWithAttributes, replaceAddress, getCurrent;
   uint64_t current;
   nb::object fail;
 };
@@ -87,7 +102,7 @@ class Launch {
 public:
   explicit Launch(const LaunchRecord &record) {
     std::vector<ParameterRecord> parameters;
-    std::tie(function, extents, isCooperative, parameters) = record;
+    std::tie(function, extents, isCooperative, startsEarly, parameters) = record;
     for (const auto &[bytes, value, addend, isNarrowed] : parameters) {
       if (bytes.size() != kScalarBytes && bytes.size() != kTensorMapBytes)
         throw nb::value_error("a parameter is a scalar or a tensor map");
@@ -122,6 +137,12 @@ public:
       else if (int status = driver.moveTensorMap(static_cast<uint8_t *>(place), bits))
         return status;
     }
+    if (startsEarly) {
+      EarlyStart attribute;
+      LaunchConfig config{extents, stream, &attribute, 1};
+      return callDriver(driver.launchWithAttributes, &config, std::bit_cast<void *>(function),
+                        pointers.data(), static_cast<void **>(nullptr));
+    }
     auto launch = [&](uintptr_t entry, auto... extra) {
       auto [x, y, z, threadsX, threadsY, threadsZ, sharedBytes] = extents;
       return callDriver(entry, std::bit_cast<void *>(function), x, y, z, threadsX, threadsY,
@@ -140,7 +161,7 @@ private:
 
   uintptr_t function;
   std::array<unsigned, 7> extents;
-  bool isCooperative;
+  bool isCooperative, startsEarly;
   std::string image;
   std::vector<size_t> offsets;
   std::vector<Patch> patches;

@@ -22,8 +22,8 @@ static void maskWideShiftCounts(llvm::Module &module) {
         shift.setOperand(1, llvm::IRBuilder<>(&shift).CreateAnd(shift.getOperand(1), 63));
 }
 
-/// The registers from which inline `wgmma` instructions read A, four for each. Its descriptors are
-/// wider, and its accumulators are tied to outputs. Empty for any other instruction.
+/// The registers from which inline `wgmma` instructions read A and its metadata. Descriptors are
+/// wider, and accumulators are tied to outputs. Empty for any other instruction.
 static SmallVector<llvm::Value *> wgmmaOperandWords(llvm::Instruction &instruction) {
   auto *call = llvm::dyn_cast<llvm::CallInst>(&instruction);
   auto *assembly = call ? llvm::dyn_cast<llvm::InlineAsm>(call->getCalledOperand()) : nullptr;
@@ -62,6 +62,7 @@ static void keepWgmmaOperandsLive(llvm::Function &function) {
     SmallVector<llvm::Value *> words = wgmmaOperandWords(wgmma);
     if (words.empty())
       continue;
+    words.resize(llvm::alignTo(words.size(), 4), words.back());
     if (!loops)
       loops.emplace(llvm::DominatorTree(function));
     const llvm::Loop *loop = loops->getLoopFor(wgmma.getParent());

@@ -16,6 +16,19 @@ static LogicalResult verifyScales(GemmOp gemm) {
   return success();
 }
 
+static LogicalResult verifyMetadata(GemmOp gemm) {
+  if (!gemm.getMetadata())
+    return success();
+  ShapedType type = gemm.getMetadata().getType();
+  if (type.getRank() != 2 || !type.hasStaticShape() ||
+      !type.getElementType().isSignlessInteger(16) || type.getDimSize(0) != gemm.getM() ||
+      type.getDimSize(1) * 4 * gemm.getSparseGroup() != gemm.getK())
+    return gemm.emitOpError("needs an i16 of metadata for each four groups of a row, not ") << type;
+  if (gemm.isLeftInFlight() || isInTensorMemory(gemm.getA()) || !gemm.getScales().empty())
+    return gemm.emitOpError("cannot be sparse with scales, or as one of tensor memory's own");
+  return success();
+}
+
 LogicalResult GemmOp::verify() {
   ShapedType a = getA().getType(), b = getB().getType(), c = getC().getType();
   for (ShapedType type : {a, b, c})
@@ -23,7 +36,7 @@ LogicalResult GemmOp::verify() {
       return emitOpError("needs matrices of static shape, but got ") << type;
   if (a.getDimSize(getTransposeA() ? 1 : 0) != getM() ||
       b.getDimSize(getTransposeB() ? 0 : 1) * (getPair() ? 2 : 1) != getN() ||
-      b.getDimSize(getTransposeB() ? 1 : 0) != getK())
+      a.getDimSize(getTransposeA() ? 0 : 1) * getSparsity() != getK())
     return emitOpError("cannot multiply ") << a << " by " << b << " into " << c;
   if (MmaAttr mma = getMmaAttr(); mma && (mma.getWarpsM() < 1 || mma.getWarpsN() < 1))
     return emitOpError("needs at least one warp along each dimension");
@@ -36,7 +49,7 @@ LogicalResult GemmOp::verify() {
   if (getPair() && !(getIsAsync() && isOnTensorMemory()))
     return emitOpError("can work in a pair only if it is async, into tensor memory");
   return failure((getPair() && failed(verifyPair(*this, "use_2cta"))) ||
-                 failed(verifyScales(*this)));
+                 failed(verifyScales(*this)) || failed(verifyMetadata(*this)));
 }
 
 static bool appliesTo(Combiner combiner, Type type) {

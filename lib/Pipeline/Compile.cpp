@@ -37,6 +37,7 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTileLowerRasterize());
   passes.push_back(createTileApplyTensorLayouts());
   passes.push_back(createTilePromoteVariables());
+  passes.push_back(createTileExpandSparseGemms());
   // Each of these can leave work for the next, and no later pass need know of what they remove.
   passes.push_back(createTileLowerVectors());
   passes.push_back(createTileLowerViews());

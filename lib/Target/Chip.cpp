@@ -13,7 +13,7 @@ constexpr FeatureSet kAmpere{AsyncCopy, NamedBarriers, Mbarriers, MmaSync};
 constexpr FeatureSet kAda = kAmpere.with({Fp8Conversion, MmaSyncFp8});
 /// What Hopper brought, and later chips keep.
 constexpr FeatureSet kHopper =
-    kAda.with({Tma, Clusters, RegisterBudgets, MatrixStore, VectorAtomics});
+    kAda.with({Tma, Clusters, RegisterBudgets, MatrixStore, VectorAtomics, DependentLaunch});
 constexpr FeatureSet kCdna{ContiguousLanding, RegisterStaging, BufferAccesses, Mfma};
 
 static constexpr Chip kChips[] = {
@@ -102,6 +102,7 @@ StringRef featureName(Feature feature) {
       {MatrixStore, "matrix_store"},
       {VectorAtomics, "vector_atomics"},
       {Fp8Conversion, "fp8_conversion"},
+      {DependentLaunch, "dependent_launch"},
       {MmaSync, "mma_sync"},
       {MmaSyncFp8, "mma_sync_fp8"},
       {Wgmma, "wgmma"},

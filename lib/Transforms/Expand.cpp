@@ -99,6 +99,8 @@ void expandCopiesAndFills(KernelOp kernel) {
 }
 
 ParallelOp expandGemm(GemmOp gemm) {
+  if (gemm.getMetadata())
+    makeDense(gemm);
   ScalarBuilder b(gemm);
   Window lhs = Window::of(gemm.getA()), rhs = Window::of(gemm.getB()), c = Window::of(gemm.getC());
   Type result = getElementTypeOrSelf(gemm.getC());

@@ -183,3 +183,16 @@ func.func @by_hand(%A: memref<?x64xf16>, %slot: i32, %parity: i32, %r: i32, %c: 
   }
   return
 }
+
+func.func @instructions(%tile: memref<8x8xf16, #tile.shared>, %i: i32, %word: i32, %x: f32,
+                        %address: i64) {
+  %row = tile.slice %tile[%i, %i] dims [1] : memref<8x8xf16, #tile.shared> -> !tile.region<8xf16>
+  %words:2 = tile.load_matrix %row : !tile.region<8xf16> -> i32, i32
+  %sums:2 = tile.warp_mma [16, 8, 8] "f16" "f16" "f16" (%word, %word) (%word) (%word, %word)
+      : (i32, i32) (i32) (i32, i32) -> i32, i32
+  tile.prefetch %address level 2 {eviction = #tile.eviction<evict_last>}
+  tile.await_predecessor
+  tile.launch_successor
+  %twice = tile.call_extern "twice" (%x : f32) -> f32 {ptx = "add.f32 $0, $1, $1;"}
+  return
+}

@@ -15,6 +15,11 @@ inline Value operandOf(GemmOp gemm, Operand which) {
   return which == Operand::A ? gemm.getA() : gemm.getB();
 }
 
+/// The elements along K that the operand holds.
+inline int64_t storedDepth(GemmOp gemm, Operand which) {
+  return gemm.getK() / (which == Operand::A ? gemm.getSparsity() : 1);
+}
+
 /// Whether K is the last dimension of the operand as it is stored.
 inline bool isKMajor(GemmOp gemm, Operand which) {
   return which == Operand::A ? !gemm.getTransposeA() : gemm.getTransposeB();
@@ -67,8 +72,11 @@ MmaChoice chooseMma(GemmOp gemm, const Chip &chip, IntegerFacts &facts, bool who
 /// ptxas 13.0 widens the fp8 operands of mma.sync for sm_90 and sm_100, which run sm_89's PTX too,
 /// and gets a constant one wrong. So such operands are mixed with a zero that only the launch
 /// knows.
-inline bool needsOpaqueZero(GemmOp gemm) {
-  return gemm.getMmaAttr() && gemm.getMmaAttr().getKind() == MmaKind::Warp &&
+inline bool needsOpaqueZero(Operation *op) {
+  if (auto mma = dyn_cast<WarpMmaOp>(op))
+    return mma.takesFp8();
+  auto gemm = dyn_cast<GemmOp>(op);
+  return gemm && gemm.getMmaAttr() && gemm.getMmaAttr().getKind() == MmaKind::Warp &&
          isa<Float8E4M3FNType, Float8E5M2Type>(getElementTypeOrSelf(gemm.getA()));
 }
 
@@ -87,6 +95,8 @@ WarpTiles warpTiles(GemmOp gemm, MmaAttr mma);
 Layout accumulatorLayout(GemmOp gemm, MmaAttr mma);
 /// The layout of an operand that comes from registers.
 Layout operandLayout(GemmOp gemm, MmaAttr mma, Operand which);
+/// That of a sparse gemm's metadata, of which each word in a thread serves one instruction.
+Layout metadataLayout(GemmOp gemm, MmaAttr mma);
 /// Whether the gemm has an instruction of the chip, and its fragments the layouts for that.
 bool hasItsLayouts(GemmOp gemm, const Chip &chip);
 

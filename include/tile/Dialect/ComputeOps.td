@@ -17,6 +17,10 @@ def Tile_GemmOp : Tile_Op<"gemm", [
     `granularity` elements of K, and the tile's offset along K. There, `ui8` operands hold two
     4-bit floats each.
 
+    With `metadata`, `a` is 2:4 sparse along K, and holds only two of each group of four elements,
+    or for float32 one of each two. Each i16 of `metadata` describes four groups of a row, from its
+    lowest bits up, with two bits for the position of each kept quarter of a group.
+
     ```mlir
     tile.gemm %a, %b, %c {transpose_b} : memref<64x32xf16, #tile.shared>,
         memref<64x32xf16, #tile.shared>, !tile.fragment<64x64xf32>
@@ -25,6 +29,7 @@ def Tile_GemmOp : Tile_Op<"gemm", [
   let arguments = (ins Arg<Tile_Tile, "", [MemRead]>:$a, Arg<Tile_Tile, "", [MemRead]>:$b,
                        Arg<Tile_Tile, "", [MemRead, MemWrite]>:$c, Optional<I1>:$clear,
                        Arg<Variadic<Tile_Tile>, "", [MemRead]>:$scales, Optional<I32>:$scale_start,
+                       Arg<Optional<Tile_Tile>, "", [MemRead]>:$metadata,
                        UnitAttr:$transpose_a, UnitAttr:$transpose_b,
                        OptionalAttr<Tile_Precision>:$precision,
                        DefaultValuedAttr<Tile_WarpPolicy, "WarpPolicy::Square">:$policy,
@@ -32,14 +37,18 @@ def Tile_GemmOp : Tile_Op<"gemm", [
                        OptionalAttr<DenseI64ArrayAttr>:$granularity, OptionalAttr<I64Attr>:$offset);
   let assemblyFormat = [{
     (`async` $is_async^)? $a `,` $b `,` $c (`clear` $clear^)?
-    (`scales` `(` $scales^ `:` type($scales) `)`)? (`from` $scale_start^)? attr-dict
+    (`scales` `(` $scales^ `:` type($scales) `)`)? (`from` $scale_start^)?
+    (`sparse` `(` $metadata^ `:` type($metadata) `)`)? attr-dict
     `:` type($a) `,` type($b) `,` type($c)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     int64_t getM() { return getC().getType().getDimSize(0); }
     int64_t getN() { return getC().getType().getDimSize(1); }
-    int64_t getK() { return getA().getType().getDimSize(getTransposeA() ? 0 : 1); }
+    int64_t getK() { return getB().getType().getDimSize(getTransposeB() ? 1 : 0); }
+    /// The elements of K for each one that A holds.
+    int64_t getSparsity() { return getMetadata() ? 2 : 1; }
+    int64_t getSparseGroup() { return getA().getType().getElementType().isF32() ? 2 : 4; }
     bool isOnTensorMemory() { return isInTensorMemory(getC()); }
     bool isPaired() { return getPair(); }
     bool isLeftInFlight() { return getIsAsync() && isOnTensorMemory(); }

@@ -16,5 +16,6 @@ include "tile/Dialect/ComputeOps.td"
 include "tile/Dialect/AsyncOps.td"
 include "tile/Dialect/ThreadOps.td"
 include "tile/Dialect/ExplicitOps.td"
+include "tile/Dialect/InstructionOps.td"
 
 #endif // TILE_DIALECT_OPS_TD

@@ -67,18 +67,24 @@ def Tile_WarpBarrierOp : Tile_FixedOp<"warp_barrier", [
   let assemblyFormat = "attr-dict";
 }
 
-def Tile_NamedBarrierOp : Tile_FixedOp<"named_barrier", [Tile_Synchronizes<"Block">]> {
+def Tile_NamedBarrierOp : Tile_FixedOp<"named_barrier", [Tile_SynchronizingOpInterface]> {
   let summary = "Waits until `threads` threads have reached a barrier of the same `id`";
   let description = [{
-    The ids are the program's own, and cannot meet those that the compiler takes.
+    The ids are the program's own, and cannot meet those that the compiler takes. With
+    `only_arrives`, the threads are counted and go on.
 
     ```mlir
     tile.named_barrier 1 threads 64
     ```
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$id,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$threads);
+                       ConfinedAttr<I64Attr, [IntPositive]>:$threads, UnitAttr:$only_arrives);
   let assemblyFormat = "$id `threads` $threads attr-dict";
+  let extraClassDeclaration = [{
+    Synchronization getSynchronization() {
+      return {SyncScope::Block, getOnlyArrives() ? SyncKind::Signal : SyncKind::Barrier};
+    }
+  }];
 }
 
 def Tile_GridBarrierOp : Tile_FixedOp<"grid_barrier", [

@@ -34,6 +34,8 @@ enum class Feature : uint8_t {
   VectorAtomics,
   /// From float32 to the OCP formats of 8 bits.
   Fp8Conversion,
+  /// A kernel can start before the one ahead of it in the stream has ended.
+  DependentLaunch,
   // Each of the rest stands for some rows of the table of matrix instructions.
   MmaSync,
   MmaSyncFp8,

@@ -13,6 +13,8 @@ ParallelOp expandFill(FillOp fill);
 /// Sends a copy that may overhang through `linalg.copy`, if its sides can be subviews.
 void splitOverhang(CopyOp copy);
 void expandCopiesAndFills(KernelOp kernel);
+/// Gives a sparse gemm an A of the full depth, with zeros in the gaps. This one keeps its op.
+void makeDense(GemmOp gemm);
 /// Multiplies and adds one element at a time.
 ParallelOp expandGemm(GemmOp gemm);
 

@@ -38,6 +38,10 @@ def TileApplyTensorLayouts : Tile_Pass<"tile-apply-tensor-layouts"> {
   }];
 }
 
+def TileExpandSparseGemms : Tile_Pass<"tile-expand-sparse-gemms"> {
+  let summary = "Fills in the zeros of a sparse gemm for which the chip has no instruction";
+}
+
 def TileLowerVectors : Tile_Pass<"tile-lower-vectors"> {
   let summary = "Replaces vectors by their lanes, which are neighbours in a row of a buffer";
   let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::math::MathDialect"];

@@ -104,7 +104,7 @@ void CpuEmitter::emitTileOp(Operation *op, Instances) {
     emitAssert(assertion);
   } else if (auto barrier = dyn_cast<GridBarrierOp>(op)) {
     emitGridBarrier(barrier);
-  } else if (!isa<BarrierOp>(op)) {
+  } else if (!isa<BarrierOp>(op) && !isHint(op)) {
     fail(op, "is not supported on the CPU");
   }
 }

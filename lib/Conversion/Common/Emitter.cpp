@@ -8,7 +8,8 @@ namespace mlir::tile {
 
 Emitter::Emitter(KernelOp kernel, const Chip &chip)
     : kernel(kernel), chip(chip), b(kernel->getParentOp()), effects(Effects::of(kernel)),
-      seesOtherKernels(containsOp(kernel, acquires)) {
+      seesOtherKernels(containsOp(kernel, acquires) ||
+                       containsOp(kernel, llvm::IsaPred<AwaitPredecessorOp>)) {
   b.setLoc(kernel.getLoc());
 }
 

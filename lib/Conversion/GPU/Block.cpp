@@ -136,7 +136,7 @@ void GpuEmitter::emitTileOp(Operation *op, Instances instances) {
     return emitBarrier(threadsOf(op));
   if (isa<CopyOp, FillOp, Im2colOp, linalg::CopyOp, memref::CopyOp>(op))
     return fail(op, "has no threads yet; run --tile-distribute-copies first");
-  if (!emitThreadOp(op, instances))
+  if (!emitThreadOp(op, instances) && !emitInstruction(op, instances))
     emitVendorOp(op);
 }
 

@@ -30,11 +30,20 @@ static bool suitsLdmatrix(GemmOp gemm, Operand which, IntegerFacts &facts) {
          (isKMajor(gemm, which) || (perRow == 8 && extentAcross(gemm, which) % 8 == 0));
 }
 
+Value NvvmEmitter::opaqueZero() { return b.mul(laneIndex(), parameter(0, b.getI32Type())); }
+
+Value NvvmEmitter::metadataWord(GemmOp gemm, int64_t row, int64_t k) {
+  Value metadata = gemm.getMetadata();
+  int64_t first = layoutOf(metadata)->registerOf({row, k / (4 * gemm.getSparseGroup())});
+  return bitcast(pack({readRegister(metadata, first), readRegister(metadata, first + 1)}),
+                 b.getI32Type());
+}
+
 SmallVector<Value> NvvmEmitter::operandWords(GemmOp gemm, Operand which, Value across,
                                              ArrayRef<std::pair<int64_t, int64_t>> blocks) {
   Value operand = operandOf(gemm, which), lane = laneIndex();
   int64_t perWord = 4 / elementBytes(operand), extent = extentAcross(gemm, which),
-          depth = gemm.getK();
+          depth = storedDepth(gemm, which);
   WarpTiles tiles = warpTiles(gemm, gemm.getMmaAttr());
   int64_t reach = which == Operand::A ? 16 * tiles.rows * gemm.getMmaAttr().getWarpsM()
                                       : 8 * tiles.columns * gemm.getMmaAttr().getWarpsN();
@@ -63,7 +72,7 @@ SmallVector<Value> NvvmEmitter::operandWords(GemmOp gemm, Operand which, Value a
 
   Value laneDepth = b.mul(b.rem(lane, 4), perWord);
   Type element = storedType(operand);
-  Value zero = needsOpaqueZero(gemm) ? b.mul(lane, parameter(0, b.getI32Type())) : b.i32(0);
+  Value zero = needsOpaqueZero(gemm) ? opaqueZero() : b.i32(0);
   return llvm::map_to_vector(blocks, [&](std::pair<int64_t, int64_t> block) {
     SmallVector<Value> elements;
     for (int64_t k = block.second; k < block.second + perWord; ++k) {
@@ -84,11 +93,16 @@ SmallVector<Value> NvvmEmitter::operandWords(GemmOp gemm, Operand which, Value a
   });
 }
 
-/// The depths at which the blocks of the instruction at depth `k` start.
-static SmallVector<int64_t> blockDepths(GemmOp gemm, int64_t k) {
+/// The depths in the operand at which the blocks of the instruction at depth `k` start.
+static SmallVector<int64_t> blockDepths(GemmOp gemm, Operand which, int64_t k) {
+  int64_t depth = mmaDepth(gemm, gemm.getMmaAttr().getKind());
+  // A sparse instruction takes as much of A as a dense one, and twice as much of B.
+  if (which == Operand::A)
+    k /= gemm.getSparsity();
+  else
+    depth *= gemm.getSparsity();
   SmallVector<int64_t> depths;
-  for (int64_t offset = 0; offset < mmaDepth(gemm, gemm.getMmaAttr().getKind());
-       offset += 16 / elementBytes(gemm.getA()))
+  for (int64_t offset = 0; offset < depth; offset += 16 / elementBytes(gemm.getA()))
     depths.push_back(k + offset);
   return depths;
 }
@@ -96,7 +110,7 @@ static SmallVector<int64_t> blockDepths(GemmOp gemm, int64_t k) {
 /// The blocks of A that one instruction takes, in the order of its registers.
 static SmallVector<std::pair<int64_t, int64_t>> blocksOfA(GemmOp gemm, int64_t row, int64_t k) {
   SmallVector<std::pair<int64_t, int64_t>> blocks;
-  for (int64_t depth : blockDepths(gemm, k))
+  for (int64_t depth : blockDepths(gemm, Operand::A, k))
     blocks.append({{row, depth}, {row + 8, depth}});
   return blocks;
 }
@@ -115,16 +129,19 @@ void NvvmEmitter::emitWarpGemm(GemmOp gemm) {
   }
 
   const MatrixInstruction &form = *instructionFor(gemm, MmaKind::Warp);
-  std::string instruction =
-      llvm::formatv("mma.sync.aligned.m{0}n{1}k{2}.row.col.{3}.{4}.{4}.{3} ", form.m, form.n,
-                    form.k, formatName(form.sums), formatName(form.operands));
+  int64_t step = form.k * gemm.getSparsity();
+  std::string instruction = llvm::formatv(
+      "mma{0}.sync.aligned.m{1}n{2}k{3}.row.col.{4}.{5}.{5}.{4} ", gemm.getMetadata() ? ".sp" : "",
+      form.m, form.n, step, formatName(form.sums), formatName(form.operands));
+  Value metadata;
   auto multiply = [&](ArrayRef<Value> wordsOfA, ArrayRef<Value> wordsOfB, ArrayRef<Value> onto) {
     InlinePtx ptx(b);
     std::string sums =
         InlinePtx::list(llvm::map_to_vector(onto, [&](Value sum) { return ptx.update(sum); }));
     std::string lhs = ptx.inputs(wordsOfA), rhs = ptx.inputs(wordsOfB);
+    std::string sparsity = metadata ? ", " + ptx.input(metadata) + ", 0" : "";
     return llvm::to_vector(
-        ptx.emit(instruction + sums + ", " + lhs + ", " + rhs + ", " + sums + ";"));
+        ptx.emit(instruction + sums + ", " + lhs + ", " + rhs + ", " + sums + sparsity + ";"));
   };
   bool isSplit = precisionOf(gemm) == Precision::Tf32x3;
   // Leaves the high parts in `words`, and gives the low ones.
@@ -137,13 +154,14 @@ void NvvmEmitter::emitWarpGemm(GemmOp gemm) {
     }
     return lows;
   };
-  for (int64_t k = 0; k < gemm.getK(); k += form.k) {
-    SmallVector<int64_t> depths = blockDepths(gemm, k);
+  for (int64_t k = 0; k < gemm.getK(); k += step) {
+    SmallVector<int64_t> depths = blockDepths(gemm, Operand::B, k);
     SmallVector<Value> wordsOfB;
-    // One load serves two instructions.
-    for (int64_t n = 0; n < tiles.columns; n += 2) {
+    // One load gives four blocks.
+    int64_t atOnce = 4 / std::ssize(depths);
+    for (int64_t n = 0; n < tiles.columns; n += atOnce) {
       SmallVector<std::pair<int64_t, int64_t>> blocks;
-      for (int64_t tile = n; tile < std::min(n + 2, tiles.columns); ++tile)
+      for (int64_t tile = n; tile < std::min(n + atOnce, tiles.columns); ++tile)
         for (int64_t depth : depths)
           blocks.emplace_back(8 * tile, depth);
       llvm::append_range(wordsOfB, operandWords(gemm, Operand::B, firstColumn, blocks));
@@ -153,6 +171,8 @@ void NvvmEmitter::emitWarpGemm(GemmOp gemm) {
       SmallVector<Value> wordsOfA =
           operandWords(gemm, Operand::A, firstRow, blocksOfA(gemm, 16 * m * mma.getWarpsM(), k));
       SmallVector<Value> lowsOfA = split(wordsOfA);
+      if (gemm.getMetadata())
+        metadata = metadataWord(gemm, 16 * m * mma.getWarpsM(), k);
       locate(gemm, c);
       for (int64_t n = 0; n < tiles.columns; ++n) {
         int64_t first = 4 * (m * tiles.columns + n);
@@ -231,7 +251,8 @@ void NvvmEmitter::emitWarpgroupGemm(GemmOp gemm) {
   Value c = gemm.getC();
   Type element = getElementTypeOrSelf(gemm.getA());
   bool isASharedMemory = spaceOf(gemm.getA()) == Space::Shared;
-  if (!chip.hasWarpgroupMma() || !swizzleOf(rootOf(gemm.getB())) ||
+  int64_t leastSwizzle = 32 * (isKMajor(gemm, Operand::B) ? gemm.getSparsity() : 1);
+  if (!chip.hasWarpgroupMma() || swizzleOf(rootOf(gemm.getB())) < leastSwizzle ||
       (isASharedMemory && !swizzleOf(rootOf(gemm.getA()))))
     return fail(gemm, "needs swizzled operands, on a chip that has wgmma");
   int64_t groupsM = mma.getWarpsM() / 4;
@@ -250,9 +271,10 @@ void NvvmEmitter::emitWarpgroupGemm(GemmOp gemm) {
                                 ? ptx.input(b.negate(valueOf(gemm.getClear(), uniform)))
                                 : "1";
   const MatrixInstruction &form = *instructionFor(gemm, MmaKind::Warpgroup);
-  std::string instruction =
-      llvm::formatv("wgmma.mma_async.sync.aligned.m{0}n{1}k{2}.{3}.{4}.{4} ", form.m,
-                    8 * tiles.columns, form.k, formatName(form.sums), formatName(form.operands));
+  int64_t step = form.k * gemm.getSparsity();
+  std::string instruction = llvm::formatv(
+      "wgmma.mma_async{0}.sync.aligned.m{1}n{2}k{3}.{4}.{5}.{5} ", gemm.getMetadata() ? ".sp" : "",
+      form.m, 8 * tiles.columns, step, formatName(form.sums), formatName(form.operands));
   std::string options = isa<FloatType>(element) ? ", 1, 1" : "";
   if (form.transposes)
     for (Operand which : {Operand::A, Operand::B})
@@ -262,18 +284,20 @@ void NvvmEmitter::emitWarpgroupGemm(GemmOp gemm) {
   auto ofB = descriptorsOf(gemm, Operand::B, firstColumn);
   auto ofA = isASharedMemory ? descriptorsOf(gemm, Operand::A, firstRow) : nullptr;
   std::string text = "wgmma.fence.sync.aligned;\n";
-  for (int64_t k = 0; k < gemm.getK(); k += form.k) {
+  for (int64_t k = 0; k < gemm.getK(); k += step) {
     std::string rhs = ptx.input(ofB(0, k));
     for (int64_t m = 0; m < tiles.rows; ++m) {
       int64_t row = 64 * m * groupsM;
       std::string lhs =
           isASharedMemory
-              ? ptx.input(ofA(row, k))
+              ? ptx.input(ofA(row, k / gemm.getSparsity()))
               : ptx.inputs(operandWords(gemm, Operand::A, firstRow, blocksOfA(gemm, row, k)));
+      std::string sparsity =
+          gemm.getMetadata() ? ", " + ptx.input(metadataWord(gemm, row, k)) + ", 0" : "";
       text += llvm::formatv(
-          "{0}{1}, {2}, {3}, {4}{5};\n", instruction,
+          "{0}{1}, {2}, {3}{4}, {5}{6};\n", instruction,
           InlinePtx::list(ArrayRef(sums).slice(4 * m * tiles.columns, 4 * tiles.columns)), lhs, rhs,
-          k == 0 ? addsAtFirst : "1", options);
+          sparsity, k == 0 ? addsAtFirst : "1", options);
     }
   }
   locate(gemm, c);

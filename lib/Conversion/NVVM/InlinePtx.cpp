@@ -5,6 +5,8 @@ namespace mlir::tile {
 static std::string constraintFor(Type type) {
   if (type.isF32())
     return "f";
+  if (type.isF64())
+    return "d";
   if (type.isInteger(1))
     return "b";
   return bytesOf(type) == 2 ? "h" : bytesOf(type) == 4 ? "r" : "l";

@@ -28,8 +28,8 @@ void NvvmEmitter::emitBlockBarrier() { NVVM::Barrier0Op::create(b); }
 
 void NvvmEmitter::emitWarpBarrier() { NVVM::SyncWarpOp::create(b, b.i32(kAllLanes)); }
 
-void NvvmEmitter::emitNamedBarrier(int64_t id, int64_t threads) {
-  InlinePtx(b).emit(llvm::formatv("bar.sync {0}, {1};", id, threads));
+void NvvmEmitter::emitNamedBarrier(int64_t id, int64_t threads, bool waits) {
+  InlinePtx(b).emit(llvm::formatv("bar.{0} {1}, {2};", waits ? "sync" : "arrive", id, threads));
 }
 
 void NvvmEmitter::emitPrint(PrintOp print, ValueRange values) {

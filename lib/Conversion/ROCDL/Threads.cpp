@@ -64,7 +64,7 @@ void RocdlEmitter::clearCounters() {
   emitBlockBarrier();
 }
 
-void RocdlEmitter::emitNamedBarrier(int64_t id, int64_t threads) {
+void RocdlEmitter::emitNamedBarrier(int64_t id, int64_t threads, bool waits) {
   constexpr auto kRelaxed = LLVM::AtomicOrdering::monotonic;
   constexpr StringLiteral kScope = "workgroup";
   int64_t waves = threads / chip.warpSize;
@@ -78,6 +78,8 @@ void RocdlEmitter::emitNamedBarrier(int64_t id, int64_t threads) {
     Value earlier = broadcastWord(b.branch(b.equal(laneIndex(), 0), arrive, [&] {
                                      return SmallVector<Value>{b.i32(0)};
                                    }).front());
+    if (!waits)
+      return;
     Value goal = b.mul(b.add(b.div(earlier, waves), 1), waves);
     auto test = [&](OpBuilder &, Location, ValueRange) {
       Value seen = LLVM::LoadOp::create(b, b.getI32Type(), counter, 4, false, false, false, false,

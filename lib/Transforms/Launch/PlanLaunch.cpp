@@ -99,7 +99,7 @@ public:
       addGrid();
     if (auto origin = dyn_cast<GridOriginOp>(op))
       add("i32", hostOriginOf(origin));
-    if (auto gemm = dyn_cast<GemmOp>(op); gemm && needsOpaqueZero(gemm))
+    if (needsOpaqueZero(op))
       add("i32", 0);
     if (usesTma(op))
       return addTensorMap(op);
@@ -232,6 +232,9 @@ static LogicalResult planLaunch(KernelOp kernel, std::string symbol, const Chip 
                     {"parameters", std::move(parameters.list)}};
   if (containsOp(kernel, llvm::IsaPred<GridBarrierOp>))
     plan["cooperative"] = true;
+  else if (chip.has(Feature::DependentLaunch) &&
+           containsOp(kernel, llvm::IsaPred<AwaitPredecessorOp>))
+    plan["starts_early"] = true;
   chip.isGpu() ? describeGpuBlock(kernel, plan) : describeMessages(kernel, plan);
   setLaunchPlan(kernel, std::move(plan));
   return success();

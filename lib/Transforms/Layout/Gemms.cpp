@@ -39,6 +39,15 @@ static void anchorOperand(GemmOp gemm, Operand which, const Chip &chip) {
   buildCopyLoop(b, original, standIn(b, operand, getElementTypeOrSelf(original), layout));
 }
 
+static void anchorMetadata(GemmOp gemm, const Chip &chip) {
+  Value original = gemm.getMetadata();
+  Layout layout = metadataLayout(gemm, gemm.getMmaAttr());
+  if (adopt(original, layout, chip))
+    return;
+  ScalarBuilder b(gemm);
+  buildCopyLoop(b, original, standIn(b, gemm.getMetadataMutable()[0], b.getI16Type(), layout));
+}
+
 static void anchorAccumulator(GemmOp gemm, const Chip &chip) {
   Value original = gemm.getC();
   Layout layout = accumulatorLayout(gemm, gemm.getMmaAttr());
@@ -74,13 +83,14 @@ void reportInstruction(GemmOp gemm, MmaAttr mma, StringRef notWgmma) {
   bool isTf32 = mma.getKind() != MmaKind::Wave && precisionOf(gemm) == Precision::Tf32;
   bool isSplit = mma.getKind() != MmaKind::Wave && precisionOf(gemm) == Precision::Tf32x3;
   remarkAnalysis(gemm, "gemm",
-                 "gemm {m}x{n}x{k}: {instruction}[ in {precision}]"
+                 "gemm {m}x{n}x{k}: {instruction}[ with {sparsity} sparsity][ in {precision}]"
                  "[ on {groups_m}x{groups_n} {groups}][ on {blocks} blocks]"
                  "[; not wgmma, as {not_wgmma}]",
                  {{"m", gemm.getM()},
                   {"n", gemm.getN()},
                   {"k", gemm.getK()},
                   {"instruction", instruction},
+                  {"sparsity", gemm.getMetadata() ? "2:4" : ""},
                   {"precision", isTf32    ? "TF32"
                                 : isSplit ? "3xTF32"
                                           : ""},
@@ -135,6 +145,8 @@ LogicalResult anchorGemms(KernelOp kernel, const Chip &chip) {
     Value accumulator = gemm.getC();
     anchorOperand(gemm, Operand::A, chip);
     anchorOperand(gemm, Operand::B, chip);
+    if (gemm.getMetadata())
+      anchorMetadata(gemm, chip);
     anchorAccumulator(gemm, chip);
     if (gemm.getIsAsync() && gemm.getC() != accumulator)
       return emitError(gemm.getLoc())

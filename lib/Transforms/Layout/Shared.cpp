@@ -42,11 +42,11 @@ static unsigned chooseSwizzle(AllocOp alloc, const Chip &chip, IntegerFacts &fac
   unsigned swizzle = widestSwizzle(type.getShape(), type.getElementType());
   SmallVector<Operation *> uses = accessorsOf(alloc);
   if (swizzle == 0 || llvm::any_of(alloc->getUsers(), llvm::IsaPred<ViewOp>) ||
-      llvm::any_of(uses, llvm::IsaPred<ScaleCopyOp>))
+      llvm::any_of(uses, llvm::IsaPred<ScaleCopyOp, CallExternOp>))
     return 0;
   auto gains = [&](Operation *op) {
     auto loop = op->getParentOfType<ParallelOp>();
-    return isa<GemmOp>(op) ||
+    return isa<GemmOp, LoadMatrixOp>(op) ||
            (loop && llvm::any_of(elementAccessesIn(op), [&](const ElementAccess &access) {
               return access.buffer == alloc && crossesRows(loop, access, chip, facts);
             }));

@@ -107,7 +107,7 @@ static void moveGemms(KernelOp kernel, const Chip &chip) {
   };
   SmallVector<GemmOp> gemms;
   for (GemmOp gemm : collect<GemmOp>(kernel)) {
-    if (gemm.getMmaAttr() || gemm.getIsAsync())
+    if (gemm.getMmaAttr() || gemm.getIsAsync() || gemm.getMetadata())
       continue;
     if (std::string reason = plainGemmRefusal(gemm, chip); !reason.empty())
       decline(gemm, reason);

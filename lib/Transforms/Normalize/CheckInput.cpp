@@ -25,6 +25,9 @@ namespace mlir::tile {
 constexpr int64_t kMostOperations = 100000, kDeepestNest = 64, kDeepestLoops = 16,
                   kMostStages = 1024;
 
+/// The author's C++, which the Python package compiles for each `tile.call_extern`.
+constexpr StringLiteral kCppAttr = "tile.cpp";
+
 constexpr StringLiteral kOptions[] = {"disable_async_gemms", "disable_async_stores",
                                       "disable_barriers",    "disable_bounds_checks",
                                       "disable_multicast",   "disable_persistence",
@@ -193,6 +196,8 @@ static bool isKnownHint(Operation *op, StringRef name, Attribute value) {
   auto list = dyn_cast<DenseI64ArrayAttr>(value);
   if (isa<BarrierOp>(op))
     return name == kAfterReturnAttr && isa<UnitAttr>(value);
+  if (isa<func::FuncOp>(op))
+    return name == kCppAttr && isa<ArrayAttr>(value);
   if (isa<scf::ForOp>(op))
     return llvm::StringSwitch<bool>(name)
         .Cases({kUnrollAttr, kVectorizeAttr}, isa<UnitAttr>(value))
@@ -357,7 +362,8 @@ static StringRef formRefusal(Operation *op) {
           return !isIn(tile, Space::Global) && !isIn(tile, Space::Local) &&
                  Window::of(tile).limits.empty();
         };
-        return unless(llvm::all_of(ValueRange{gemm.getA(), gemm.getB(), gemm.getC()}, isPlain),
+        return unless(llvm::all_of(ValueRange{gemm.getA(), gemm.getB(), gemm.getC()}, isPlain) &&
+                          (!gemm.getMetadata() || isPlain(gemm.getMetadata())),
                       "takes shared tiles, fragments and tensor memory, with no limits");
       })
       .Case([&](ReduceOp reduce) {
@@ -370,6 +376,11 @@ static StringRef formRefusal(Operation *op) {
       })
       .Case<AddressOp, GridBarrierOp>([&](auto) {
         return unless(isIn(op->getOperand(0), Space::Global), "needs global memory");
+      })
+      .Case([&](CallExternOp call) {
+        return unless(
+            call.getPtx().has_value(),
+            "has no PTX yet; compile it from Python, and take the IR from TEGULA_DUMP_DIR");
       })
       .Case([&](TmaStoreOp store) {
         return unless(store.getIsAsync(), "must be is_async; tile.copy is the store that waits");
@@ -450,7 +461,8 @@ static LogicalResult checkFunction(func::FuncOp function) {
 static LogicalResult checkModule(ModuleOp module) {
   for (NamedAttribute attribute : module->getDiscardableAttrs()) {
     auto options = dyn_cast<DictionaryAttr>(attribute.getValue());
-    if (attribute.getName() == kTargetAttr)
+    if (attribute.getName() == kTargetAttr ||
+        attribute.getName() == LLVM::LLVMDialect::getModuleLevelAsmAttrName())
       continue;
     if (attribute.getName() != kOptionsAttr || !options)
       return refuseAttribute(module, attribute);

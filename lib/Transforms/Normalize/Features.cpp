@@ -29,6 +29,12 @@ static std::optional<std::pair<StringRef, const Chip *>> missingFeature(Operatio
     return {{"wgmma", &Chip::firstWith(Feature::Wgmma)}};
   if (lacks(Feature::Mbarriers) && (isa<BarriersOp>(op) || group || isLeftInFlight(op)))
     return {{"NVIDIA's barriers and asynchronous copies", &Chip::firstWith(Feature::Mbarriers)}};
+  if (auto mma = dyn_cast<WarpMmaOp>(op); mma && mma.takesFp8() && lacks(Feature::MmaSyncFp8))
+    return {{"mma.sync on fp8", &Chip::firstWith(Feature::MmaSyncFp8)}};
+  if (lacks(Feature::MmaSync) && isa<WarpMmaOp, LoadMatrixOp>(op))
+    return {{"mma.sync and ldmatrix", &Chip::firstWith(Feature::MmaSync)}};
+  if (chip.vendor != Vendor::Nvidia && isa<CallExternOp>(op))
+    return {{"a compiler of CUDA C++", &Chip::firstWith(Feature::MmaSync)}};
   if (auto shuffle = dyn_cast<ShuffleOp>(op);
       shuffle && static_cast<int64_t>(shuffle.getWidth().value_or(0)) > chip.warpSize)
     return {

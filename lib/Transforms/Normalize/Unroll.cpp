@@ -9,22 +9,27 @@ namespace mlir::tile {
 #define GEN_PASS_DEF_TILEUNROLL
 #include "tile/Transforms/Passes.h.inc"
 
-static bool selectsInFragment(Value index, DenseSet<Operation *> &seen) {
+static bool selectsIn(Space space, Value index, DenseSet<Operation *> &seen) {
   return llvm::any_of(index.getUsers(), [&](Operation *user) {
     if (!isa<LoadOp, StoreOp, SliceOp>(user))
       return user->getNumResults() == 1 && user->getNumRegions() == 0 && seen.insert(user).second &&
-             selectsInFragment(user->getResult(0), seen);
+             selectsIn(space, user->getResult(0), seen);
     OperandRange place = user->getOperands().drop_front(isa<StoreOp>(user) ? 1 : 0);
-    return spaceOf(place.front()) == Space::Fragment && llvm::is_contained(place, index);
+    return spaceOf(place.front()) == space && llvm::is_contained(place, index);
   });
 }
 
 static bool isWorthUnrolling(scf::ForOp loop) {
   DenseSet<Operation *> seen;
-  bool selects = selectsInFragment(loop.getInductionVar(), seen);
+  bool selects = selectsIn(Space::Fragment, loop.getInductionVar(), seen);
   if (loop->hasAttr(kUnrollAttr) || loop->hasAttr(kVectorizeAttr))
     return !vectorLoopLength(loop) && (selects || !containsOp(loop, isCollective));
-  return selects && loop->getParentOfType<ParallelOp>();
+  if (selects && loop->getParentOfType<ParallelOp>())
+    return true;
+  // LLVM unrolls other loops over private arrays, but takes inline assembly to be too long.
+  seen.clear();
+  return containsOp(loop, llvm::IsaPred<CallExternOp, WarpMmaOp, LoadMatrixOp>) &&
+         !containsOp(loop, isCollective) && selectsIn(Space::Local, loop.getInductionVar(), seen);
 }
 
 static void unroll(scf::ForOp loop) {

@@ -34,7 +34,8 @@ static bool touchesOperands(Operation *op, GemmOp gemm) {
   Effects effects = Effects::of(op);
   return !continues(op, gemm) &&
          (effects.touches(gemm.getC()) || llvm::any_of(effects.writes, [&](Value root) {
-            return mayOverlap(root, rootOf(gemm.getA())) || mayOverlap(root, rootOf(gemm.getB()));
+            return root == gemm.getMetadata() || mayOverlap(root, rootOf(gemm.getA())) ||
+                   mayOverlap(root, rootOf(gemm.getB()));
           }));
 }
 

@@ -67,7 +67,7 @@ static std::optional<Obstacle> multiBufferRefusal(scf::ForOp loop, ProduceOp pro
     if (loop->isAncestor(use) && !follows(use, produce))
       return Obstacle{"carried-buffer", "the loop also uses what an earlier iteration left there"};
   }
-  if (containsOp(loop, isHandshake))
+  if (containsOp(loop, isHandshake) || containsOp(loop, llvm::IsaPred<AwaitPredecessorOp>))
     return Obstacle{"handshake", "the loop waits for other threads or blocks"};
   if (isReadOutside(loop, buffer))
     return Obstacle{"read-outside", "the buffer is read outside the loop"};

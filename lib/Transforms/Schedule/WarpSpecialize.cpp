@@ -21,6 +21,9 @@ public:
   ProducerSlice(KernelOp kernel, ArrayRef<ProduceOp> loads)
       : kernel(kernel), effects(Effects::of(kernel)) {
     llvm::for_each(loads, [&](Operation *load) { addStatement(load); });
+    // What it loads may be the last kernel's result.
+    for (AwaitPredecessorOp wait : collect<AwaitPredecessorOp>(kernel))
+      addStatement(wait);
   }
 
   bool contains(Operation *op) const { return ops.contains(op); }
@@ -208,6 +211,8 @@ static LogicalResult specialize(KernelOp kernel, const Chip &chip) {
     return decline("has-roles", "its threads already have roles");
   if (containsOp(kernel, [](Operation *op) { return syncScopeOf(op) == SyncScope::Cluster; }))
     return decline("cluster-barrier", "they would be missed at the cluster's barrier");
+  if (llvm::any_of(collect<CallExternOp>(kernel), synchronizes))
+    return decline("extern-barrier", "they could be missed at a barrier in the author's C++");
   if (hasOption(kernel, "disable_warp_specialization"))
     return decline("disabled", "they are switched off");
   if (llvm::none_of(loads, usesTma) && collect<GemmOp>(kernel).empty())

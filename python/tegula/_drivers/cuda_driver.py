@@ -164,14 +164,14 @@ def is_current(device: int) -> bool:
 @functools.cache
 def entry_points(device: int) -> EntryPoints | None:
     """None if the library lacks one, as it does before CUDA 12."""
-    launches = "cuLaunchKernel", "cuLaunchCooperativeKernel"
+    launches = "cuLaunchKernel", "cuLaunchCooperativeKernel", "cuLaunchKernelEx"
     try:
         found = addresses_in(_library(), *launches, "cuTensorMapReplaceAddress", "cuCtxGetCurrent")
     except AttributeError:
         return None
-    launch, cooperative, replace, get_current = found
+    launch, cooperative, extended, replace, get_current = found
     context = int(_primary_context(device))
-    return EntryPoints(launch, cooperative, replace, get_current, context, _fail)
+    return EntryPoints(launch, cooperative, extended, replace, get_current, context, _fail)
 
 
 def _fail(status: int) -> None:

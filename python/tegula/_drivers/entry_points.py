@@ -10,6 +10,8 @@ class EntryPoints(NamedTuple):
 
     launch: int
     launch_cooperative: int
+    #: `cuLaunchKernelEx`. Zero for a driver whose kernels never start early.
+    launch_with_attributes: int
     #: Gives a tensor map another address. Zero for a driver that has no tensor maps.
     replace_address: int
     #: Writes the thread's context or device, which must be `current`.

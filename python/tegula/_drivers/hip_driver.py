@@ -138,4 +138,4 @@ def on_device(device: int) -> Iterator[None]:
 def entry_points(device: int) -> EntryPoints | None:
     names = "hipModuleLaunchKernel", "hipModuleLaunchCooperativeKernel", "hipGetDevice"
     launch, cooperative, get_current = addresses_in(_load(), *names)
-    return EntryPoints(launch, cooperative, 0, get_current, device, check)
+    return EntryPoints(launch, cooperative, 0, 0, get_current, device, check)

@@ -24,6 +24,12 @@ class TensorMap:
         return self._as_parameter_.value or 0
 
 
+class LaunchAttribute(ctypes.Structure):
+    """The value is a union of 64 bytes, of which flags take the first four."""
+
+    _fields_ = (("id", c_int), ("value", c_uint64 * 8))
+
+
 class LaunchConfig(ctypes.Structure):
     _fields_ = (
         *[(f"{part}Dim{axis}", c_uint) for part in ("grid", "block") for axis in "XYZ"],
@@ -55,6 +61,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuOccupancyMaxActiveClusters": (c_int, c_void_p, POINTER(LaunchConfig)),
     "cuLaunchKernel": (None, *_LAUNCH, c_void_p),
     "cuLaunchCooperativeKernel": (None, *_LAUNCH),
+    "cuLaunchKernelEx": (None, POINTER(LaunchConfig), c_void_p, c_void_p, c_void_p),
     "cuTensorMapEncodeTiled": (TensorMap, *_GEOMETRY, POINTER(c_uint), *_ENCODING),
     "cuTensorMapEncodeIm2col": (
         *(TensorMap, *_GEOMETRY),
@@ -78,6 +85,7 @@ CONSTANTS: dict[str, tuple[str, dict[str, int]]] = {
         "CU_FUNC_ATTRIBUTE_",
         {"MAX_DYNAMIC_SHARED_SIZE_BYTES": 8, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED": 14},
     ),
+    "CUlaunchAttributeID": ("CU_LAUNCH_ATTRIBUTE_", {"PROGRAMMATIC_STREAM_SERIALIZATION": 6}),
     "CUtensorMapDataType": (
         "CU_TENSOR_MAP_DATA_TYPE_",
         {

@@ -8,7 +8,7 @@ from typing import Any
 from tegula._compiler import targets
 from tegula._compiler.chips import CHIPS
 from tegula._compiler.pipeline import Compiled
-from tegula._drivers import cuda_driver
+from tegula._drivers import cuda_driver, libcuda
 from tegula._drivers.cuda_driver import check
 from tegula._launch import limits, plan
 from tegula._launch.gpu import GpuProgram
@@ -87,6 +87,15 @@ def _check_block(launch: dict[str, Any], chip: str, device: int) -> None:
         raise RuntimeError(f"T.sync_grid needs a cooperative launch, which cuda:{device} lacks")
 
 
+def _launch_early(function: Any, *arguments: Any) -> Any:
+    """`cuLaunchKernel`, for a kernel that may start before the one ahead of it has ended."""
+    cuda, (*geometry, parameters, extra) = cuda_driver.api(), arguments
+    name = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute = libcuda.LaunchAttribute(name, (1,))
+    config = libcuda.LaunchConfig(*geometry, ctypes.addressof(attribute), 1)
+    return cuda.cuLaunchKernelEx(config, function, parameters, extra)
+
+
 class CudaProgram(GpuProgram):
     _driver, _is_amd = cuda_driver, False
 
@@ -137,9 +146,11 @@ class CudaProgram(GpuProgram):
         clusters = check(cuda.cuOccupancyMaxActiveClusters(function, config))
         return clusters * math.prod(launch["cluster"])
 
-    def _launcher(self, is_cooperative: bool) -> Callable[..., Any]:
+    def _launcher(self, launch: dict[str, Any]) -> Callable[..., Any]:
         cuda = cuda_driver.api()
-        return cuda.cuLaunchCooperativeKernel if is_cooperative else cuda.cuLaunchKernel
+        if launch.get("starts_early"):
+            return _launch_early
+        return cuda.cuLaunchCooperativeKernel if launch.get("cooperative") else cuda.cuLaunchKernel
 
     def _store(self, parameter: Any) -> tuple[Any, int]:
         if isinstance(parameter, bytes):

@@ -80,7 +80,7 @@ class GpuProgram(abc.ABC):
     def _blocks_on_a_processor(self, function: Any, threads: int, shared_bytes: int) -> int: ...
 
     @abc.abstractmethod
-    def _launcher(self, is_cooperative: bool) -> Callable[..., Any]:
+    def _launcher(self, launch: dict[str, Any]) -> Callable[..., Any]:
         """A function with the arguments of `cuLaunchKernel`, less the last if it is cooperative."""
 
     def _store(self, parameter: Any) -> tuple[Any, int]:
@@ -135,7 +135,7 @@ class GpuProgram(abc.ABC):
                 leading = (function, *extents, launch["threads"], 1, 1, launch["shared_bytes"])
                 parameters = ctypes.addressof(pointers)
                 trailing = (parameters,) if is_cooperative else (parameters, 0)
-                launcher = self._launcher(is_cooperative)
+                launcher = self._launcher(launch)
                 prepared.append(Prepared(launcher, leading, trailing, launch, stored, pointers))
         return prepared
 

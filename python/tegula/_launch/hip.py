@@ -32,6 +32,6 @@ class HipProgram(GpuProgram):
         occupancy = "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor"
         return hip_driver.fetch(occupancy, function, threads, shared_bytes)
 
-    def _launcher(self, is_cooperative: bool) -> Callable[..., Any]:
-        hip = hip_driver.api()
+    def _launcher(self, launch: dict[str, Any]) -> Callable[..., Any]:
+        hip, is_cooperative = hip_driver.api(), launch.get("cooperative")
         return hip.hipModuleLaunchCooperativeKernel if is_cooperative else hip.hipModuleLaunchKernel

@@ -112,7 +112,8 @@ def _launch_record(prepared: Prepared, sources: Mapping[int, Source]) -> tuple[A
         source = (None, 0) if position is None else sources.get(position, (None, 0))
         parameters.append((ctypes.string_at(address, size), *source, entry["type"] == "f32"))
     function, *extents = prepared.leading
-    return int(function), extents, prepared.launch.get("cooperative", False), parameters
+    manner = (prepared.launch.get(key, False) for key in ("cooperative", "starts_early"))
+    return int(function), extents, *manner, parameters
 
 
 class Shortcuts:

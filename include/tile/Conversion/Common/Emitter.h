@@ -29,6 +29,11 @@ struct Address {
   int64_t offset = 0;
 };
 
+/// Whether a target that has no instruction for `op` can leave it out.
+inline bool isHint(Operation *op) {
+  return isa<PrefetchOp, AwaitPredecessorOp, LaunchSuccessorOp>(op);
+}
+
 class Emitter {
 public:
   Emitter(KernelOp kernel, const Chip &chip);

@@ -36,7 +36,7 @@ protected:
   virtual Value emitBallot(Value predicate) = 0;
   virtual void emitBlockBarrier() = 0;
   virtual void emitWarpBarrier() = 0;
-  virtual void emitNamedBarrier(int64_t id, int64_t threads) = 0;
+  virtual void emitNamedBarrier(int64_t id, int64_t threads, bool waits) = 0;
   virtual void enterRole(int64_t registers) {}
   /// May trade the iterations of a loop among the lanes, by changing where each starts.
   virtual void tradeIterations(ParallelOp loop, MutableArrayRef<Value> origin) {}
@@ -53,6 +53,8 @@ protected:
   virtual void emitFailure(AssertOp assertion) = 0;
   /// May move a whole instruction tile between registers and shared memory at once.
   virtual bool tryMatrixAccess(const ElementAccess &access, Instances instances) { return false; }
+  /// Returns whether `op` is one with which an author asks for an instruction.
+  virtual bool emitInstruction(Operation *op, Instances instances) { return isHint(op); }
   virtual void emitVendorOp(Operation *op) = 0;
 
   void emitKernel() override;
@@ -113,7 +115,7 @@ private:
   /// Returns whether `op` is one of a program that is written in terms of threads.
   bool emitThreadOp(Operation *op, Instances instances);
   /// Each `key` gets one of the named barriers.
-  void emitBarrierFor(ThreadRange key, int64_t threads);
+  void emitBarrierFor(ThreadRange key, int64_t threads, bool waits = true);
   void emitVectorLoop(scf::ForOp loop, int64_t length);
   /// The most elements that one instruction can take for the access.
   int64_t widestAccess(const ElementAccess &access) const;

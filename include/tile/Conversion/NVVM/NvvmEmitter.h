@@ -59,9 +59,18 @@ private:
   Value emitBallot(Value predicate) override;
   void emitBlockBarrier() override;
   void emitWarpBarrier() override;
-  void emitNamedBarrier(int64_t id, int64_t threads) override;
+  void emitNamedBarrier(int64_t id, int64_t threads, bool waits) override;
   void emitPrint(PrintOp print, ValueRange values) override;
   void emitFailure(AssertOp assertion) override;
+
+  // Instructions.cpp
+  bool emitInstruction(Operation *op, Instances instances) override;
+  void emitLoadMatrix(LoadMatrixOp load);
+  /// What `ldmatrix` would give, for rows that it cannot read.
+  SmallVector<Value> shuffleMatrices(LoadMatrixOp load);
+  void emitWarpMma(WarpMmaOp mma);
+  void emitPrefetch(PrefetchOp prefetch, Instance &instance);
+  void emitCallExtern(CallExternOp call, Instance &instance);
 
   // Memory.cpp
   int64_t widestAtomicAdd(Type element) const override;
@@ -123,6 +132,10 @@ private:
   void emitWarpGemm(GemmOp gemm);
   void emitWarpgroupGemm(GemmOp gemm);
   void emitGemmWait(int64_t pending, ValueRange retired);
+  /// See `needsOpaqueZero`.
+  Value opaqueZero();
+  /// For the sparse instruction at depth `k`, whose first warp starts at `row`.
+  Value metadataWord(GemmOp gemm, int64_t row, int64_t k);
   /// An operand's position as (row or column of the result, depth).
   struct OperandPosition {
     Value across, depth;

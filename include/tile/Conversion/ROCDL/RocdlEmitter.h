@@ -34,7 +34,7 @@ private:
   void emitWarpBarrier() override;
   Value counterAt(Value id);
   void clearCounters();
-  void emitNamedBarrier(int64_t id, int64_t threads) override;
+  void emitNamedBarrier(int64_t id, int64_t threads, bool waits) override;
   void print(StringRef format, ValueRange values);
   void emitPrint(PrintOp op, ValueRange values) override { print(op.getFormat(), values); }
   void emitFailure(AssertOp assertion) override;
