@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tegula import ops as ops
     from tegula import passes as passes
     from tegula import profiler as profiler
+    from tegula import sparse as sparse
     from tegula.autotuner import autotune
 
     carver: Any
@@ -59,7 +60,7 @@ __all__ = [
 ]
 
 #: Imported at their first use, so that `import tegula` does not wait for torch.
-_LAZY_MODULES = ("autotuner", "layout", "ops", "passes", "profiler")
+_LAZY_MODULES = ("autotuner", "layout", "ops", "passes", "profiler", "sparse")
 
 
 def _import_lazily(name: str) -> Any:

@@ -41,9 +41,11 @@ def test_the_tutorial_runs_and_its_attention_is_right_on_a_gpu_too(tmp_path, mon
 @pytest.mark.parametrize(
     ("page", "name"),
     [
+        ("cpp", "kernel"),
         ("layouts", "transposed"),
         ("passes", "kernel"),
         ("pictures", "kernel"),
+        ("tensor-cores", "c"),
         ("tilelang", "autotune"),
         ("remarks", "kernel"),
     ],

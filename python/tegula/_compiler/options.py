@@ -1,6 +1,7 @@
 """The `pass_configs` of a kernel."""
 
 import enum
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,9 @@ from tegula._support import spelling
 
 #: A key with any other prefix is a library's own.
 _PREFIXES = ("tl", "tilelang", "tegula", "tir", "tirx")
+COMPILE_FLAGS = "tl.device_compile_flags"
+_PREPROCESSOR_FLAGS = ("-D", "-U", "-I")
+_LANGUAGE_FLAGS = ("std=", "use_fast_math", "ftz=", "prec-div=", "prec-sqrt=", "fmad=")
 
 
 class _OpenEnum(enum.EnumType):
@@ -100,3 +104,28 @@ def register_usage_level(pass_configs: Mapping[str, Any] | None) -> int | None:
     if level is not None and (type(level) is not int or not 0 <= level <= 10):
         raise ValueError(f"TL_PTXAS_REGISTER_USAGE_LEVEL is an int from 0 to 10, not {level!r}")
     return level
+
+
+def with_compile_flags(pass_configs: Any, flags: Any) -> Any:
+    """As in TileLang, `compile_flags` is short for one of the `pass_configs`."""
+    if not flags:
+        return pass_configs
+    _check(pass_configs or {})
+    earlier = (pass_configs or {}).get(COMPILE_FLAGS)
+    return {**(pass_configs or {}), COMPILE_FLAGS: [*_listed(earlier), *_listed(flags)]}
+
+
+def _listed(flags: Any) -> list[str]:
+    return [flags] if isinstance(flags, str) else list(flags or ())
+
+
+def cpp_flags(*groups: Any) -> tuple[str, ...]:
+    """Those of nvcc's flags that say what a text of C++ means, as NVRTC spells them."""
+    words = (word for group in groups for flags in _listed(group) for word in shlex.split(flags))
+    kept = []
+    for word in words:
+        if word in _PREPROCESSOR_FLAGS:
+            kept.append(word + next(words, ""))
+        elif word.startswith(_PREPROCESSOR_FLAGS) or word.lstrip("-").startswith(_LANGUAGE_FLAGS):
+            kept.append(word)
+    return tuple(kept)

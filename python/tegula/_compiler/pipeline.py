@@ -12,6 +12,7 @@ from typing import Any
 
 from tegula._compiler import backends, cache, python_passes
 from tegula._compiler.backends.interface import stamp
+from tegula._compiler.chips import CHIPS
 from tegula._compiler.python_passes import Pass
 from tegula._compiler.remarks import Remark, remarks_from
 from tegula._errors import CompileError
@@ -41,6 +42,8 @@ class Request:
     passes: tuple[Pass, ...] = ()
     #: The positions of the tensors that may overlap each other, and so are `tile.aliased`.
     aliased: tuple[int, ...] = ()
+    #: For NVRTC, while `traced` has calls of C++ that are not compiled yet.
+    cpp_flags: tuple[str, ...] | None = None
 
     def with_switch(self, switch: str) -> "Request":
         return dataclasses.replace(self, switches=tuple(sorted({*self.switches, switch})))
@@ -84,6 +87,31 @@ def _mark_arguments(function: Any, name: str, positions: tuple[int, ...]) -> Non
     function.arg_attrs = marked
 
 
+def refuse_cpp(request: Request, who: str) -> None:
+    if request.cpp_flags is not None:
+        from tegula._compiler.backends.cuda import cpp
+
+        raise cpp.refusal(
+            cpp.calls_in(request.module())[0],
+            f"{who} cannot run CUDA C++, which needs an NVIDIA GPU; to run this anywhere, write "
+            "the function as a @T.macro",
+        )
+
+
+def _with_cpp_compiled(request: Request) -> Request:
+    """Its PTX is then in the IR, and so in the cache's key, whichever files the C++ includes."""
+    if request.cpp_flags is None:
+        return request
+    from tegula._compiler.backends.cuda import cpp
+
+    if request.is_simulated or CHIPS[request.chip].vendor != "nvidia":
+        refuse_cpp(request, "the CPU" if request.is_simulated else request.chip)
+    module = request.module()
+    fast_math = ("--use_fast_math",) * ("fast_math" in request.switches)
+    cpp.inline_calls(module, request.chip, request.cpp_flags + fast_math)
+    return dataclasses.replace(request, traced=_text_of(module), cpp_flags=None)
+
+
 def _run_passes(
     module: ir.Module, dump_directory: str, span: tuple[int, int], done: Sequence[Pass]
 ) -> list[tuple[ir.Location, str]]:
@@ -102,7 +130,7 @@ def lower(
     request: Request, dump_directory: str = "", *, keeps_tiles: bool = False
 ) -> tuple[ir.Module, list[Remark]]:
     """The module as it goes to LLVM, or as scheduled for a GPU, and the remarks on the way."""
-    module = request.module()
+    module = _with_cpp_compiled(request).module()
     flags = native.pipeline_passes(request.chip)
     stop = flags.index("tile-lower-channels") if keeps_tiles else len(flags)
     places = {step: python_passes.position_of(step, request.chip) for step in request.passes}
@@ -197,6 +225,7 @@ def _compile_with_python_passes(request: Request) -> Compiled:
 
 
 def compile_request(request: Request) -> Compiled:
+    request = _with_cpp_compiled(request)
     if root := os.environ.get("TEGULA_DUMP_DIR"):
         directory = Path(
             os.path.expanduser(root), f"{request.name}-{request.chip}-{_key(request)[:8]}"

@@ -83,6 +83,10 @@ class CompiledProgram:
         request = _request_of(func, chip, pass_configs)
         #: That of the variant for aligned tensors that do not overlap.
         self.request = dataclasses.replace(request, passes=python_passes.checked(passes))
+        if func._calls_cpp:
+            given = {**func._pass_configs, **(pass_configs or {})}.get(options.COMPILE_FLAGS)
+            flags = options.cpp_flags(func.attrs.get("tilelang_compile_flags"), given)
+            self.request = dataclasses.replace(self.request, cpp_flags=flags)
         self._pass_configs = dict(pass_configs or {})
         self._compiled: Compiled | None = None
 

@@ -24,6 +24,7 @@ class PrimFunc:
     _needs_blackwell: bool = False
     _forbids_fast_math: bool = False
     _attrs: tuple[tuple[str, Any], ...] = ()
+    _calls_cpp: bool = False
 
     #: TileLang's is generic, so annotations subscript it.
     __class_getitem__ = classmethod(types.GenericAlias)  # type: ignore[var-annotated]

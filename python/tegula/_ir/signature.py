@@ -207,6 +207,11 @@ class Signature:
         self.function.attributes["arg_attrs"] = ir.ArrayAttr.get(
             list(map(self._attributes, range(len(self.parameters))))
         )
+        if self.trace.calls_cpp:
+            sources = [text.encode(errors="replace") for text in self.trace.cpp_sources.values()]
+            self.function.attributes["tile.cpp"] = ir.ArrayAttr.get(
+                [*map(ir.StringAttr.get, sources)]
+            )
         return PrimFunc(
             self.name,
             self.module.operation.get_asm(enable_debug_info=True),
@@ -217,4 +222,5 @@ class Signature:
             self.trace.needs_blackwell,
             self.trace.forbids_fast_math,
             tuple(self.attrs.items()),
+            self.trace.calls_cpp,
         )

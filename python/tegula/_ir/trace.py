@@ -114,6 +114,9 @@ class Trace:
         self.needs_blackwell = False
         #: Whether it has arithmetic with a rounding mode, which fast math would make approximate.
         self.forbids_fast_math = False
+        #: The C++ that it imports, each text with the form in which it is compiled.
+        self.cpp_sources: dict[str, str] = {}
+        self.calls_cpp = False
         #: The open kernel's random generator, once `T.rng_init` has made it.
         self.generator: Any = None
         #: The run-time `assert`s before the first kernel, which that kernel checks.

@@ -51,11 +51,18 @@ def compile(
 ) -> JITKernel:
     """Compiles a `T.prim_func`. Each call allocates and returns the parameters at `out_idx`.
 
-    `passes` are your own, in Python; see `tegula.passes`. The options other than those, `target`
-    and `pass_configs` are accepted for TileLang's sake and have no effect.
+    `passes` are your own, in Python; see `tegula.passes`. `compile_flags` are for the kernel's
+    C++. Beside those, `target` and `pass_configs`, options are accepted for TileLang's sake and
+    have no effect.
     """
     return JITKernel(
-        func, out_idx, execution_backend, target, pass_configs=pass_configs, passes=passes
+        func,
+        out_idx,
+        execution_backend,
+        target,
+        pass_configs=pass_configs,
+        compile_flags=compile_flags,
+        passes=passes,
     )
 
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from tegula._compiler import targets
+from tegula._compiler import options, targets
 from tegula._compiler.backends.cuda import toolkit
 from tegula._compiler.program import CompiledProgram
 from tegula._compiler.python_passes import Pass
@@ -66,6 +66,7 @@ class JITKernel(tilelang_members.OfKernel):
         tilelang_members.check_execution_backend(execution_backend)
         if not isinstance(func, PrimFunc):
             raise TypeError(f"expected a function under @T.prim_func, not {func!r}")
+        pass_configs = options.with_compile_flags(pass_configs, compile_flags)
         program = CompiledProgram(func, targets.resolve(target), pass_configs, passes)
         self._adopt(Launcher(program, out_idx))
 

@@ -109,6 +109,7 @@ def _grid_of(launch: dict[str, Any], arguments: Sequence[Any]) -> Index:
 
 @functools.lru_cache(maxsize=16)
 def load(request: pipeline.Request) -> Executable:
+    pipeline.refuse_cpp(request, "the simulator")
     return Executable(pipeline.lower(request)[0])
 
 

@@ -16,6 +16,8 @@ class Barriers:
         #: The threads that wait at each named barrier, and for each member mask of a warp barrier.
         self._arrived: dict[int, Array] = collections.defaultdict(lambda: np.zeros(width, bool))
         self._in_warp: dict[int, Array] = collections.defaultdict(lambda: np.zeros(width, bool))
+        #: Those that have been counted at each named barrier and gone on, and what they knew then.
+        self._signals: dict[int, list[tuple[Lanes, Array]]] = collections.defaultdict(list)
         #: For how many threads each named barrier waits, and the place that said so.
         self._expected: dict[int, tuple[int, Site]] = {}
         #: Who last met at each named barrier, and when.
@@ -25,16 +27,20 @@ class Barriers:
         #: How many barriers each thread has passed.
         self.passed = np.zeros(width, np.int64)
 
+    def _counted(self, number: int) -> Lanes:
+        masks = [self._arrived[number], *(lanes.mask for lanes, _ in self._signals[number])]
+        return Lanes.of(np.any(masks, axis=0))
+
     def _count(self, number: int) -> int:
         """A named barrier counts whole warps."""
-        return WARP * len(Lanes.of(self._arrived[number]).warps)
+        return WARP * len(self._counted(number).warps)
 
     def state(self, number: int) -> str:
         return (
             f"barrier {number}, with {self._count(number)} of {self._expected[number][0]} threads"
         )
 
-    def arrive(self, site: Site, number: int, expected: int, lanes: Lanes) -> bool:
+    def arrive(self, site: Site, number: int, expected: int, lanes: Lanes, waits: bool) -> bool:
         """Returns whether the barrier opens. Threads that are already waiting change nothing."""
         arrived = self._arrived[number]
         new = lanes.where(~self.released & ~arrived)
@@ -44,12 +50,20 @@ class Barriers:
         if promised != expected:
             raise Fault(
                 f"wrong arrival count: barrier {number} is for {expected} threads here, while "
-                f"{Lanes.of(arrived)} wait at it for {promised}",
+                f"{self._counted(number)} wait at it for {promised}",
                 (other, "they wait here"),
             )
         self._check_reuse(number, expected, new)
-        arrived |= new.mask
-        present = Lanes.of(arrived)
+        if (again := new.where(self._counted(number).mask)).count:
+            raise Fault(
+                f"wrong arrival count: {again} reach barrier {number} twice before it opens"
+            )
+        if waits:
+            arrived |= new.mask
+        else:
+            self._clocks.tick(site)
+            self._signals[number].append((new, self._clocks.release(new)))
+        present = self._counted(number)
         if self._count(number) > expected:
             raise Fault(
                 f"wrong arrival count: barrier {number} is for {expected} threads, and is reached "
@@ -59,8 +73,12 @@ class Barriers:
             return False
         self._previous[number] = present, self._clocks.tick(site)
         del self._expected[number]
+        waiting, signals = Lanes.of(arrived.copy()), self._signals.pop(number, [])
         arrived[:] = False
-        self._open(present)
+        if waiting.count:
+            for _, knowledge in signals:
+                self._clocks.acquire(waiting, knowledge)
+            self._open(waiting)
         return True
 
     def _check_reuse(self, number: int, expected: int, lanes: Lanes) -> None:

@@ -22,6 +22,7 @@ from tegula._version import __version__
 
 _PACKAGES = {
     "torch": "ops, timing, tuning and outputs on a GPU need it",
+    "nvidia-cuda-nvrtc": "C++ in a kernel needs it, or a CUDA toolkit",
     "distributed": "tuning on a Dask cluster needs it",
 }
 

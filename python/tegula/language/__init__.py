@@ -138,6 +138,7 @@ from tegula.language._extents import (
     get_thread_extent,
     get_thread_extents,
 )
+from tegula.language._extern import call_extern, call_pure_extern, import_source
 from tegula.language._functions import (
     FragmentBuffer,
     Kernel,
@@ -152,6 +153,7 @@ from tegula.language._functions import (
     zeros,
 )
 from tegula.language._gemm import GemmWarpPolicy, gemm
+from tegula.language._layout_makers import get_swizzle_layout, make_mma_swizzle_layout
 from tegula.language._layouts import Fragment, Layout, PartialFragment
 from tegula.language._loops import (
     Parallel,
@@ -236,6 +238,12 @@ from tegula.language._memory import (
     reshape,
     view,
 )
+from tegula.language._mma_emitter import (
+    TensorCoreIntrinEmitter,
+    get_ldmatrix_offset,
+    get_mma_micro_size,
+    mma_store_index_map,
+)
 from tegula.language._nodes import (
     EQ,
     GE,
@@ -278,6 +286,7 @@ from tegula.language._pointers import (
     tvm_access_ptr,
     type_annotation,
 )
+from tegula.language._prefetch import pdl_sync, pdl_trigger, prefetch_l1, prefetch_l2, prefetchu_l1
 from tegula.language._random import rng_init, rng_rand, rng_rand_float
 from tegula.language._reduce import (
     reduce,
@@ -303,6 +312,7 @@ from tegula.language._rounding import (
     ieee_sub,
 )
 from tegula.language._scan import cummax, cumsum
+from tegula.language._sparse_gemm import gemm_sp, wgmma_gemm_sp
 from tegula.language._tensor_memory import (
     alloc_tmem,
     deallocate_tmem,
@@ -322,6 +332,7 @@ from tegula.language._threads import (
     get_warp_group_idx,
     get_warp_idx,
     inc_max_nreg,
+    named_barrier_arrive,
     set_max_nreg,
     shuffle_elect,
     sync_grid,
@@ -356,6 +367,7 @@ from tegula.language._vectors import (
     vectorhigh,
     vectorlow,
 )
+from tegula.language._warp_mma import mma_fill, ptx_ldmatrix, ptx_mma, ptx_mma_sp
 from tegula.language._warps import (
     activemask,
     all_sync,
@@ -538,6 +550,7 @@ __all__ = [
     "StridedTensor",
     "Sub",
     "Tensor",
+    "TensorCoreIntrinEmitter",
     "Then",
     "Unroll",
     "Var",
@@ -618,6 +631,8 @@ __all__ = [
     "broadcast",
     "buffer_store",
     "c2d_im2col",
+    "call_extern",
+    "call_pure_extern",
     "cast",
     "cdiv",
     "ceil",
@@ -687,6 +702,7 @@ __all__ = [
     "func_attr",
     "func_name",
     "gemm",
+    "gemm_sp",
     "gemm_v1",
     "gemm_v2",
     "get_block_binding",
@@ -700,6 +716,9 @@ __all__ = [
     "get_cluster_ids",
     "get_cluster_size",
     "get_lane_idx",
+    "get_ldmatrix_offset",
+    "get_mma_micro_size",
+    "get_swizzle_layout",
     "get_thread_binding",
     "get_thread_bindings",
     "get_thread_extent",
@@ -723,6 +742,7 @@ __all__ = [
     "ieee_sub",
     "if_then_else",
     "im2col",
+    "import_source",
     "inc_max_nreg",
     "index_to_coordinates",
     "infinity",
@@ -758,6 +778,7 @@ __all__ = [
     "long",
     "loop_break",
     "macro",
+    "make_mma_swizzle_layout",
     "make_tensor",
     "make_tensor_from_addr",
     "match_all_sync",
@@ -775,13 +796,21 @@ __all__ = [
     "min",
     "min2",
     "min_value",
+    "mma_fill",
+    "mma_store_index_map",
     "mul2",
+    "named_barrier_arrive",
     "nearbyint",
     "nextafter",
     "no_set_max_nreg",
     "parallel",
+    "pdl_sync",
+    "pdl_trigger",
     "popcount",
     "pow",
+    "prefetch_l1",
+    "prefetch_l2",
+    "prefetchu_l1",
     "prim_func",
     "print",
     "ptr",
@@ -790,6 +819,9 @@ __all__ = [
     "ptx_arrive_cluster_barrier",
     "ptx_commit_group",
     "ptx_cp_async",
+    "ptx_ldmatrix",
+    "ptx_mma",
+    "ptx_mma_sp",
     "ptx_wait_group",
     "ramp",
     "reads",
@@ -896,6 +928,7 @@ __all__ = [
     "warpgroup_fence_operand",
     "warpgroup_wait",
     "wgmma_gemm",
+    "wgmma_gemm_sp",
     "wgmma_mma",
     "writes",
     "ws",

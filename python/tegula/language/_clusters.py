@@ -29,9 +29,16 @@ class ClusterKernel(Kernel):
     """`T.Kernel`, whose blocks form clusters of `cluster_dims`. The grid still counts blocks."""
 
     def __init__(
-        self, *grid: Any, cluster_dims: Any, threads: Any = 128, name: str | None = None
+        self,
+        *grid: Any,
+        cluster_dims: Any,
+        threads: Any = 128,
+        name: str | None = None,
+        prelude: str | None = None,
     ) -> None:
-        super().__init__(*grid, threads=threads, cluster_dims=as_shape(cluster_dims), name=name)
+        super().__init__(
+            *grid, threads=threads, cluster_dims=as_shape(cluster_dims), name=name, prelude=prelude
+        )
 
     def __enter__(self) -> Any:
         indices = super().__enter__()

@@ -16,6 +16,7 @@ from tegula._ir.signature import TensorType
 from tegula._ir.trace import Trace, current_trace, kernel_trace, refuse, value_type
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
+from tegula.language._extern import import_source
 from tegula.language._memory import view
 
 _MAX_CLUSTER = 8
@@ -184,6 +185,7 @@ class Kernel:
         cluster_dims: Any = None,
         name: str | None = None,
         is_cpu: bool = False,
+        prelude: str | None = None,
     ) -> None:
         if len(grid) > 3:
             raise ValueError(f"a grid has at most three dimensions, not {len(grid)}")
@@ -199,11 +201,12 @@ class Kernel:
             isinstance(name, str) and name.isascii() and name.isidentifier()
         ):
             raise ValueError(f"a kernel's name is an ASCII identifier, unlike {name!r}")
-        self._name = name
+        self._name, self._prelude = name, prelude
 
     def __enter__(self) -> Any:
         trace = current_trace("T.Kernel")
         trace.signature.start_kernel()
+        import_source(self._prelude)
         if trace.kernel is not None:
             raise refuse("kernels cannot be nested; write them one after another")
         grid = [_grid_extent(extent).value() for extent in (*self._grid, 1, 1)[:3]]

@@ -31,18 +31,20 @@ _ALLOWS_TF32 = os.environ.get("TEGULA_ALLOW_TF32") == "1"
 
 #: Where each of A, B and C may lie.
 Spaces = Sequence[Sequence[Space]]
-_IN_REGISTERS: Spaces = (("shared", "fragment"),) * 3
+IN_REGISTERS: Spaces = (("shared", "fragment"),) * 3
 ON_TENSOR_MEMORY: Spaces = (("shared", "tmem"), ("shared",), ("tmem",))
 _PLACES = {"shared": "a shared tile", "fragment": "a fragment", "tmem": "tensor memory"}
 
 
-def _shape(matrix: Region) -> list[int]:
-    return [extent for extent in matrix.extents[-2:] if isinstance(extent, int) and extent > 0]
+def shape_of(tile: Region) -> list[int]:
+    return [extent for extent in tile.extents[-2:] if isinstance(extent, int) and extent > 0]
 
 
-def _matrix(operand: Any, role: str, spaces: Sequence[Space], what: str) -> Region:
+def matrix(operand: Any, role: str, spaces: Sequence[Space], what: str) -> Region:
     region = (Region.written if role == "C" else Region.of)(operand, f"{role} of {what}")
-    if len(_shape(region)) != 2 or not all(same_size(extent, 1) for extent in region.extents[:-2]):
+    if len(shape_of(region)) != 2 or not all(
+        same_size(extent, 1) for extent in region.extents[:-2]
+    ):
         raise ValueError(
             f"{role} of {what} must be a matrix of static shape, with extent 1 in any dimension "
             f"before its last two, not {region!r}"
@@ -58,7 +60,7 @@ def _usable(operand: Region) -> Region:
     buffer = operand.buffer
     if buffer._is_direct:
         return operand
-    staged = Buffer._allocate(tuple(_shape(operand)), buffer.dtype, buffer._space)
+    staged = Buffer._allocate(tuple(shape_of(operand)), buffer.dtype, buffer._space)
     staged._christen(buffer.name)
     copy(operand, staged)
     return Region.of(staged, "")
@@ -75,15 +77,19 @@ class Product:
         transpose_a: bool,
         transpose_b: bool,
         is_paired: bool = False,
+        sparsity: int = 1,
     ) -> None:
-        a, b, c = map(_matrix, operands, "ABC", spaces, [what] * 3)
+        a, b, c = map(matrix, operands, "ABC", spaces, [what] * 3)
         self.what, self.operands, self.is_paired = what, (a, b, c), is_paired
         self.transposes = bool(transpose_a), bool(transpose_b)
-        m, k = reversed(_shape(a)) if transpose_a else _shape(a)
-        depth, n = reversed(_shape(b)) if transpose_b else _shape(b)
-        rows, columns = _shape(c)
+        m, k = reversed(shape_of(a)) if transpose_a else shape_of(a)
+        k *= sparsity
+        self.dense_shape = m, k
+        depth, n = reversed(shape_of(b)) if transpose_b else shape_of(b)
+        rows, columns = shape_of(c)
         if (depth, rows, columns) != (k, m, 2 * n if is_paired else n):
             advice = "; with use_2cta, B has half of N" if is_paired else ""
+            advice += "; a sparse A stands for twice the K that it holds" * (sparsity > 1)
             raise ValueError(
                 f"{what} cannot multiply '{a.buffer.name}' ({m}x{k}) by '{b.buffer.name}' "
                 f"({depth}x{n}) into '{c.buffer.name}' ({rows}x{columns}), with transposes "
@@ -107,8 +113,10 @@ class Product:
                 f"{c.dtype}; make it {advice}"
             )
 
-    def _handle(self, matrix: Region) -> ir.Value:
-        return matrix.handle([len(matrix.extents) - 2, len(matrix.extents) - 1], _shape(matrix))
+    @staticmethod
+    def handle(operand: Region) -> ir.Value:
+        rank = len(operand.extents)
+        return operand.handle([rank - 2, rank - 1], shape_of(operand))
 
     def emit(
         self,
@@ -125,7 +133,7 @@ class Product:
             precision = "tf32"
         block_trace(self.what).emit(
             tile.GemmOp,
-            *map(self._handle, self.operands),
+            *map(self.handle, self.operands),
             scales=list(scales),
             pair=self.is_paired,
             clear=None if clear is False else truth(clear).value(),
@@ -161,7 +169,7 @@ def gemm(
     is_in_tmem = Region.of(C, "C of T.gemm").buffer._space == "tmem"
     if mbar is not None and not is_in_tmem:
         raise refuse("T.gemm completes before the next statement and takes no barrier; drop mbar")
-    spaces = ON_TENSOR_MEMORY if is_in_tmem else _IN_REGISTERS
+    spaces = ON_TENSOR_MEMORY if is_in_tmem else IN_REGISTERS
     product = Product("T.gemm", (A, B, C), spaces, transpose_A, transpose_B)
     product.check_types()
     a, b, c = product.operands

@@ -117,18 +117,28 @@ def make_quarter_bank_swizzled_layout(buffer: Any) -> Layout:
     return _swizzled(buffer, 2)
 
 
+def get_swizzle_layout(
+    row_idx: Any, col_idx: Any, row_size: int, dtype: Any, swizzle_bytes: int | None = None
+) -> tuple[Any, Any, Any]:
+    """Where the hardware's swizzle puts an element: its column of atoms, its row and its column."""
+    bits = dtypes.dtype(dtype).bits
+    if row_size * bits % (2 * _CHUNK):
+        raise ValueError(
+            f"a swizzle needs rows of a multiple of 32 bytes, not {row_size} of {dtype}"
+        )
+    vector = _CHUNK // bits
+    chunks = int(swizzle_bytes) // 16 if swizzle_bytes else min(row_size // vector, 8)
+    chunk = col_idx // vector % chunks ^ row_idx % 8 // (8 // chunks)
+    return col_idx // (vector * chunks), row_idx, chunk * vector + col_idx % vector
+
+
 def make_mma_swizzle_layout(shared_buf: Any, is_smooth: bool = False) -> Layout:
     """A swizzle for `ldmatrix` where rows are a multiple of 64 bytes, or else row-major order."""
     _, columns, bits = _matrix(shared_buf)
     if is_smooth or columns * bits % (4 * _CHUNK):
         return Layout(_buffer(shared_buf).shape, lambda *indices: indices)
-    vector, chunks = _CHUNK // bits, min(columns * bits // _CHUNK, 8)
-
-    def place(i: Any, j: Any) -> list[Any]:
-        chunk = j // vector % chunks ^ i % 8 // (8 // chunks)
-        return [j // (vector * chunks), i, chunk * vector + j % vector]
-
-    return _by_matrix(shared_buf, place)
+    kind = _buffer(shared_buf).dtype
+    return _by_matrix(shared_buf, lambda i, j: list(get_swizzle_layout(i, j, columns, kind)))
 
 
 def make_mfma_swizzle_layout(shared_buf: Any, vecSize: int = 8) -> Layout:

@@ -19,7 +19,7 @@ def annotate_pass_configs(configs: Mapping[str, Any]) -> None:
 
 
 def annotate_compile_flags(flags: list[str] | str) -> None:
-    """Only noted, since no C++ is compiled."""
+    """Adds to the `compile_flags` with which the function's C++ is compiled."""
     listed = [flags] if isinstance(flags, str) else list(flags)
     current_trace("T.annotate_compile_flags").signature.attrs["tilelang_compile_flags"] = listed
 

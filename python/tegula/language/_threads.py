@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tegula._ir.buffer import Element, Variable, as_size
-from tegula._ir.control import If, ThreadGroup, if_then_else
+from tegula._ir.control import If, ThreadGroup, if_then_else, when
 from tegula._ir.dtypes import int8, int32, uint8
 from tegula._ir.expr import (
     Expr,
@@ -188,21 +188,39 @@ def dec_max_nreg(reg_count: int) -> None:
     set_max_nreg(reg_count, False)
 
 
-def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None) -> None:
+def sync_threads(barrier_id: Any = None, arrive_count: int | None = None) -> None:
     """A barrier over the threads that reach it, or a named one over `arrive_count` threads."""
     trace = block_trace("T.sync_threads")
     if barrier_id is None and arrive_count is None:
         trace.emit(tile.BarrierOp)
         return
+    _named_barrier("T.sync_threads", barrier_id, arrive_count, only_arrives=False)
+
+
+def named_barrier_arrive(barrier_id: Any, thread_count: int) -> None:
+    """Counts the threads at a named barrier, like `T.sync_threads`, but lets them go on."""
+    _named_barrier("T.named_barrier_arrive", barrier_id, thread_count, only_arrives=True)
+
+
+def _named_barrier(what: str, barrier_id: Any, arrive_count: Any, *, only_arrives: bool) -> None:
+    trace = block_trace(what)
     threads = -(-math.prod(trace.threads) // WARP) * WARP
     count = threads if arrive_count in (None, math.prod(trace.threads)) else arrive_count
-    if not isinstance(barrier_id, int) or not 0 <= barrier_id < _BARRIERS:
-        raise ValueError(f"barrier_id is a static int below {_BARRIERS}, not {barrier_id!r}")
+    number = as_size(barrier_id, "barrier_id")
+    least, most = (number, number) if isinstance(number, int) else number._reach.certain
+    if not 0 <= least <= most < _BARRIERS:
+        raise ValueError(
+            f"barrier_id is an int below {_BARRIERS}, or is computed so that it must be one, "
+            f"unlike {barrier_id!r}"
+        )
     if not isinstance(count, int) or count % WARP or not 0 < count <= threads:
         raise ValueError(
             f"arrive_count is a static multiple of {WARP} up to {threads}, not {arrive_count!r}"
         )
-    thread_trace("T.sync_threads").emit(tile.NamedBarrierOp, barrier_id, count)
+    # The compiler renumbers the barriers, so it must see each one that can be meant.
+    for each in range(least, most + 1):
+        with when(number == each):
+            thread_trace(what).emit(tile.NamedBarrierOp, each, count, only_arrives=only_arrives)
 
 
 def tvm_storage_sync(storage_scope: str, *named: Any) -> None:

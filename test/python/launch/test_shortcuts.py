@@ -136,6 +136,21 @@ def test_scratch_is_zeroed_each_time_for_a_cooperative_launch(cuda, monkeypatch)
     assert {each.data_ptr() for each in (a, b, *made)} <= set(map(address_in, parameters))
 
 
+def test_a_kernel_that_awaits_its_predecessor_is_launched_to_start_early(cuda):
+    @T.prim_func
+    def main(A: T.Tensor((4, 32)), B: T.Tensor((4, 32))):
+        with T.Kernel(4, threads=32) as row:
+            T.pdl_sync()
+            T.copy(A[row, :], B[row, :])
+
+    kernel, a, b = compiled(cuda, main), torch.empty(4, 32), torch.empty(4, 32)
+    kernel(a, b)
+    kernel(a, b)
+    first, repeated = cuda.launches()
+    assert (cuda.checks, first[0]) == (1, "early:4,1,1,32,1,1,0")
+    assert repeated == first
+
+
 def test_an_allocation_that_lands_elsewhere_is_left_to_python(cuda, monkeypatch):
     def shifted(shape, strides, dtype):
         return torch.empty(math.prod(shape) + 1, dtype=dtype)[1:].view(shape)

@@ -8,14 +8,15 @@ from tegula._simulator.instructions import (
     buffers,
     calls,
     clusters,
-    matrices,
     mfma,
+    mma,
     movement,
     tcgen05,
     tensor_accesses,
     tma,
     warps,
     waves,
+    wgmma,
 )
 from tegula._simulator.instructions.table import decode_instruction, decode_op
 
@@ -29,12 +30,13 @@ __all__ = [
     "clusters",
     "decode_instruction",
     "decode_op",
-    "matrices",
     "mfma",
+    "mma",
     "movement",
     "tcgen05",
     "tensor_accesses",
     "tma",
     "warps",
     "waves",
+    "wgmma",
 ]

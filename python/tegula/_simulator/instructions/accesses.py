@@ -328,3 +328,8 @@ def _wait_for_copies(operation: Op) -> Step:
         machine.clocks.observe(threads, threads + machine.clocks.first_copier, times[threads])
 
     return run
+
+
+@instruction(r"prefetch\.global\.(?:L1|L2(?:::evict_(?:normal|last))?)", takes_guard=True)
+def _prefetch(_: Instruction) -> None:
+    """It moves no data that a program can see."""

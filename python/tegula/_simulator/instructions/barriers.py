@@ -26,7 +26,7 @@ def never_reached(absent: Lanes) -> Fault:
     )
 
 
-def named_barrier(site: Site, number: int, count: int | None) -> Step:
+def named_barrier(site: Site, number: int, count: int | None, waits: bool = True) -> Step:
     """Registers give its number, and its count of threads unless it is for the whole block."""
 
     def arrive(machine: Machine, lanes: Lanes, number: int, expected: int) -> None:
@@ -35,7 +35,7 @@ def named_barrier(site: Site, number: int, count: int | None) -> Step:
                 f"a barrier takes a number below {_NAMED_BARRIERS} and whole warps, not number "
                 f"{number} and {expected} threads"
             )
-        machine.cluster.changes += machine.barriers.arrive(site, number, expected, lanes)
+        machine.cluster.changes += machine.barriers.arrive(site, number, expected, lanes, waits)
 
     def run(group: Group) -> Stall | None:
         if stall := group.converge():
@@ -51,7 +51,7 @@ def named_barrier(site: Site, number: int, count: int | None) -> Step:
             )
             for expected, some in counts:
                 arrive(machine, some, name, expected)
-        for name, lanes in uses:
+        for name, lanes in uses if waits else ():
             if (waiting := lanes.where(~barriers.released)).count:
                 return Stall(waiting, functools.partial(barriers.state, name))
         barriers.released[group.lanes.index] = False
@@ -69,6 +69,17 @@ def _block_barrier(operation: Op) -> Step:
 def _bar_sync(parsed: Instruction) -> Step:
     number, *count = parsed.registers(parsed.operands)
     return named_barrier(parsed.site, number, count[0] if count else None)
+
+
+@instruction(r"bar\.arrive", takes_guard=True)
+def _bar_arrive(parsed: Instruction) -> Step:
+    number, count = parsed.registers(parsed.operands)
+    return named_barrier(parsed.site, number, count, waits=False)
+
+
+@instruction(r"griddepcontrol\.(?:wait|launch_dependents)")
+def _dependent_launch(_: Instruction) -> None:
+    """The simulator runs each kernel to its end before it starts the next."""
 
 
 @instruction(r"fence\.proxy\.async(\.shared::cta|\.shared::cluster|\.global)?", takes_guard=True)

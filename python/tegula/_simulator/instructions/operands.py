@@ -14,6 +14,7 @@ from tegula._simulator.values import UNSIGNED, origin_of, spread
 FORMATS: dict[str, np.dtype[Any]] = {
     "f16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f64": np.dtype(np.float64),
     "f32": np.dtype(np.float32),
     "tf32": np.dtype(np.float32),
     "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
@@ -23,7 +24,7 @@ FORMATS: dict[str, np.dtype[Any]] = {
     "s8": np.dtype(np.int8),
     "u8": np.dtype(np.uint8),
 }
-#: Every NVIDIA instruction takes 32 bytes of each operand along K.
+#: The bytes of each operand along K that NVIDIA's usual instructions take.
 DEPTH_BYTES = 32
 #: The bits that NVIDIA's tensor cores keep of each term of a sum, and Hopper's wgmma of fp8 terms.
 ALIGNED_BITS, ALIGNED_BITS_OF_FP8 = 25, 13
@@ -48,14 +49,16 @@ class Layout(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def chunks_of(layout: Layout, lines: int, size: int, is_k_major: bool) -> Array:
+def chunks_of(
+    layout: Layout, lines: int, size: int, is_k_major: bool, depth_bytes: int = DEPTH_BYTES
+) -> Array:
     """The addresses of a matrix's 16-byte chunks: by line and then K, or by K and then lines."""
     start, leading, stride, span = layout
     if is_k_major:
-        line, k = np.ogrid[:lines, :2]
+        line, k = np.ogrid[:lines, : depth_bytes // CHUNK]
         offsets = line // 8 * stride + line % 8 * (span or CHUNK) + k * (CHUNK if span else leading)
     else:
-        k, chunk = np.ogrid[: DEPTH_BYTES // size, : lines * size // CHUNK]
+        k, chunk = np.ogrid[: depth_bytes // size, : lines * size // CHUNK]
         if span:
             atom, within = np.divmod(chunk * CHUNK, span)
             offsets = atom * leading + within + k % 8 * span + k // 8 * stride
@@ -73,6 +76,10 @@ def from_chunks(chunks: Matrix, lines: int, size: int, is_k_major: bool) -> Matr
 
 
 def numbers(raw: Matrix, name: str) -> Matrix:
+    if name in ("s4", "u4"):
+        nibbles = np.stack([raw[0] & 15, raw[0] >> 4], axis=-1).reshape(*raw[0].shape[:-1], -1)
+        data = nibbles - 16.0 * (nibbles >= 8) * (name == "s4")
+        return data, None if raw[1] is None else raw[1].repeat(2, axis=-1)
     data = raw[0] & np.uint32(0xFFFFE000) if name == "tf32" else raw[0]
     return data.view(FORMATS[name]).astype(np.float64), raw[1]
 

@@ -1,105 +1,41 @@
-"""The tensor cores: mma.sync and wgmma."""
+"""wgmma, dense and sparse."""
 
 import numpy as np
 
 from tegula._simulator.clocks import ASYNC_SHARED, GENERIC
-from tegula._simulator.faults import Fault, Site, unsupported
+from tegula._simulator.faults import Fault, unsupported
 from tegula._simulator.instructions.operands import (
     ALIGNED_BITS,
     ALIGNED_BITS_OF_FP8,
     DEPTH_BYTES,
-    FORMATS,
     Layout,
     Matrix,
     accumulate,
     chunks_of,
     from_chunks,
-    numbers,
-    product_of,
 )
 from tegula._simulator.instructions.table import Instruction, instruction
 from tegula._simulator.instructions.tma import CHUNK
-from tegula._simulator.lanes import WARP, WARPGROUP, Array, Lanes
+from tegula._simulator.instructions.warp_tiles import (
+    check_types,
+    metadata_of,
+    operand_of,
+    sparsity_in,
+    warp_products,
+)
+from tegula._simulator.lanes import WARP, WARPGROUP, Lanes
 from tegula._simulator.machine import Group, Machine, Stall, Step
 from tegula._simulator.races import Access
 from tegula._simulator.values import (
-    UNSIGNED,
     Flight,
     Marked,
     Value,
-    bits,
     landed,
     stack,
-    unstack,
 )
 
 _WGMMA = "wgmma"
 _FORMAT = "(f16|bf16|tf32|e4m3|e5m2|s8|u8)"
-
-
-def _check_types(site: Site, depth: str, sums: str, lhs: str, rhs: str) -> int:
-    """Returns the size of an element."""
-    size = FORMATS[lhs].itemsize
-    kinds = {FORMATS[name].kind in "iu" for name in (lhs, rhs)} | {sums == "s32"}
-    is_matched = lhs == rhs or size == FORMATS[rhs].itemsize == 1
-    if not is_matched or len(kinds) > 1 or int(depth) * size != DEPTH_BYTES:
-        raise unsupported(f"the instruction '{site.instruction}'")
-    return size
-
-
-def _operand_of(registers: list[Value], size: int, threads: slice | Array) -> Matrix:
-    """Each warp's rows of A, or columns of B.
-
-    Lane l holds word l % 4 of line l // 4, in blocks of 8 lines by 16 bytes. The registers go down
-    the blocks of the first half of K, and then down those of the second.
-    """
-
-    def arrange(words: Array) -> Array:
-        blocks = len(registers) // 2
-        tiles = bits(words)[:, threads].reshape(2, blocks, -1, 8, 4).transpose(2, 1, 3, 0, 4)
-        return np.ascontiguousarray(tiles).reshape(-1, 8 * blocks, 8).view(UNSIGNED[size])
-
-    data, poison = stack(registers)
-    return arrange(data), None if poison is None else arrange(poison)
-
-
-def _to_accumulators(matrices: Array) -> Array:
-    """From each warp's 16 rows to a row of threads for each register.
-
-    Lane l holds columns 2 (l % 4) and the next, of rows l // 4 and l // 4 + 8, in each 8 columns.
-    """
-    warps, _, columns = matrices.shape
-    tiles = matrices.reshape(warps, 2, 8, columns // 8, 4, 2).transpose(3, 1, 5, 0, 2, 4)
-    return tiles.reshape(columns // 2, warps * WARP)
-
-
-def _multiply(a: Matrix, b: Matrix, lhs: str, rhs: str) -> Matrix:
-    """The exact product, and an origin for each sum that has an undefined term, as registers."""
-    product, origins = product_of(numbers(a, lhs), numbers(b, rhs))
-    return _to_accumulators(product), None if origins is None else _to_accumulators(origins)
-
-
-@instruction(rf"mma\.sync\.aligned\.m16n8k(\d+)\.row\.col\.(f32|s32)\.{_FORMAT}\.{_FORMAT}\.\2")
-def _mma(parsed: Instruction, depth: str, sums: str, lhs: str, rhs: str) -> Step:
-    size, everyone = _check_types(parsed.site, depth, sums, lhs, rhs), slice(None)
-    d, a, b, c = map(parsed.registers, parsed.operands)
-
-    def run(group: Group) -> Stall | None:
-        if stall := group.converge(needs_all=True):
-            return stall
-        registers = group.registers
-        product = _multiply(
-            _operand_of([registers[x] for x in a], size, everyone),
-            _operand_of([registers[x] for x in b], size, everyone),
-            lhs,
-            rhs,
-        )
-        result = accumulate(product, stack([registers[x] for x in c]), ALIGNED_BITS)
-        for register, value in zip(d, unstack(*result), strict=True):
-            registers[register] = value
-        return None
-
-    return run
 
 
 def _shared_operand(
@@ -110,6 +46,7 @@ def _shared_operand(
     lines: int,
     size: int,
     is_k_major: bool,
+    depth_bytes: int = DEPTH_BYTES,
 ) -> Matrix:
     site, lanes = machine.clocks.site_at(access.time), access.lanes
     descriptors = machine.origins.defined(value, lanes, "is used as a descriptor")[lanes.index]
@@ -119,7 +56,10 @@ def _shared_operand(
     if descriptor >> 49 & 7:
         raise unsupported("matrix descriptors with a base offset")
     layout = Layout.of(descriptor, (0, 128, 64, 32)[descriptor >> 62 & 3])
-    span = machine.locate(site, chunks_of(layout, lines, size, is_k_major), CHUNK, None)
+    if is_k_major and 0 < layout.span < depth_bytes:
+        raise unsupported("a swizzle that is narrower than the instruction is deep")
+    addresses = chunks_of(layout, lines, size, is_k_major, depth_bytes)
+    span = machine.locate(site, addresses, CHUNK, None)
     machine.note_read(access, span)
     chunks = machine.fetch(site, span, f"operand {name} of the gemm into {site.buffer}")
     return from_chunks(chunks, lines, size, is_k_major)
@@ -134,13 +74,20 @@ def _is_in_flight(value: Value) -> bool:
     return isinstance(value, Marked) and value.flight is not None
 
 
-@instruction(rf"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k(\d+)\.(f32|s32)\.{_FORMAT}\.{_FORMAT}")
-def _wgmma(parsed: Instruction, n: str, depth: str, sums: str, lhs: str, rhs: str) -> Step:
+@instruction(
+    rf"wgmma\.mma_async(\.sp)?\.sync\.aligned\.m64n(\d+)k(\d+)\.(f32|s32)\.{_FORMAT}\.{_FORMAT}"
+)
+def _wgmma(
+    parsed: Instruction, sparse: str, n: str, depth: str, sums: str, lhs: str, rhs: str
+) -> Step:
     """Computes at once. The result stays in flight, and the operands in use, until a wait."""
     site, program, columns = parsed.site, parsed.program, int(n)
-    size = _check_types(site, depth, sums, lhs, rhs)
-    d, a, (b,), (adds,) = map(parsed.registers, parsed.operands[:4])
-    is_a_shared, options = len(a) == 1, list(map(parsed.number, parsed.operands[4:]))
+    depth_bytes = DEPTH_BYTES * (2 if sparse else 1)
+    size = check_types(site, depth, sums, lhs, rhs, (depth_bytes,))
+    sparsity = sparsity_in(parsed, 3) if sparse else None
+    operands = parsed.operands[:3] + parsed.operands[5 if sparse else 3 :]
+    d, a, (b,), (adds,) = map(parsed.registers, operands[:4])
+    is_a_shared, options = len(a) == 1, list(map(parsed.number, operands[4:]))
     signs, transposes = options[:2], options[2:]
     is_valid_n = (
         8 <= columns <= 256 and columns % (16 if sums == "s32" and columns > 24 else 8) == 0
@@ -168,11 +115,16 @@ def _wgmma(parsed: Instruction, n: str, depth: str, sums: str, lhs: str, rhs: st
             )
             left = data.reshape(4, 16, -1), None if poison is None else poison.reshape(4, 16, -1)
         else:
-            left = _operand_of([registers[x] for x in a], size, lanes.index)
+            left = operand_of([registers[x] for x in a], 2, size, lanes.index)
         right = _shared_operand(
-            machine, access, "B", registers[b], columns, size, not transposes[-1]
+            machine, access, "B", registers[b], columns, size, not transposes[-1], depth_bytes
         )
-        product, origins = _multiply(left, right, lhs, rhs)
+        metadata = (
+            metadata_of(registers[sparsity[0]], size, sparsity[1], lanes.index)
+            if sparsity
+            else None
+        )
+        product, origins = warp_products(left, right, lhs, rhs, metadata)
         return sign * product, origins
 
     def run(group: Group) -> Stall | None:
