@@ -62,7 +62,7 @@ def main(arguments: list[str] | None = None) -> int:
         builds = Build(options.old, results), Build(options.new, results)
         old, new = (build.outcomes(options.tasks, options.jobs) for build in builds)
         with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
-            findings = pool.map(lambda *pair: compare(*pair, assembler, options.diff), old, new)
+            findings = pool.map(lambda a, b: compare(a, b, assembler, options.diff), old, new)
             for task, (verdict, lines) in zip(options.tasks, findings, strict=True):
                 counts[verdict] += 1
                 if verdict != Verdict.IDENTICAL:

@@ -526,8 +526,8 @@ class Region(_Tile):
         """A slice of `length` neighbours in a row from its start, whatever its own extents are."""
         buffer, dims = self.buffer, range(len(self.origin))[-1:]
         kind = ir.Type.parse(f"!tile.region<{f'{length}x' * len(dims)}{element_type(self.dtype)}>")
-        operands = buffer._handle(), buffer._coordinates(self.origin), list(dims), []
-        return kernel_trace("a pointer").emit(tile.SliceOp, kind, *operands).result
+        operands = buffer._handle(), buffer._coordinates(self.origin), list(dims)
+        return kernel_trace("a pointer").emit(tile.SliceOp, kind, *operands, []).result
 
     def __repr__(self) -> str:
         return f"a slice of '{self.buffer.name}' of shape {self.extents}"

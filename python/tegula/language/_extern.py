@@ -229,7 +229,8 @@ def call_extern(*args: Any, dtype: Any = None, span: Any = None) -> Any:
         dtype, *args = args or (None,)  # type: ignore[assignment]
     if not args or not isinstance(args[0], str) or not re.fullmatch(r"[\w:<>, *&()-]+", args[0]):
         raise TypeError("T.call_extern takes a dtype, a function's name, and then its arguments")
-    name, call, results = args[0], _Call(), []
+    name, call = args[0], _Call()
+    results: list[Expr] = []
     # A label of TileLang's pointer type can only mean that there is no result.
     kind = None if str(dtype) in _NO_RESULT or dtype is pointer_type else dtypes.dtype(dtype)
     if kind is not None:

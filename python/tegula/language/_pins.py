@@ -79,11 +79,9 @@ def _loop_pin(layout: Fragment, extents: Sequence[int | None]) -> str:
     if digits is None and None not in extents:
         tables = [each if each is None else each.reshape(-1, each.shape[-1]) for each in tables]
         digits = _thread_digits(*tables)
-    return (
-        _problem(_NOT_DIGITS)
-        if digits is None
-        else f"{digits}, shape = {list(tables[0].shape[:-1])}"
-    )
+    if digits is None or tables[0] is None:
+        return _problem(_NOT_DIGITS)
+    return f"{digits}, shape = {list(tables[0].shape[:-1])}"
 
 
 def pin_loop(op: Any, layout: Fragment | str) -> None:
