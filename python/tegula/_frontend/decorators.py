@@ -17,7 +17,7 @@ from tegula._frontend.guards.reads import Reads
 from tegula._frontend.methods import decorate_any, takes_self
 from tegula._frontend.program import Function
 from tegula._frontend.recompile import layers_of, rewritten
-from tegula._ir.buffer import Element, Variable
+from tegula._ir.buffer import Element, Region, Variable
 from tegula._ir.expr import Expr
 from tegula._ir.program import PrimFunc
 from tegula._ir.trace import active_trace, is_user_file
@@ -54,25 +54,33 @@ class Ref:
     """Annotates a macro parameter that is passed by reference: a variable or an element."""
 
 
-def _passed(name: str, value: Any, is_reference: bool) -> Any:
-    if not is_reference:
-        return hooks.assign(name, value.snapshot(), {}) if isinstance(value, Expr) else value
-    if isinstance(value, PassedVariable) or (isinstance(value, Element) and not value._is_named):
-        return Variable(value.buffer, value.indices)
-    if not isinstance(value, Variable):
+def _is_reference(annotation: Any) -> bool:
+    return annotation is Ref or getattr(annotation, "_is_reference", False) is True
+
+
+def _passed(name: str, value: Any, annotation: Any) -> Any:
+    """`annotation` is None for a parameter that is passed by value."""
+    if annotation is not None:
+        is_element = isinstance(value, Element) and not value._is_named
+        if isinstance(value, PassedVariable) or is_element:
+            return Variable(value.buffer, value.indices)
+        if isinstance(value, Variable | Region):
+            return value
+    # `T.Var` is a class of values as well, so it takes those too.
+    if annotation is Ref:
         raise TypeError(
             f"'{name}' is a T.Ref, so it takes a T.alloc_var, or an element such as A[i]"
         )
-    return value
+    return hooks.assign(name, value.snapshot(), {}) if isinstance(value, Expr) else value
 
 
 def _passing_arguments(
-    body: Callable[..., Any], signature: inspect.Signature, references: set[str]
+    body: Callable[..., Any], signature: inspect.Signature, references: dict[str, Any]
 ) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         given = dict(bound.arguments)
-        bound.arguments.update({n: _passed(n, x, n in references) for n, x in given.items()})
+        bound.arguments.update({n: _passed(n, x, references.get(n)) for n, x in given.items()})
         result = body(*bound.args, **bound.kwargs)
         for name in sorted(references):
             if isinstance(value := given.get(name), PassedVariable):
@@ -105,7 +113,8 @@ def _macro(function: Callable[..., Any], frame: types.FrameType) -> Callable[...
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         layers, outer = layers_of(function, frame), source.surroundings(frame)
         source.definition_of(layers[-1])
-        references = {n for n, x in source.annotations_of(layers[-1], outer).items() if x is Ref}
+        annotations = source.annotations_of(layers[-1], outer)
+        references = {name: x for name, x in annotations.items() if _is_reference(x)}
         signature = inspect.signature(layers[-1])
         inlined = rewritten(
             layers, outer, lambda body: _passing_arguments(body, signature, references)

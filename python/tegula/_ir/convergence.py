@@ -40,6 +40,11 @@ def _sources(values: list[ir.Value]) -> set[Source]:
     return found
 
 
+def come_from_thread_index(values: list[ir.Value]) -> bool:
+    """Whether any is computed from the thread's number, without passing through a variable."""
+    return "thread" in _sources(values)
+
+
 def _is_followed(op: Any, may_choose_threads: bool) -> bool:
     """Whether the compiler knows which threads enter the regions of an op."""
     if op.name not in ("scf.if", "scf.for"):

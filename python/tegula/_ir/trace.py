@@ -139,6 +139,8 @@ class Trace:
         self.early_results: list[tuple[Any, SourceLine]] = []
         #: The `T.comm_reducer` that a "reduce_scope" has named.
         self.thread_reducer: Any = None
+        #: Undoes the annotations of the innermost kernel or `T.sblock`, when that ends.
+        self.annotations = contextlib.ExitStack()
         #: The outermost T.Parallel that is open.
         self.parallel: Any = None
         #: The scope in which each Python object was first named.
@@ -197,6 +199,13 @@ class Trace:
             yield
         finally:
             self.scope.end, self.scopes = end, scopes
+
+    @contextlib.contextmanager
+    def annotation_scope(self) -> Iterator[None]:
+        outer = self.annotations
+        with contextlib.ExitStack() as self.annotations:
+            yield
+        self.annotations = outer
 
     def retrace_with(self, key: Hashable, lesson: Any) -> Retrace:
         self.lessons[key] = lesson

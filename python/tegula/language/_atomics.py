@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tegula._ir.buffer import Buffer, Element, Region, Size, Variable
+from tegula._ir.convergence import come_from_thread_index
 from tegula._ir.expr import Emitted, Expr, convert
 from tegula._ir.trace import kernel_trace, value_type
 from tegula._ir.vector_indices import parts_of
@@ -53,6 +54,13 @@ def _point(place: Any, what: str) -> Element | Variable:
     return place
 
 
+def _is_for_the_block(dest: Region) -> bool:
+    """Whether the threads all name one tile, so that a private array counts once, as others do."""
+    trace = kernel_trace("an atomic")
+    place = [x.value() for x in (*dest.origin, *dest.extents) if isinstance(x, Expr)]
+    return not (trace.is_inside("parallel") or come_from_thread_index(place))
+
+
 def _update(kind: str, dst: Any, value: Any, order: str | None, return_prev: bool) -> Expr | None:
     what = f"T.atomic_{kind}"
     if not any(isinstance(side, Buffer | Region) for side in (dst, value)):
@@ -62,6 +70,7 @@ def _update(kind: str, dst: Any, value: Any, order: str | None, return_prev: boo
         raise ValueError(f"{what} of a tile has no single old value; drop return_prev")
     is_uniform = not isinstance(value, Buffer | Region | Element)
     mapping = CopyMapping(dst if is_uniform else value, dst, what)
+    mapping.is_private = mapping.is_private and not _is_for_the_block(mapping.dest)
     for element, indices in mapping.elements(skips_missing=True):
         emit_atomic(kind, mapping.dest.buffer, indices, value if is_uniform else element, order)
     return None

@@ -63,9 +63,8 @@ def warpgroup_fence_operand(
 
 
 def sblock(name: str = "") -> contextlib.AbstractContextManager[None]:
-    """A `with` that only groups statements for TVM's passes."""
-    current_trace("T.sblock")
-    return contextlib.nullcontext()
+    """A `with` that groups statements. A `T.annotate_safe_value` inside ends with it."""
+    return current_trace("T.sblock").annotation_scope()
 
 
 def reads(*regions: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -214,6 +215,8 @@ class Kernel:
         trace.kernel = trace.emit(tile.KernelOp, name, grid, math.prod(self._threads))
         block = trace.kernel.regions[0].blocks.append(*[value_type(dtypes.int32)] * 3)
         trace.open("kernel", block)
+        self._annotations = contextlib.ExitStack()
+        self._annotations.enter_context(trace.annotation_scope())
         trace.threads, trace.grid, trace.cluster = self._threads, self._grid, self._cluster
         if math.prod(self._cluster) > 1:
             cluster_trace("a cluster")
@@ -232,6 +235,7 @@ class Kernel:
             trace = current_trace("T.Kernel")
             exits.resolve(trace)
             trace.close()
+            self._annotations.close()
             trace.kernel = None
 
 

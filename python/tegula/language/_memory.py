@@ -210,7 +210,7 @@ def annotate_restrict_buffers(*buffers: Buffer) -> None:
 
 @also_called(safe_value_map="values")
 def annotate_safe_value(values: Mapping[Buffer, Any]) -> None:
-    """Makes later reads outside each tensor give its value in place of zero."""
+    """Makes reads outside each tensor give its value, until the kernel or `T.sblock` ends."""
     if not isinstance(values, Mapping):
         raise TypeError(f"T.annotate_safe_value takes a dict such as {{A: 0}}, not {values!r}")
     for buffer, value in values.items():
@@ -218,4 +218,6 @@ def annotate_safe_value(values: Mapping[Buffer, Any]) -> None:
             value = value.operands[0]
         if not isinstance(buffer, Buffer) or not is_number(value):
             raise TypeError("T.annotate_safe_value takes a dict from tensors to static numbers")
+        undo = current_trace("T.annotate_safe_value").annotations
+        undo.callback(setattr, buffer, "_safe_value", buffer._safe_value)
         buffer._set_safe_value(value)

@@ -70,7 +70,8 @@ def _remainder(a: Any, b: Any) -> Any:
 PrimExpr = Expr
 """The class of every run-time value."""
 Var = _node("Var", _symbol, lambda x: isinstance(x, Symbol | Index))
-"""A size, as from `T.dynamic`."""
+"""A size, as from `T.dynamic`. On a macro's parameter it is the older spelling of `T.Ref`."""
+Var._is_reference = True
 SizeVar = _node("SizeVar", dynamic, lambda x: isinstance(x, Symbol))
 """A size, as from `T.dynamic`."""
 IntImm = _literal("IntImm", ("int", "uint", "bool"))

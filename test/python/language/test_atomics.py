@@ -208,3 +208,48 @@ def test_additions_need_no_barrier_between_them():
     ptx = tegula.compile(main, target="sm_90a").get_kernel_source()
     assert "add.v4.f32" in ptx
     assert "bar.sync" not in ptx
+
+
+@pytest.mark.parametrize("length", [1, 6, 200])
+@pytest.mark.parametrize("threads_taking_part", [64, 32, 1])
+def test_a_private_array_counts_once_as_any_tile_does(target, length, threads_taking_part):
+    @T.prim_func
+    def main(X: T.Tensor((3, length)), Sum: T.Tensor(length)):
+        with T.Kernel(3, threads=64) as bx:
+            own = T.alloc_local(length, "float32")
+            T.copy(X[bx, :], own)
+            if threads_taking_part == 64 or T.get_thread_binding() < threads_taking_part:
+                T.atomic_add(Sum, own)
+
+    x, total = integers(3, length), integers(length)
+    expected = total + x.sum(0)
+    target.compile(main)(x, total)
+    assert_equal(total, expected)
+
+
+def test_each_thread_adds_its_private_array_to_a_place_of_its_own(target):
+    @T.prim_func
+    def main(X: T.Tensor((32, 4)), Sum: T.Tensor((8, 4))):
+        with T.Kernel(1, threads=32):
+            own, tx = T.alloc_local(4, "float32"), T.get_thread_binding()
+            T.copy(X[tx, :], own)
+            T.atomic_add(Sum[tx % 8, :], own)
+
+    x, total = integers(32, 4), torch.zeros(8, 4)
+    target.compile(main)(x, total)
+    assert_equal(total, x.view(4, 8, 4).sum(0))
+
+
+def test_a_private_array_counts_once_where_a_variable_picks_the_tile(target):
+    @T.prim_func
+    def main(X: T.Tensor((3, 4)), Sum: T.Tensor((3, 4))):
+        with T.Kernel(1, threads=64):
+            own, row = T.alloc_local(4, "float32"), T.alloc_var("int32")
+            while row < 3:
+                T.copy(X[row, :], own)
+                T.atomic_add(Sum[row, :], own)
+                row += 1
+
+    x, total = integers(3, 4), torch.ones(3, 4)
+    target.compile(main)(x, total)
+    assert_equal(total, x + 1)

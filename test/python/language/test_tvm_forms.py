@@ -153,3 +153,47 @@ def test_arithmetic_on_a_whole_tile_points_to_a_parallel_loop(compute):
             with T.Kernel(1):
                 acc = T.alloc_fragment(8, "float32")
                 acc *= compute(acc)
+
+
+def test_a_safe_value_ends_with_its_block_or_kernel(target):
+    @T.prim_func
+    def main(X: T.Tensor(5), Y: T.Tensor((4, 8))):
+        T.annotate_safe_value({X: 7})
+        with T.Kernel(1, threads=32):
+            T.annotate_safe_value({X: 8})
+            with T.sblock("inner"):
+                T.annotate_safe_value({X: 9})
+                for i in T.Parallel(8):
+                    Y[0, i] = X[i]
+            for i in T.Parallel(8):
+                Y[1, i] = X[i]
+        with T.Kernel(1, threads=32):
+            for row, i in T.Parallel(2, 8):
+                Y[2 + row, i] = X[i]
+
+    x = integers(5)
+    rows = [torch.nn.functional.pad(x, (0, 3), value=value) for value in (9, 8, 7, 7)]
+    assert_equal(target.compile(main, -1)(x), torch.stack(rows))
+
+
+def test_a_macro_takes_a_var_by_reference_and_a_ref_may_be_a_slice(target):
+    @T.macro
+    def increase(place: T.Var, amount: T.Var):
+        place += amount
+
+    @T.macro
+    def fetch(row: T.Ref, X):
+        T.copy(X, row)
+
+    @T.prim_func
+    def main(X: T.Tensor(40), Y: T.Tensor((2, 40))):
+        with T.Kernel(1, threads=32):
+            fetch(Y[0, :], X)
+            for i in T.Parallel(40):
+                total = T.alloc_var("float32", 1)
+                increase(total, X[i] * 2)
+                increase(Y[0, i], 3)
+                Y[1, i] = total
+
+    x = integers(40)
+    assert_equal(target.compile(main, -1)(x), torch.stack([x + 3, 2 * x + 1]))
