@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import itertools
+import math
 import numbers
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal
@@ -84,6 +85,11 @@ def same_size(first: Size, second: Size) -> bool:
     return terms(first) == terms(second)
 
 
+def dense_strides(shape: Shape) -> Shape:
+    """Those of a row-major buffer."""
+    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
 def shape_text(shape: Sequence[Size]) -> str:
     return "".join(f"{size}x" if isinstance(size, int) else "?x" for size in shape)
 
@@ -148,6 +154,23 @@ def _limit(length: Size, extent: int) -> ir.Value:
     if ends[1].dtype not in (int32, int64):
         return saturated(length).value()
     return convert(_distance(*ends, extent), int32).value()
+
+
+def _lanes_to_assign(value: Any) -> list[Expr]:
+    """Those of a vector, or the elements of a slice that is as short as one."""
+    if isinstance(value, Expr):
+        return lanes_of(value.snapshot())
+    lanes = next((n for n in range(2, 65) if isinstance(value, Region) and value.fits_lanes(n)), 0)
+    if not lanes:
+        return []
+    trace, dims = current_trace("an assignment"), value.long_dims()
+    # TileLang reads the elements where the slice is taken, and they may have changed since.
+    if value.moment != (trace.scope, trace.memory_version):
+        raise refuse(
+            f"{value!r} was taken before a store or outside this loop or branch, so it cannot be "
+            "assigned; take it here, or T.copy it to a private array first"
+        )
+    return [value.buffer._element(value.indices_at(dims, [n])) for n in range(lanes)]
 
 
 class Named(abc.ABC):
@@ -296,7 +319,8 @@ class Buffer(_Tile, Named):
             return [self._from_start(index, dim) for dim, index in enumerate(keys)]
         keys += (slice(None),) * (len(self.shape) - len(keys))
         origin, extents, steps = zip(*map(self._slice, keys, range(len(keys))), strict=True)
-        return Region(self, origin, extents, steps)
+        trace = current_trace("a slice")
+        return Region(self, origin, extents, steps, moment=(trace.scope, trace.memory_version))
 
     def __getitem__(self, key: Any) -> Any:
         if keys := lane_keys(key, self.shape, self.dtype):
@@ -311,8 +335,8 @@ class Buffer(_Tile, Named):
                 self[each] = lane
         elif not isinstance(place := self._locate(key), Region):
             self._store(place, value)
-        elif isinstance(value, Expr) and place.fits_lanes(value.dtype.lanes):
-            for n, lane in enumerate(lanes_of(value.snapshot())):
+        elif (lanes := _lanes_to_assign(value)) and place.fits_lanes(len(lanes)):
+            for n, lane in enumerate(lanes):
                 self._store(place.indices_at(place.long_dims(), [n]), lane)
         else:
             raise TypeError(f"cannot assign to a slice of '{self.name}'; use T.copy or T.fill")
@@ -417,6 +441,8 @@ class Region(_Tile):
     extents: tuple[Size, ...]
     steps: tuple[int, ...]
     is_writable: bool = True
+    #: The scope in which it was taken, and the version of memory at that time.
+    moment: tuple[Scope, int] | None = None
 
     @classmethod
     def written(cls, tile: Any, what: str) -> Region:
@@ -438,6 +464,12 @@ class Region(_Tile):
         if hasattr(tile, "_fail"):
             tile._fail()
         raise TypeError(f"{what} must be a buffer or a slice of one, not {tile!r}")
+
+    @classmethod
+    def at(cls, point: Any) -> Region:
+        """The one element of an `Element` or a `Variable`."""
+        ones = (1,) * len(point.indices)
+        return cls(point.buffer, tuple(point.indices), ones, ones)
 
     @property
     def shape(self) -> tuple[Size, ...]:

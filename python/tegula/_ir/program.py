@@ -41,7 +41,10 @@ class PrimFunc:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return {"global_symbol": self.name, **dict(self._attrs)}
+        attrs = {"global_symbol": self.name, **dict(self._attrs)}
+        if self._returned:
+            attrs["tilelang_out_idx"] = list(range(-len(self._returned), 0))
+        return attrs
 
     @property
     def _pass_configs(self) -> dict[str, Any]:

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tegula._frontend.program import ConstPlace
+from tegula._ir.buffer import dense_strides
 from tegula._ir.dtypes import dtype
+from tegula._ir.signature import TensorType
 from tegula._launch import arrays, dlpack
 from tegula._launch.arrays import HOST, Array
 
@@ -23,17 +25,27 @@ def _outline(value: Any, parameter: str) -> Array:
     return arrays.describe(value, parameter)
 
 
+def _dtype_of(tensor: Any, parameter: str) -> dtype:
+    return dtype((tensor if isinstance(tensor, TensorType) else _outline(tensor, parameter)).dtype)
+
+
+def _geometry(tensor: Any, place: ConstPlace) -> tuple[Sequence[Any], Sequence[Any]]:
+    """In elements. For compiling, a `T.Tensor(shape, dtype)` can stand for the tensor."""
+    if not isinstance(tensor, TensorType):
+        return arrays.unpacked(_outline(tensor, place.parameter), place.packing)
+    return tensor.shape, tensor.strides or dense_strides(tensor.shape)
+
+
 def read_dtypes(names: Iterable[str], given: Mapping[str, Any]) -> dict[str, dtype | None]:
     """None for a tensor that the call leaves out."""
     return {
-        name: None if given.get(name) is None else dtype(_outline(given[name], name).dtype)
-        for name in names
+        name: None if given.get(name) is None else _dtype_of(given[name], name) for name in names
     }
 
 
 def _read_place(tensor: Any, place: ConstPlace) -> int:
-    parameter, field, dim, packing, rank = place
-    shape, strides = arrays.unpacked(_outline(tensor, parameter), packing)
+    parameter, field, dim, _, rank = place
+    shape, strides = _geometry(tensor, place)
     if len(shape) != rank:
         raise ValueError(
             f"parameter '{parameter}' has {rank} dimension{'s' * (rank != 1)}, but got shape "

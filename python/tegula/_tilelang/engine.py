@@ -1,6 +1,5 @@
-"""`tilelang.engine`, and what remains of `tilelang.transform` and `tilelang.cache`."""
+"""`tilelang.engine`, and what remains of `tilelang.cache`."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tegula._compiler import cache, targets
@@ -28,18 +27,6 @@ def lower(
     """
     kernel = JITKernel(func, target=target)
     return CompiledArtifact(kernel.get_kernel_source(), kernel.params)
-
-
-def apply_simplify(stmt: PrimFunc, inline_let: bool = False) -> PrimFunc:
-    """The function itself. Tracing has folded its static branches, and compiling does the rest."""
-    if not isinstance(stmt, PrimFunc):
-        raise TypeError(f"expected a function under @T.prim_func, not {stmt!r}")
-    return stmt
-
-
-def simplify_prim_func(func: Callable[..., PrimFunc]) -> Callable[..., PrimFunc]:
-    """The factory itself, for the same reason."""
-    return func
 
 
 def clear_cache() -> None:

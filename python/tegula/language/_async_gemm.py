@@ -36,7 +36,12 @@ def wgmma_gemm(
     explicit_trace("T.wgmma_gemm")
     product = Product("T.wgmma_gemm", (A, B, C), _ON_WARPGROUPS, transpose_A, transpose_B)
     product.check_types()
-    product.emit(clear_accum, policy, precision=precision, is_async=True)
+    # A narrower sum passes through a wide one, from which it can be taken only once that is done.
+    is_async = product.operands[2].dtype.bits >= 32
+    product.emit(clear_accum, policy, precision=precision, is_async=is_async)
+    if not is_async:
+        # It leaves no group in flight, so a later wait's count would let an earlier one pass.
+        wait_wgmma(0)
 
 
 @also_called(id="n", num_mma="n")

@@ -146,9 +146,18 @@ def trunc(x: Any) -> Expr:
     return _rounded("trunc", x)
 
 
-def round(x: Any) -> Expr:
-    """Rounds to nearest, and ties to even."""
-    return _rounded("round", x)
+def round(x: Any, rounding_mode: str | None = "ties-to-even") -> Expr:
+    """Rounds to nearest. A tie goes to even, or with "ties-away-from-zero" as in C."""
+    if rounding_mode not in (None, "ties-to-even", "ties-away-from-zero"):
+        raise ValueError(
+            f"rounding_mode is 'ties-to-even' or 'ties-away-from-zero', not {rounding_mode!r}"
+        )
+    if rounding_mode != "ties-away-from-zero" or dtype_of(x).kind != "float":
+        return _rounded("round", x)
+    # Adding a half first would itself round, and so move the float just below a half.
+    x = _real(x)
+    whole = trunc(x)
+    return select(abs(x - whole) >= 0.5, whole + copysign(x.dtype(1), x), whole)
 
 
 def sigmoid(x: Any) -> Expr:

@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from tegula._ir.buffer import Buffer, Element, Region, Size, same_size
+from tegula._ir.buffer import Buffer, Element, Region, Size, Variable, same_size
 from tegula._ir.dtypes import dtype, float32
 from tegula._ir.expr import Expr, binary, convert, select
 from tegula._ir.trace import block_trace, kernel_trace
+from tegula._ir.variables import new_variable
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._annotations import with_annotations
 from tegula.language._hints import enum_attribute
-from tegula.language._loops import each_position
+from tegula.language._loops import each_position, unroll
 from tegula.language._math import infinity, max_value, min_value
 
 
@@ -33,9 +34,13 @@ def _without_ones(shape: Sequence[Size]) -> list[Size]:
 
 
 def _check(name: str, source: Region, out: Region, dim: Any) -> int:
+    is_private = source.buffer._space == out.buffer._space == "local"
     for operand in (source, out):
-        if operand.buffer._space not in ("shared", "fragment"):
-            raise TypeError(f"T.{name} takes fragments or shared tiles, not {operand.buffer!r}")
+        if operand.buffer._space not in ("shared", "fragment") and not is_private:
+            raise TypeError(
+                f"T.{name} takes fragments or shared tiles, or else two private buffers, not "
+                f"{operand.buffer!r}"
+            )
         if operand.dtype.lanes > 1:
             raise TypeError(
                 f"T.{name} takes tiles of scalars, unlike the {operand.buffer!r}; take a T.view "
@@ -105,6 +110,16 @@ def _reduced(op: str, source: Buffer, dim: int, name: str) -> Buffer:
     return total
 
 
+def _term(source: Region, position: Sequence[Size], kind: dtype, is_magnitude: bool) -> Expr:
+    element = Element(source.buffer, source.indices_at(range(len(position)), position))
+    value = convert(element, kind if kind.kind != "uint" else source.dtype)
+    return abs(value) if is_magnitude else value
+
+
+def _empty_result(op: str, magnitudes: bool, kind: dtype) -> Expr:
+    return kind(0) if magnitudes else identity_of(op.removesuffix("imum"), kind)
+
+
 def _terms(op: str, magnitudes: bool, source: Region, dim: int, kind: dtype) -> Buffer:
     """A whole fragment of `kind` with what is to be combined."""
     buffer, length = source.buffer, source.shape[dim]
@@ -122,11 +137,9 @@ def _terms(op: str, magnitudes: bool, source: Region, dim: int, kind: dtype) -> 
         at = list(position)
         if not is_static:
             at[dim] = binary("min", at[dim], length - 1)
-        element = Element(buffer, source.indices_at(range(len(shape)), at))
-        value = convert(element, kind if kind.kind != "uint" else buffer.dtype)
-        value = abs(value) if magnitudes else value
+        value = _term(source, at, kind, magnitudes)
         if not is_static:
-            nothing = kind(0) if magnitudes else identity_of(op.removesuffix("imum"), kind)
+            nothing = _empty_result(op, magnitudes, kind)
             value = select(position[dim] < length, convert(value, kind), nothing)
         terms._store(position, value)
     return terms
@@ -146,6 +159,28 @@ def _reduce(op: str, magnitudes: bool, source: Region, out: Region, dim: int, cl
         out.buffer._store(place, result)
 
 
+def _reduce_privately(
+    op: str, magnitudes: bool, source: Region, out: Region, dim: int, clear: bool
+) -> None:
+    """Each thread reduces its own array."""
+    kind = accumulator_for(op, out.dtype)
+    with each_position(out.shape, is_private=True) as position:
+        kept = (position[long] for long in out.long_dims())
+        at: list[Size] = [
+            0 if each == dim or same_size(size, 1) else next(kept)
+            for each, size in enumerate(source.shape)
+        ]
+        total = new_variable(kind, is_declared=True)
+        total.store(_empty_result(op, magnitudes, kind))
+        # Only static indices keep the array in registers.
+        steps = unroll(source.shape[dim])
+        at[dim] = steps.open()
+        total.store(binary(op, total, convert(_term(source, at, kind, magnitudes), kind)))
+        steps.close()
+        place = out.indices_at(range(len(out.shape)), position)
+        out.buffer._store(place, total if clear else binary(op, Element(out.buffer, place), total))
+
+
 def _reduction(name: str, op: str, summary: str, magnitudes: bool = False) -> Reduction:
     @with_annotations
     def reduce(
@@ -157,9 +192,11 @@ def _reduction(name: str, op: str, summary: str, magnitudes: bool = False) -> Re
         nan_propagate: bool = False,
         annotations: Mapping[str, Any] | None = None,
     ) -> None:
-        block_trace(f"T.{name}")
         source = Region.of(buffer, f"the source of T.{name}")
-        result = Region.written(out, f"the result of T.{name}")
+        is_private = source.buffer._space == "local"
+        (kernel_trace if is_private else block_trace)(f"T.{name}")
+        is_point = isinstance(out, Element | Variable)
+        result = Region.at(out) if is_point else Region.written(out, f"the result of T.{name}")
         dim, kind = _check(name, source, result, dim), result.dtype
         if op in ("and", "or", "xor") and kind.kind == "float":
             raise TypeError(f"T.{name} needs integers, but '{result.buffer.name}' is {kind}")
@@ -168,7 +205,8 @@ def _reduction(name: str, op: str, summary: str, magnitudes: bool = False) -> Re
                 f"T.{name} cannot count in '{result.buffer.name}', which is bool; make it int32"
             )
         propagates = nan_propagate and op in ("max", "min") and kind.kind == "float"
-        _reduce(op + "imum" * propagates, magnitudes, source, result, dim, clear)
+        carry_out = _reduce_privately if is_private else _reduce
+        carry_out(op + "imum" * propagates, magnitudes, source, result, dim, clear)
 
     reduce.__name__ = reduce.__qualname__ = name
     reduce.__doc__ = f"{summary} along `dim`, in `out`'s dtype. Without `clear`, `out` counts too."

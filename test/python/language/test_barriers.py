@@ -270,3 +270,23 @@ def test_consumers_take_the_registers_that_a_producer_gives_up():
 def test_budgets_that_would_hang_are_refused():
     with pytest.raises(tegula.CompileError, match=r"add up to 520.*would hang"):
         tegula.compile(budgeted(40, 240), -1, target="sm_90a")
+
+
+def test_a_warpgroup_gemm_adds_into_16_bits():
+    @T.prim_func
+    def main(A: T.Tensor((64, 32), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            a = T.alloc_shared((64, 32), "float16")
+            wide, narrow = (T.alloc_fragment((64, 64), kind) for kind in ("float32", "float16"))
+            T.copy(A, a)
+            T.fill(narrow, 1)
+            T.wgmma_gemm(a, a, wide, transpose_B=True, clear_accum=True)
+            T.wgmma_gemm(a, a, narrow, transpose_B=True)
+            T.wait_wgmma(1)
+            T.copy(wide, C)
+            T.wait_wgmma(0)
+            for i, j in T.Parallel(64, 64):
+                C[i, j] += narrow[i, j]
+
+    a = integers(64, 32, dtype=torch.float16)
+    assert_equal(run_explicit("sm_90a", main, a), 2 * (a.float() @ a.float().T) + 1)

@@ -172,3 +172,43 @@ def test_narrow_floats_are_added_in_float32(target, dtype):
             T.finalize_reducer(total, B[1, :])
 
     assert_equal(target.compile(main, 1)(a), a.double().sum(1).expand(2, 4))
+
+
+@pytest.mark.parametrize("name", REDUCTIONS)
+@pytest.mark.parametrize(("dim", "clear"), [(0, True), (1, False)])
+def test_each_thread_reduces_its_private_array(target, name, dim, clear):
+    kind, kept = torch.int16 if "bit" in name else torch.float16, (5, 3)[dim]
+
+    @T.prim_func
+    def main(A: T.Tensor((32, 3, 5), kind), Out: T.Tensor((32, kept), kind)):
+        with T.Kernel(1, threads=32):
+            a, out = T.alloc_local((3, 5), kind), T.alloc_local(kept, kind)
+            tx = T.get_thread_binding()
+            T.copy(A[tx, :, :], a)
+            T.copy(Out[tx, :], out)
+            T.reduce(a, out, name, dim, clear)
+            T.copy(out, Out[tx, :])
+
+    a, out = integers(32, 3, 5, dtype=kind, bound=50), integers(32, kept, dtype=kind)
+    reference, join = REDUCTIONS[name]
+    expected = reference(a, dim + 1) if clear else join(reference(a, dim + 1), out)
+    target.compile(main)(a, out)
+    assert_equal(out, expected)
+
+
+def test_an_iteration_reduces_a_private_slice_into_a_variable_or_an_element(target):
+    @T.prim_func
+    def main(A: T.Tensor((70, 8)), Out: T.Tensor((70, 2))):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(70):
+                a, most = T.alloc_local(8, "float32"), T.alloc_local(3, "float32")
+                total = T.alloc_var("float32", 5)
+                T.copy(A[i, :], a)
+                T.reduce_sum(a[0 : i % 9], total, clear=False)
+                T.reduce_max(a, most[1], nan_propagate=True)
+                Out[i, 0], Out[i, 1] = total, most[1]
+
+    a = integers(70, 8)
+    a[::3, 4] = math.nan
+    sums = torch.stack([row[: i % 9].sum() + 5 for i, row in enumerate(a)])
+    assert_equal(target.compile(main, -1)(a), torch.stack([sums, a.amax(1)], 1))

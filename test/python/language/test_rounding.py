@@ -1,5 +1,6 @@
 """Every target and the simulator round alike, fused multiply-adds included."""
 
+import decimal
 import re
 from fractions import Fraction
 
@@ -170,3 +171,21 @@ def test_hopper_cuts_off_the_low_bits_of_a_sum(gpu_target, dtype, start):
     a[:, 0], b[:, 0] = 1, 3.5
     c = gpu_target.compile(main, 2)(*(x.to(getattr(torch, dtype)) for x in (a, b)))
     assert_equal(c, torch.full((64, 64), start + 2))
+
+
+@pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_ties_can_go_away_from_zero(target, kind):
+    @T.prim_func
+    def main(X: T.Tensor(400, kind), Y: T.Tensor(400, kind)):
+        with T.Kernel(1):
+            for i in T.Parallel(400):
+                Y[i] = T.round(X[i], "ties-away-from-zero")
+
+    ties = (torch.arange(-50, 50) + 0.5).to(kind)
+    beside = [torch.nextafter(ties, ties * factor) for factor in (0, 2)]
+    x = torch.cat([ties, *beside, (torch.randn(100) * 3000).to(kind)])
+    x[-1] = 2 / torch.finfo(kind).eps - 1
+    nearest = [
+        decimal.Decimal(each).to_integral_value(decimal.ROUND_HALF_UP) for each in x.tolist()
+    ]
+    assert target.compile(main, -1)(x).tolist() == list(map(float, nearest))

@@ -197,3 +197,61 @@ def test_a_macro_takes_a_var_by_reference_and_a_ref_may_be_a_slice(target):
 
     x = integers(40)
     assert_equal(target.compile(main, -1)(x), torch.stack([x + 3, 2 * x + 1]))
+
+
+def test_a_short_slice_is_assigned_to_another(target):
+    @T.prim_func
+    def main(X: T.Tensor((40, 8)), Y: T.Tensor((4, 40), "float16")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(40):
+                X[i, 1:7] = X[i, 0:6]
+                odd = X[i, 1::2]
+                Y[:, i] = odd
+
+    x = integers(40, 8)
+    shifted = x[:, [0, 0, 1, 2, 3, 4, 5, 7]]
+    assert_equal(target.compile(main, -1)(x), shifted[:, 1::2].T)
+    assert_equal(x, shifted)
+
+
+def test_a_slice_that_may_have_changed_is_not_assigned():
+    with pytest.raises(tegula.CompileError, match="was taken before a store"):
+
+        @T.prim_func
+        def main(X: T.Tensor(8)):
+            with T.Kernel(1):
+                first = X[0:4]
+                X[0:4] = X[4:8]
+                X[4:8] = first
+
+
+def test_dp4a_takes_buffers_and_slices(target):
+    @T.prim_func
+    def main(A: T.Tensor((32, 4), "int8"), B: T.Tensor(4, "int8"), C: T.Tensor(32, "int32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(32):
+                total = T.alloc_local(1, "int32")
+                total[0] = 7
+                T.dp4a(A[i, :], B, total)
+                C[i] = total[0]
+
+    a, b = (integers(*shape, dtype=torch.int8, bound=127) for shape in ((32, 4), (4,)))
+    assert_equal(target.compile(main, -1)(a, b), a.int() @ b.int() + 7)
+
+
+def test_a_tensor_type_stands_for_a_tensor_when_compiling(target):
+    @tegula.jit(target=target.name)
+    def doubled(X):
+        M, N, pitch = T.const("M, N, pitch")
+        X: T.StridedTensor((M, N), (pitch, 1), X.dtype)
+        Y = T.empty((M, N), X.dtype)
+        with T.Kernel(1):
+            for i, j in T.Parallel(M, N):
+                Y[i, j] = X[i, j] * 2
+        return Y
+
+    x = integers(5, 9, dtype=torch.int16)
+    assert doubled.get_tir(x).attrs["tilelang_out_idx"] == [-1]
+    kinds = T.Tensor((5, 9), "int16"), T.StridedTensor((5, 6), (9, 1), "int16")
+    for given, kind in zip((x, x[:, :6]), kinds, strict=True):
+        assert_equal(target.run(doubled.compile(kind), given), 2 * given)
