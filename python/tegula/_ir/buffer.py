@@ -228,7 +228,10 @@ class Buffer(_Tile, Named):
     def _allocate(cls, shape: tuple[Size, ...], kind: dtype, space: Space) -> Buffer:
         trace = kernel_trace(f"a {space} buffer")
         op = trace.emit(tile.AllocOp, buffer_type(shape, kind, space), space)
-        return cls(op.result, shape, kind, space)
+        buffer = cls(op.result, shape, kind, space)
+        if space == "fragment":
+            trace.fragments.append(buffer)
+        return buffer
 
     @property
     def name(self) -> str:

@@ -117,6 +117,8 @@ class Trace:
         #: The C++ that it imports, each text with the form in which it is compiled.
         self.cpp_sources: dict[str, str] = {}
         self.calls_cpp = False
+        #: The fragments that the open kernel has allocated.
+        self.fragments: list[Any] = []
         #: The open kernel's random generator, once `T.rng_init` has made it.
         self.generator: Any = None
         #: The run-time `assert`s before the first kernel, which that kernel checks.

@@ -12,6 +12,7 @@ from tegula._ir import dtypes, exits, widening
 from tegula._ir.buffer import Buffer, Size, as_shape, as_size
 from tegula._ir.builder import plain_name
 from tegula._ir.expr import Expr, Index, Symbol, as_expr, convert, is_scalar, widen
+from tegula._ir.fragment_sizes import grow_to_fit
 from tegula._ir.intervals import fits
 from tegula._ir.signature import TensorType
 from tegula._ir.trace import Trace, current_trace, kernel_trace, refuse, value_type
@@ -233,6 +234,8 @@ class Kernel:
     def __exit__(self, kind: type | None, *_: Any) -> None:
         if kind is None:
             trace = current_trace("T.Kernel")
+            while trace.fragments:
+                grow_to_fit(trace.fragments.pop())
             exits.resolve(trace)
             trace.close()
             self._annotations.close()

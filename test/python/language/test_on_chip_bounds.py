@@ -278,3 +278,28 @@ def test_the_guards_go_with_those_of_tensors():
     off = {tegula.PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS: True}
     kernel = tegula.compile(lookups(under_half_a_test), target="cpu", pass_configs=off)
     assert not has_remark(kernel, "index-guarded")
+
+
+def undersized(is_copied):
+    @T.prim_func
+    def main(X: T.Tensor((3, 40)), Y: T.Tensor((3, 40))):
+        with T.Kernel(1):
+            small = T.alloc_fragment((3, 1), "float32")
+            for i, j in T.Parallel(3, 40):
+                small[i, j] = X[i, j]
+            for i, j in T.Parallel(3, 40):
+                Y[i, j] = small[i, 39 - j]
+            if is_copied:
+                T.copy(small, Y[:, :1])
+
+    return main
+
+
+def test_a_fragment_grows_to_the_loop_that_fills_it(target):
+    x = torch.randn(3, 40)
+    assert_equal(target.compile(undersized(is_copied=False), -1)(x), x.flip(1))
+
+
+def test_a_fragment_whose_shape_is_used_does_not_grow():
+    with pytest.raises(tegula.CompileError, match="index 39 is outside dimension 1 of 'small'"):
+        tegula.compile(undersized(is_copied=True), target="cpu").asm  # noqa: B018
