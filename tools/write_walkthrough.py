@@ -18,8 +18,9 @@ import textwrap
 from pathlib import Path
 from unittest import mock
 
-from tegula._ir.core import new_context
 from tegula._mlir import ir
+
+from tegula._ir.core import new_context
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "architecture.md"
 _EXCERPT = re.compile(r"(?s)(<!-- after ([\w-]+):?([^\n]*)-->\n```mlir\n).*?(```)")

@@ -60,12 +60,17 @@ ContiguityAnalysis::Behaviour ContiguityAnalysis::compute(Value value, int64_t w
 
   int64_t multiple = std::min(lhs.multiple, rhs.multiple);
   if (isa<arith::AddIOp, arith::SubIOp>(op))
-    return {Kind::Consecutive, multiple};
+    return {Kind::Consecutive, multiple, lhs.repeats};
+  int64_t count = width / lhs.repeats, divisor = getConstantIntValue(op->getOperand(1)).value_or(0);
+  if (isa<arith::FloorDivSIOp>(op) && divisor > 0 && llvm::isPowerOf2_64(divisor) &&
+      divisor < count && lhs.multiple >= divisor)
+    return {Kind::Consecutive, lhs.multiple / divisor, lhs.repeats * divisor};
   // A run that is aligned, like the divisor or the bound, never straddles a multiple of that.
-  if (multiple < width)
+  if (multiple < count)
     return kOther;
   if (isa<arith::FloorDivSIOp, ModOp>(op) && facts.rangeOf(op->getOperand(1)).lo >= 0)
-    return isa<ModOp>(op) ? Behaviour{Kind::Consecutive, multiple} : Behaviour{Kind::Constant};
+    return isa<ModOp>(op) ? Behaviour{Kind::Consecutive, multiple, lhs.repeats}
+                          : Behaviour{Kind::Constant};
   using Predicate = arith::CmpIPredicate;
   if (compare &&
       (swapped ? llvm::is_contained({Predicate::sgt, Predicate::sle}, compare.getPredicate())
@@ -85,12 +90,15 @@ bool ContiguityAnalysis::isContiguous(Value buffer, ValueRange indices) {
   return hasUnitInnerStride(buffer) && behaviourOf(indices.back(), 2).kind == Kind::Consecutive;
 }
 
-int64_t ContiguityAnalysis::vectorWidth(Value buffer, ValueRange indices, int64_t limit) {
+int64_t ContiguityAnalysis::vectorWidth(Value buffer, ValueRange indices, int64_t limit,
+                                        int64_t repeats) {
   auto isVector = [&](int64_t width) {
     SmallVector<int64_t> multiples;
     for (auto [position, index] : llvm::enumerate(indices)) {
-      Behaviour behaviour = behaviourOf(index, width);
-      if (behaviour.kind != (position + 1 == indices.size() ? Kind::Consecutive : Kind::Constant))
+      Behaviour behaviour = behaviourOf(index, width * repeats);
+      if (position + 1 < indices.size()
+              ? behaviour.kind != Kind::Constant
+              : behaviour.kind != Kind::Consecutive || behaviour.repeats != repeats)
         return false;
       multiples.push_back(behaviour.multiple);
     }
@@ -144,6 +152,11 @@ Vectorization preferredVectorization(IntegerFacts &facts, ParallelOp loop, const
     int64_t score = 0, width = 1;
     for (const ElementAccess &access : accesses) {
       Space space = spaceOf(access.buffer);
+      // Packed elements, two to a byte, ask for longer runs, but decide nothing else.
+      if (space != Space::Local && space != Space::Fragment && !access.isWrite &&
+          elementBytes(access.buffer) == 1 && !access.indices.empty())
+        if (int64_t bytes = contiguity.vectorWidth(access.buffer, access.indices, 8, 2); bytes > 1)
+          width = std::max(width, 2 * bytes);
       if (space == Space::Local || !contiguity.isContiguous(access.buffer, access.indices))
         continue;
       // Scattered global accesses cost far more than bank conflicts, and stores most of all.

@@ -1,6 +1,7 @@
 #include "tile/Analysis/Effects.h"
 
 #include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/Rectangles.h"
 
 namespace mlir::tile {
 
@@ -123,8 +124,12 @@ bool overwrites(Operation *op, Value root) {
   if (auto store = dyn_cast<StoreOp>(op))
     return store.getBuffer() == root && shapedTypeOf(root).hasStaticShape() &&
            shapedTypeOf(root).getNumElements() == 1;
-  if (auto produce = dyn_cast<ProduceOp>(op))
-    return llvm::any_of(*produce.getBody(), [&](Operation &o) { return overwrites(&o, root); });
+  if (auto produce = dyn_cast<ProduceOp>(op)) {
+    auto parts = llvm::to_vector(llvm::make_pointer_range(*produce.getBody()));
+    int64_t elements = elementsSetBy(parts, root);
+    return (elements > 0 && elements == shapedTypeOf(root).getNumElements()) ||
+           llvm::any_of(parts, [&](Operation *part) { return overwrites(part, root); });
+  }
   auto loop = dyn_cast<ParallelOp>(op);
   return loop && llvm::any_of(elementAccessesIn(op), [&](const ElementAccess &access) {
            return access.isWrite && !reachesPeer(access.op) && access.op->getParentOp() == op &&

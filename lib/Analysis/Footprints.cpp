@@ -57,7 +57,8 @@ static Footprint footprintOf(Value buffer, ArrayRef<Interval> reach, bool isWrit
   return {rootOf(buffer), {begin, end}, isWrite};
 }
 
-SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts) {
+SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts,
+                                    const Divergence *divergence) {
   auto isCommon = [](Value tile) {
     return llvm::is_contained({Space::Global, Space::Shared, Space::TensorMemory}, spaceOf(tile));
   };
@@ -76,6 +77,9 @@ SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts) {
     if (auto atomic = dyn_cast<AtomicOp>(access.op);
         atomic && atomic->use_empty() && atomic.getKind() != AtomicKind::Store)
       footprints.back().update = atomic.getKind();
+    if (divergence && isa<LoadOp, StoreOp>(access.op) && spaceOf(access.buffer) == Space::Shared &&
+        !access.op->getParentOfType<ParallelOp>() && divergence->varies(access.indices))
+      footprints.back().visit = access.op;
   }
 
   op->walk([&](Operation *nested) {
@@ -103,7 +107,7 @@ SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts) {
 
 SmallVector<Footprint> statementFootprints(Operation *op, IntegerFacts &facts,
                                            const Divergence &divergence) {
-  SmallVector<Footprint> footprints = footprintsOf(op, facts);
+  SmallVector<Footprint> footprints = footprintsOf(op, facts, &divergence);
   if (isa<LoadOp, StoreOp>(op) && !footprints.empty() &&
       divergence.varies(elementAccessesIn(op).front().indices))
     footprints.front().perThread = op;

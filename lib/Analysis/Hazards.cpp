@@ -20,6 +20,7 @@ static bool addNew(SmallVectorImpl<Footprint> &footprints, const Footprint &adde
   auto like = llvm::find_if(llvm::reverse(footprints), [&](Footprint other) {
     other.bytes = added.bytes;
     other.perThread = added.perThread;
+    other.visit = added.visit;
     return other == added;
   });
   if (footprints.size() < kMostExact || like == footprints.rend()) {
@@ -29,7 +30,7 @@ static bool addNew(SmallVectorImpl<Footprint> &footprints, const Footprint &adde
   Footprint before = *like;
   like->bytes = {std::min(before.bytes.begin, added.bytes.begin),
                  std::max(before.bytes.end, added.bytes.end)};
-  like->perThread = nullptr;
+  like->perThread = like->visit = nullptr;
   return *like != before;
 }
 
@@ -50,10 +51,11 @@ void AccessSet::assignTo(std::optional<ThreadRange> explicitRole) {
     footprint.explicitRole = explicitRole;
 }
 
-bool AccessSet::conflictsWith(const AccessSet &other, Space space) const {
+bool AccessSet::conflictsWith(const AccessSet &other, Space space, Visitors *visitors) const {
   return llvm::any_of(footprints, [&](const Footprint &a) {
-    return spaceOf(a.root) == space &&
-           llvm::any_of(other.footprints, [&](const Footprint &b) { return a.conflictsWith(b); });
+    return spaceOf(a.root) == space && llvm::any_of(other.footprints, [&](const Footprint &b) {
+             return a.conflictsWith(b) && !(visitors && visitors->areApart(a.visit, b.visit));
+           });
   });
 }
 
@@ -111,9 +113,10 @@ bool Hazards::feedsAsyncReads(const PendingAccesses &pending) const {
 MissingSync Hazards::missingSyncOf(const StatementAccesses &statement,
                                    const PendingAccesses &pending) const {
   MissingSync missing;
-  missing.barrier = pending.unordered.conflictsWith(statement.needsOrder, Space::Shared) ||
-                    pending.unordered.conflictsWith(statement.needsOrder, Space::Global) ||
-                    pending.unordered.conflictsWith(statement.needsOrder, Space::TensorMemory);
+  missing.barrier =
+      pending.unordered.conflictsWith(statement.needsOrder, Space::Shared, &visitors) ||
+      pending.unordered.conflictsWith(statement.needsOrder, Space::Global) ||
+      pending.unordered.conflictsWith(statement.needsOrder, Space::TensorMemory);
   missing.globalFence = pending.unfenced.conflictsWith(statement.needsFence, Space::Global);
   // Writers fence before the barrier that publishes their data, where it will be needed anyway.
   missing.fence = pending.unfenced.conflictsWith(statement.needsFence, Space::Shared) ||

@@ -1,5 +1,7 @@
 #include "tile/Analysis/Rectangles.h"
 
+#include "tile/Analysis/Windows.h"
+
 namespace mlir::tile {
 
 static bool isInvariant(ParallelOp loop, Value value) {
@@ -94,6 +96,36 @@ Value Rectangle::buildSlice(ScalarBuilder &b) const {
                                 : b.i32(extent));
   auto type = RegionType::get(b.getContext(), shape, getElementTypeOrSelf(buffer));
   return SliceOp::create(b, type, buffer, start, dims, DenseI64ArrayAttr(), lengths);
+}
+
+int64_t elementsSetBy(ArrayRef<Operation *> ops, Value root) {
+  using Box = SmallVector<std::pair<int64_t, int64_t>>;
+  SmallVector<Box> boxes;
+  int64_t total = 0;
+  for (Operation *op : ops) {
+    auto load = dyn_cast<TmaLoadOp>(op);
+    if (!load || !shapedTypeOf(root).hasStaticShape())
+      return 0;
+    Window window = Window::of(load.getDest());
+    if (window.buffer != root || !window.isDense() || !window.limits.empty())
+      return 0;
+    Box box;
+    for (auto [dim, origin, size] : llvm::enumerate(window.origin, shapedTypeOf(root).getShape())) {
+      int64_t start = getConstantIntValue(origin).value_or(-1);
+      box.emplace_back(start, start + window.extentAlong(dim));
+      if (start < 0 || box.back().second > size)
+        return 0;
+    }
+    auto meets = [&](const Box &other) {
+      return llvm::all_of_zip(
+          box, other, [](auto a, auto b) { return a.first < b.second && b.first < a.second; });
+    };
+    if (llvm::any_of(boxes, meets))
+      return 0;
+    boxes.push_back(box);
+    total += ShapedType::getNumElements(window.shape);
+  }
+  return total;
 }
 
 } // namespace mlir::tile

@@ -22,8 +22,9 @@ public:
   int64_t constancy(Value value, int64_t limit);
   /// Whether neighbouring iterations index neighbouring elements, aligned or not.
   bool isContiguous(Value buffer, ValueRange indices);
-  /// The longest run, up to `limit`, whose elements are one aligned vector.
-  int64_t vectorWidth(Value buffer, ValueRange indices, int64_t limit);
+  /// The most elements, up to `limit`, that a run accesses as one aligned vector, if each
+  /// `repeats` of its iterations access the same one.
+  int64_t vectorWidth(Value buffer, ValueRange indices, int64_t limit, int64_t repeats = 1);
 
 private:
   enum class Kind : uint8_t { Constant, Consecutive, Other };
@@ -31,6 +32,8 @@ private:
     Kind kind;
     /// A power of two that divides the value in the first iteration of a run.
     int64_t multiple = 1;
+    /// A consecutive value goes up by one after so many iterations.
+    int64_t repeats = 1;
   };
 
   Behaviour behaviourOf(Value value, int64_t width);

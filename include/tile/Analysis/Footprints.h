@@ -18,6 +18,8 @@ struct Footprint {
   std::optional<AtomicKind> update;
   /// Set for a load or store that each thread makes at an element of its own.
   Operation *perThread = nullptr;
+  /// Likewise in shared memory, but it stays set from one iteration of a loop to the next.
+  Operation *visit = nullptr;
   /// The explicit role that makes the access, if any, and whether that role's own barriers already
   /// order it for the role's threads.
   std::optional<ThreadRange> explicitRole;
@@ -31,7 +33,8 @@ struct Footprint {
 };
 
 /// One for each access of `op`, or of an op inside it.
-SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts);
+SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts,
+                                    const Divergence *divergence = nullptr);
 /// The same, with `perThread` set if the statement accesses a different element in each thread.
 SmallVector<Footprint> statementFootprints(Operation *op, IntegerFacts &facts,
                                            const Divergence &divergence);

@@ -4,6 +4,7 @@
 #define TILE_ANALYSIS_HAZARDS_H
 
 #include "tile/Analysis/Footprints.h"
+#include "tile/Analysis/Visitors.h"
 
 namespace mlir::tile {
 
@@ -16,7 +17,7 @@ struct AccessSet {
   /// The writes alone, or the reads.
   AccessSet only(bool isWrite) const;
   void assignTo(std::optional<ThreadRange> explicitRole);
-  bool conflictsWith(const AccessSet &other, Space space) const;
+  bool conflictsWith(const AccessSet &other, Space space, Visitors *visitors = nullptr) const;
 };
 
 /// The synchronization that one place lacks.
@@ -76,6 +77,7 @@ private:
   StatementAccesses describeChannelOp(Operation *op, ChannelOp channel);
 
   IntegerFacts facts;
+  mutable Visitors visitors;
   /// The shared buffers that the asynchronous proxy reads, and all its accesses.
   DenseSet<Value> asyncReads;
   AccessSet ofAsyncProxy;

@@ -31,6 +31,10 @@ struct Rectangle {
   Value buildSlice(ScalarBuilder &b) const;
 };
 
+/// How many elements of `root` these ops set, if they are TMA loads of constant parts of it that do
+/// not overlap, and otherwise zero.
+int64_t elementsSetBy(ArrayRef<Operation *> ops, Value root);
+
 } // namespace mlir::tile
 
 #endif // TILE_ANALYSIS_RECTANGLES_H

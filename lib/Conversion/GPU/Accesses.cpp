@@ -76,47 +76,104 @@ void GpuEmitter::emitVector(const ElementAccess &access, Instances run, Value co
     instance.values[load] = fromStored(element, access.buffer);
 }
 
+bool GpuEmitter::mayReadMore(const ElementAccess &access) const {
+  return isa<LoadOp>(access.op) && isa<BlockArgument>(access.buffer) && isConstant(access.buffer) &&
+         !hasOption(kernel, "disable_bounds_checks");
+}
+
+/// The whole vector is loaded without a branch, so that later loads need not wait for it. Where an
+/// edge cuts through the run, a branch that is rarely taken loads its elements one by one.
+void GpuEmitter::emitLoadWithEdge(const ElementAccess &access, Instances run, bool hasEdge) {
+  auto load = cast<LoadOp>(access.op);
+  auto wanted = llvm::map_to_vector(
+      run, [&](Instance &instance) { return b.all(conditionsOf(access, instance)); });
+  auto isInside = [&](Instance &instance) {
+    return b.all(boundsChecks(access.buffer, access.indices, instance));
+  };
+  auto placeOf = [&](Instance &instance, Value condition) {
+    Address address = addressOf(access.buffer, valuesOf(access.indices, instance), instance);
+    return MemoryAccess{access.buffer, pointerTo(address), condition,
+                        distribution ? distribution->loop.getEviction() : std::nullopt};
+  };
+  Value yes = b.constant(b.getBoolAttr(true));
+  bool agree = llvm::all_equal(
+      llvm::map_range(run, [&](Instance &instance) { return conditionsOf(access, instance); }));
+  bool readsMore = !agree && mayReadMore(access) &&
+                   llvm::all_equal(llvm::map_range(run, [](Instance &x) { return x.conditions; }));
+  Value isWanted = wanted.front(), isWhole = isInside(run.front());
+  for (Value condition : ArrayRef(wanted).drop_front(agree ? wanted.size() : 1))
+    isWanted = readsMore ? b.select(condition, yes, isWanted) : b.both(isWanted, condition);
+  if (hasEdge)
+    isWhole = b.both(isWhole, isInside(run.back()));
+
+  Value fill = toStored(fillOf(load)), isLoaded = b.both(isWanted, isWhole);
+  Value vector =
+      emitLoad(placeOf(run.front(), isLoaded), pack(SmallVector<Value>(run.size(), fill)));
+  if (hasEdge || !(agree || readsMore)) {
+    // Words pass through the branch as they are, where narrower elements would be taken apart.
+    int64_t bytes = bytesOf(vector.getType());
+    Type type = vector.getType(), word = b.getIntegerType(8 * std::min<int64_t>(bytes, 4));
+    Type words = bytes <= 4 ? word : VectorType::get(bytes / 4, word);
+    auto piecemeal = [&] {
+      SmallVector<Value> elements;
+      for (auto [instance, condition] : llvm::zip(run, wanted))
+        elements.push_back(
+            emitLoad(placeOf(instance, b.both(condition, isInside(instance))), fill));
+      return SmallVector<Value>{bitcast(pack(elements), words)};
+    };
+    auto kept = [&] { return SmallVector<Value>{bitcast(vector, words)}; };
+    vector = bitcast(b.branch(isLoaded, kept, piecemeal).front(), type);
+  }
+  for (auto [instance, element, condition] : llvm::zip(run, unpack(vector), wanted))
+    instance.values[load] =
+        fromStored(readsMore ? b.select(condition, element, fill) : element, access.buffer);
+}
+
 void GpuEmitter::emitContiguous(const ElementAccess &access, Instances run) {
   auto conditionAt = [&](Instance &instance) {
     return b.both(b.all(conditionsOf(access, instance)),
                   b.all(boundsChecks(access.buffer, access.indices, instance)));
   };
   auto width = static_cast<int64_t>(run.size());
+  if (width == 1 && tryAccessBySelects(access, run.front()))
+    return;
   int64_t last = static_cast<int64_t>(access.indices.size()) - 1;
-  bool isAllOrNothing =
-      width == 1 ||
-      ((spaceOf(access.buffer) != Space::Global ||
-        access.buffer.getDefiningOp<memref::SubViewOp>() ||
-        facts.sizeMultiple(access.buffer, last) >= width ||
-        facts.isInBounds(access.buffer, last, facts.rangeOf(access.indices.back()))) &&
-       llvm::all_equal(llvm::map_range(
-           run, [&](Instance &instance) { return conditionsOf(access, instance); })));
-  if (isAllOrNothing)
+  bool hasEdge = width > 1 && spaceOf(access.buffer) == Space::Global &&
+                 !access.buffer.getDefiningOp<memref::SubViewOp>() &&
+                 facts.sizeMultiple(access.buffer, last) < width &&
+                 !facts.isInBounds(access.buffer, last, facts.rangeOf(access.indices.back()));
+  if (!hasEdge && llvm::all_equal(llvm::map_range(
+                      run, [&](Instance &instance) { return conditionsOf(access, instance); })))
     return emitVector(access, run, conditionAt(run.front()));
+  if (isa<LoadOp>(access.op))
+    return emitLoadWithEdge(access, run, hasEdge);
 
   // An edge may cut through the run. Only there do its elements go one by one.
   SmallVector<Value> conditions = llvm::map_to_vector(run, conditionAt);
-  auto results = [&] {
-    SmallVector<Value> values;
-    if (!access.isWrite)
-      for (Instance &instance : run)
-        values.push_back(valueOf(access.op->getResult(0), instance));
-    return values;
-  };
   auto whole = [&] {
     emitVector(access, run, {});
-    return results();
+    return SmallVector<Value>();
   };
   auto piecemeal = [&] {
     for (auto [instance, condition] : llvm::zip(run, conditions))
       emitVector(access, instance, condition);
-    return results();
+    return SmallVector<Value>();
   };
-  Value isWhole;
-  for (Value condition : conditions)
-    isWhole = b.both(isWhole, condition);
-  for (auto [instance, value] : llvm::zip(run, b.branch(isWhole, whole, piecemeal)))
-    instance.values[access.op->getResult(0)] = value;
+  b.branch(b.all(conditions), whole, piecemeal);
+}
+
+void GpuEmitter::emitRepeated(const ElementAccess &access, Instances run, int64_t repeats) {
+  std::vector<Instance> leaders;
+  for (size_t first = 0; first < run.size(); first += repeats) {
+    Instance &leader = leaders.emplace_back();
+    leader.conditions = run[first].conditions;
+    for (Value operand : access.op->getOperands().drop_front())
+      leader.values[operand] = valueOf(operand, run[first]);
+  }
+  emitContiguous(access, leaders);
+  Value result = access.op->getResult(0);
+  for (auto [position, instance] : llvm::enumerate(run))
+    instance.values[result] = leaders[position / repeats].values[result];
 }
 
 void GpuEmitter::emitAccess(const ElementAccess &access, Instances instances) {
@@ -147,6 +204,19 @@ void GpuEmitter::emitAccess(const ElementAccess &access, Instances instances) {
   int64_t repeats = run == 1 || access.isWrite
                         ? 1
                         : distribution->contiguity.constancy(access.op->getResult(0), run);
+  // As with packed elements, neighbouring groups of instances may want neighbouring elements.
+  if (Operation *maker = access.buffer.getDefiningOp();
+      repeats > 1 && repeats < run && !(maker && maker->getParentOfType<ParallelOp>())) {
+    int64_t span = repeats * distribution->contiguity.vectorWidth(
+                                 access.buffer, access.indices,
+                                 std::min(run / repeats, widestAccess(access)), repeats);
+    auto agree = [&](Instances group) {
+      return llvm::all_equal(llvm::map_range(group, [](Instance &x) { return x.conditions; }));
+    };
+    for (; span > repeats && !instances.empty() && agree(instances.take_front(span));
+         instances = instances.drop_front(span))
+      emitRepeated(access, instances.take_front(span), repeats);
+  }
   for (; !instances.empty(); instances = instances.drop_front(std::max(width, repeats))) {
     Instances group = instances.take_front(std::max(width, repeats));
     // Instances that load the same element under the same conditions load it once.
@@ -172,7 +242,9 @@ void GpuEmitter::emitVectorLoop(scf::ForOp loop, int64_t length) {
   for (Operation &op : loop.getBody()->without_terminator()) {
     SmallVector<ElementAccess> accesses = elementAccessesIn(&op);
     if (accesses.empty() || spaceOf(accesses.front().buffer) == Space::Fragment) {
-      emitOp(&op, instances);
+      b.setLoc(op.getLoc());
+      if (!tryPairwise(&op, instances))
+        emitOp(&op, instances);
       continue;
     }
     const ElementAccess &access = accesses.front();

@@ -7,11 +7,14 @@
 namespace mlir::tile {
 
 /// Whether `op` does what `first` does, to the element that is `distance` further along the row.
-static bool continues(const ElementAccess &first, Operation *op, int64_t distance) {
+static bool continues(const ElementAccess &first, Operation *op, int64_t distance,
+                      bool masksMayDiffer) {
   if (!op || op->getName() != first.op->getName())
     return false;
   if (auto load = dyn_cast<LoadOp>(op), leader = dyn_cast<LoadOp>(first.op);
-      load && (load.getMask() != leader.getMask() || load.getFill() != leader.getFill()))
+      load && (load.getFill() != leader.getFill() ||
+               (load.getMask() != leader.getMask() &&
+                !(masksMayDiffer && load.getMask() && leader.getMask()))))
     return false;
   return distanceAlongRow(first, elementAccessesIn(op).front()) == distance;
 }
@@ -28,7 +31,7 @@ SmallVector<ElementAccess> GpuEmitter::adjacentAccesses(const ElementAccess &acc
   if (!isUsedOnce(access.indices.back()) || !isUsedOnce(access.op->getOperand(0)))
     return accesses;
   for (Operation *next = access.op->getNextNode();
-       continues(access, next, std::ssize(accesses)) &&
+       continues(access, next, std::ssize(accesses), mayReadMore(access)) &&
        std::ssize(accesses) < widestAccess(access) &&
        divergence.isPerThread(next) == divergence.isPerThread(access.op);
        next = next->getNextNode())

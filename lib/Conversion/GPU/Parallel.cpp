@@ -230,6 +230,8 @@ void GpuEmitter::emitOp(Operation *op, Instances instances) {
 
   Value result = op->getResult(0);
   int64_t width = distribution->contiguity.constancy(result, distribution->run);
+  if (width == 1 && tryPairwise(op, instances))
+    return;
   for (; !instances.empty(); instances = instances.drop_front(width)) {
     Emitter::emitOp(op, instances.front());
     Value value = valueOf(result, instances.front());

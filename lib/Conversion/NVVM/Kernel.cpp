@@ -76,21 +76,9 @@ void NvvmEmitter::emitKernel() {
 }
 
 std::string NvvmEmitter::mathFunction(StringRef name) const {
-  bool hasFastForm =
-      llvm::is_contained({"expf", "logf", "log2f", "log10f", "sinf", "cosf", "tanf", "powf"}, name);
+  bool hasFastForm = llvm::is_contained(
+      {"expf", "logf", "log2f", "log10f", "sinf", "cosf", "tanf", "tanhf", "powf"}, name);
   return ((hasFastForm && hasOption(kernel, "fast_math") ? "__nv_fast_" : "__nv_") + name).str();
-}
-
-Value NvvmEmitter::narrow(Value value, Type to) {
-  if (!chip.has(Feature::Fp8Conversion) || isFnuz(to))
-    return GpuEmitter::narrow(value, to);
-  InlinePtx ptx(b);
-  std::string pair = ptx.output(b.getI16Type()), operand = ptx.input(value);
-  StringRef format = isa<Float8E5M2Type>(to) ? "e5m2" : "e4m3";
-  Value bytes =
-      ptx.emit(llvm::formatv("cvt.rn.satfinite.{0}x2.f32 {1}, {2}, {2};", format, pair, operand))
-          .front();
-  return b.resize(bytes, b.getI8Type());
 }
 
 Value NvvmEmitter::emitThreadIndex() {

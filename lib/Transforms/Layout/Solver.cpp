@@ -175,10 +175,49 @@ private:
     return true;
   }
 
+  /// The loop's extents, with 1 for each along which it reads across a large, undecided fragment,
+  /// as `x[i, j] += b[0, j]` does along `i`. One thread should run the iterations that share `b`.
+  static SmallVector<int64_t> extentsToSpread(ParallelOp loop) {
+    SmallVector<int64_t> extents(loop.getExtents());
+    for (const ElementAccess &access : fragmentAccessesIn(loop)) {
+      if (access.isWrite || layoutOf(access.buffer) || projectionOf(loop, access) ||
+          shapedTypeOf(access.buffer).getNumElements() < sizeOf(loop))
+        continue;
+      if (std::optional<SmallVector<Link>> links = linksOf(loop, access))
+        for (int64_t dim : llvm::seq(std::ssize(extents)))
+          if (llvm::none_of(*links, [&](const Link &link) { return link.from.dim == dim; }))
+            extents[dim] = 1;
+    }
+    bool keepsAllBusy = ShapedType::getNumElements(extents) >= threadsOf(loop).size();
+    return keepsAllBusy ? extents : SmallVector<int64_t>(loop.getExtents());
+  }
+
+  /// A blocked layout of `extentsToSpread`, with the rest of the loop in registers.
+  static Layout spreadLayout(ParallelOp loop, Vectorization wanted) {
+    SmallVector<int64_t> extents = extentsToSpread(loop);
+    SmallVector<Link> links;
+    for (int64_t dim : llvm::seq(std::ssize(extents)))
+      if (extents[dim] > 1)
+        links.push_back({{dim, extents[dim], 1}, {dim, extents[dim], 1}});
+    int64_t threads = threadsOf(loop).size();
+    if (loop.getExtents() != ArrayRef(extents) && extents[wanted.dim] > 1)
+      if (std::optional<Layout> carried =
+              blockedLayout(extents, threads, wanted).carry(links, extents, loop.getExtents()))
+        return *carried;
+    return blockedLayout(loop.getExtents(), threads, wanted);
+  }
+
   bool chooseFreely() {
     auto *undecided = llvm::find_if(loops, [](ParallelOp loop) { return !loop.getLayout(); });
-    if (undecided != loops.end())
-      return adoptBest(*undecided, freeChoicesFor(*undecided));
+    if (undecided != loops.end()) {
+      // A loop that only sweeps can take any layout, so one with needs of its own chooses first.
+      auto *demanding = std::find_if(undecided, loops.end(), [&](ParallelOp loop) {
+        return !loop.getLayout() && sizeOf(loop) == sizeOf(*undecided) &&
+               loop.getExtents() != ArrayRef(extentsToSpread(loop));
+      });
+      ParallelOp loop = demanding == loops.end() ? *undecided : *demanding;
+      return adoptBest(loop, freeChoicesFor(loop));
+    }
     for (AllocOp alloc : collect<AllocOp>(kernel)) {
       if (spaceOf(alloc) != Space::Fragment || layoutOf(alloc) || isReduced(alloc))
         continue;
@@ -205,8 +244,7 @@ private:
                its.width > wanted.width)
         wanted = its;
     }
-    decided.insert(decided.begin(),
-                   blockedLayout(loop.getExtents(), threadsOf(loop).size(), wanted));
+    decided.insert(decided.begin(), spreadLayout(loop, wanted));
     return decided;
   }
 

@@ -7,7 +7,9 @@
 //                           gemm S, ...
 
 #include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/Channels.h"
 #include "tile/Analysis/Explicit.h"
+#include "tile/Analysis/Rectangles.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"
@@ -164,6 +166,39 @@ static void makeTmaStore(KernelOp kernel, const Transfer &transfer) {
   op->erase();
 }
 
+/// Joins `later` with the nearest load before it of another part of the same buffer. They are then
+/// in flight together, and may fill the whole buffer, which lets them run ahead. Gives that load,
+/// which is erased, or null.
+static ProduceOp joinParts(ProduceOp later) {
+  auto isTma = [](ProduceOp load) { return engineOf(load) == Engine::Tma; };
+  Effects own = Effects::of(later);
+  SmallVector<Operation *> between;
+  for (Operation *op = later->getPrevNode(); op && isTma(later); op = op->getPrevNode()) {
+    Effects effects = Effects::of(op);
+    if (!synchronizes(op) && !effects.conflictsWith(own)) {
+      between.push_back(op);
+      continue;
+    }
+    auto earlier = dyn_cast<ProduceOp>(op);
+    if (!earlier || !isTma(earlier) || effects.writes != own.writes ||
+        !llvm::hasSingleElement(earlier.getChannel().getUsers()) ||
+        llvm::any_of(between, [&](Operation *x) { return effects.conflictsWith(Effects::of(x)); }))
+      return {};
+    SmallVector<Operation *> parts;
+    for (ProduceOp load : {earlier, later})
+      llvm::append_range(parts, llvm::make_pointer_range(*load.getBody()));
+    if (elementsSetBy(parts, own.writes.front()) == 0)
+      return {};
+    Block *body = later.getBody();
+    body->getOperations().splice(body->begin(), earlier.getBody()->getOperations());
+    ChannelOp channel = channelOf(earlier.getChannel());
+    earlier.erase();
+    channel.erase();
+    return earlier;
+  }
+  return {};
+}
+
 static bool isInPipelinedLoop(Operation *op) {
   auto loop = op->getParentOfType<scf::ForOp>();
   return loop && loop->hasAttr(kStagesAttr);
@@ -200,7 +235,11 @@ static LogicalResult chooseEngines(KernelOp kernel, const Chip &chip) {
     else if (*engine == Engine::Tma)
       makeTmaStore(kernel, *transfer);
   }
-  llvm::for_each(loads, placeWait);
+  SetVector<Operation *> joined(loads.begin(), loads.end());
+  for (ProduceOp load : loads)
+    joined.remove(joinParts(load));
+  for (Operation *load : joined)
+    placeWait(cast<ProduceOp>(load));
   return success();
 }
 

@@ -9,6 +9,7 @@
 #include "tile/Transforms/Im2col.h"
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Normalize/Features.h"
+#include "tile/Transforms/Normalize/GroupNeighbours.h"
 #include "tile/Transforms/Normalize/Overlaps.h"
 #include "tile/Transforms/Passes.h"
 
@@ -196,6 +197,8 @@ static void raiseToCopy(ParallelOp loop, const Chip &chip) {
 static LogicalResult chooseForms(KernelOp kernel, const Chip &chip) {
   for (ParallelOp loop : collect<ParallelOp>(kernel))
     raiseToCopy(loop, chip);
+  if (chip.isGpu())
+    groupNeighbours(kernel, chip);
   for (Im2colOp op : collect<Im2colOp>(kernel)) {
     IntegerFacts facts;
     if (std::string reason = im2colRefusal(op, facts, chip); !reason.empty()) {

@@ -19,12 +19,48 @@ static bool selectsIn(Space space, Value index, DenseSet<Operation *> &seen) {
   });
 }
 
+/// Whether the loop holds parallel loops, all of which stay short for each thread when repeated.
+static bool sweepsParts(scf::ForOp loop) {
+  constexpr int64_t kMostInstructions = 4096;
+  int64_t length = 0, threads = threadsOf(loop).size();
+  for (ParallelOp inner : collect<ParallelOp>(loop)) {
+    if (!inner.hasStaticExtents())
+      return false;
+    double points = 1;
+    for (int64_t extent : inner.getExtents())
+      points *= static_cast<double>(extent);
+    auto share = static_cast<int64_t>(std::min<double>(points, 0x1p30));
+    length += llvm::divideCeilSigned(share, threads) * std::ssize(elementAccessesIn(inner));
+  }
+  return length > 0 && !containsOp(loop, llvm::IsaPred<GemmOp>) &&
+         length * loop.getStaticTripCount()->getSExtValue() <= kMostInstructions;
+}
+
+/// Whether all that the loop does is to load tiles part by part, for the pipelined loop around it.
+static bool loadsParts(scf::ForOp loop) {
+  constexpr int64_t kMostParts = 16;
+  auto outer = dyn_cast<scf::ForOp>(loop->getParentOp());
+  auto loads = [](Operation &op) {
+    auto copy = dyn_cast<CopyOp>(op);
+    return copy && spaceOf(copy.getSource()) == Space::Global &&
+           spaceOf(copy.getDest()) == Space::Shared;
+  };
+  return outer && outer->hasAttr(kStagesAttr) && loop.getStaticTripCount()->ule(kMostParts) &&
+         llvm::any_of(*loop.getBody(), loads) && llvm::all_of(*loop.getBody(), [&](Operation &op) {
+           return loads(op) || isa<LoadOp>(op) || isMemoryEffectFree(&op);
+         });
+}
+
 static bool isWorthUnrolling(scf::ForOp loop) {
   DenseSet<Operation *> seen;
   bool selects = selectsIn(Space::Fragment, loop.getInductionVar(), seen);
   if (loop->hasAttr(kUnrollAttr) || loop->hasAttr(kVectorizeAttr))
     return !vectorLoopLength(loop) && (selects || !containsOp(loop, isCollective));
   if (selects && loop->getParentOfType<ParallelOp>())
+    return true;
+  if (loop->hasAttr(kStagesAttr))
+    return false;
+  if ((selects && sweepsParts(loop)) || loadsParts(loop))
     return true;
   // LLVM unrolls other loops over private arrays, but takes inline assembly to be too long.
   seen.clear();

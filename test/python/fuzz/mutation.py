@@ -12,9 +12,10 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+from tegula._mlir import ir
+
 import tegula
 from tegula._ir.core import new_context
-from tegula._mlir import ir
 
 _NUMBERS = ("0", "1", "2", "3", "-1", "7", "31", "33", "64", "1025", "2147483647", "4294967296")
 _PYTHON_WORDS = ("None", "True", "1.5", '"x"', "()", "bx", "tx", "i", "T", "[0]", "...")

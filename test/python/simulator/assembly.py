@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from tegula._mlir import ir
 
 from tegula import SimulationError
 from tegula._ir.core import new_context
 from tegula._launch.arguments import Call
 from tegula._launch.arrays import HOST, describe
-from tegula._mlir import ir
 from tegula._simulator.launch import Executable, Options
 from tegula._simulator.memory import SHARED_BASE
 from tegula._simulator.traffic import Traffic

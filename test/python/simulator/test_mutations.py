@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import pytest
 import torch
+from tegula._mlir import ir
 
 import tegula
 import tegula.language as T
 from support import assert_equal, has_remark, integers
 from tegula._compiler import pipeline
 from tegula._ir.core import new_context
-from tegula._mlir import ir
 from tegula._simulator.launch import Executable, Options
 
 STAGES = 3

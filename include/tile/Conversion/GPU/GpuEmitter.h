@@ -53,6 +53,8 @@ protected:
   virtual void emitFailure(AssertOp assertion) = 0;
   /// May move a whole instruction tile between registers and shared memory at once.
   virtual bool tryMatrixAccess(const ElementAccess &access, Instances instances) { return false; }
+  /// May compute a scalar op for two instances with each instruction.
+  virtual bool tryPairwise(Operation *op, Instances instances) { return false; }
   /// Returns whether `op` is one with which an author asks for an instruction.
   virtual bool emitInstruction(Operation *op, Instances instances) { return isHint(op); }
   virtual void emitVendorOp(Operation *op) = 0;
@@ -135,6 +137,14 @@ private:
   const std::optional<SmallVector<int64_t>> &registersNamedBy(const ElementAccess &access);
   void emitFragmentAccess(const ElementAccess &access, Instance &instance);
   void emitContiguous(const ElementAccess &access, Instances run);
+  /// For a load of which each `repeats` neighbouring instances want the same element.
+  void emitRepeated(const ElementAccess &access, Instances run, int64_t repeats);
+  /// Whether elements that the program does not ask for may be read along with those that it does.
+  bool mayReadMore(const ElementAccess &access) const;
+  void emitLoadWithEdge(const ElementAccess &access, Instances run, bool hasEdge);
+  /// Whether every run-time index of a private array has few enough values to select among.
+  bool staysInRegisters(Value array);
+  bool tryAccessBySelects(const ElementAccess &access, Instance &instance);
   void emitVector(const ElementAccess &access, Instances run, Value condition);
   void emitAsyncLoad(AsyncLoadOp copy, Instances instances);
   void emitAsyncVector(AsyncLoadOp copy, Instance &instance, int64_t width);
@@ -144,6 +154,7 @@ private:
   DenseMap<Value, SmallVector<Value>> registerFiles;
   /// The accesses that are emitted as part of the one before them.
   DenseSet<Operation *> mergedAccesses;
+  DenseMap<Value, bool> selectedArrays;
   std::map<ThreadRange, int64_t> barrierIds;
   Value cachedThread, cachedWarp, cachedShared;
 };

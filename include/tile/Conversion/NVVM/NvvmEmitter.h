@@ -41,7 +41,6 @@ public:
 private:
   void emitKernel() override;
   std::string mathFunction(StringRef name) const override;
-  Value narrow(Value value, Type to) override;
   Value emitThreadIndex() override;
   Value emitBlockIndex(unsigned dim) override;
   void enterRole(int64_t registers) override;
@@ -52,6 +51,15 @@ private:
   Value isLeader(Operation *op);
   /// Runs `build` in one thread, unless the threads have been picked already.
   void issueOnce(Operation *op, function_ref<void()> build);
+
+  // Fp8.cpp
+  Value narrow(Value value, Type to) override;
+  Value widen(Value bits, Type from) override;
+  bool tryPairwise(Operation *op, Instances instances) override;
+  bool convertsInHardware(Type type) const;
+  /// From two f32 to two bytes, and from two bytes to two f16.
+  SmallVector<Value> narrowPair(Value first, Value second, Type to);
+  SmallVector<Value> widenPair(Value first, Value second, Type from);
 
   // Threads.cpp
   Value shuffleWord(ShuffleMode mode, Value word, Value lane, int64_t width) override;

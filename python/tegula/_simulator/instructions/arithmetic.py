@@ -272,3 +272,18 @@ def _to_fp8_pair(parsed: Instruction, name: str) -> Step:
 
     result, *inputs = parsed.registers(parsed.operands)
     return pure_step(lambda upper, lower: narrow(upper) << 8 | narrow(lower), inputs, result)
+
+
+@instruction(r"cvt\.rn\.f16x2\.(e4m3|e5m2)x2")
+def _from_fp8_pair(parsed: Instruction, name: str) -> Step:
+    kind = ml_dtypes.float8_e4m3fn if name == "e4m3" else ml_dtypes.float8_e5m2
+    result, source = parsed.registers(parsed.operands)
+
+    def run(group: Group) -> None:
+        data, poison = split(group.registers[source])
+        halves = np.ascontiguousarray(data).view(kind).astype(np.float16)
+        if poison is not None:
+            poison = spread(np.ascontiguousarray(poison).view(np.uint8), halves).view(np.uint32)
+        group.registers[result] = mark(halves.view(np.int32), poison)
+
+    return run
