@@ -1,4 +1,8 @@
-"""Runs clang-tidy on lib/, on all cores, skipping the sources already known to be clean."""
+"""Runs clang-tidy on lib/, on all cores, skipping the sources already known to be clean.
+
+Nearly all of one source's time goes into MLIR's headers, so several are checked as one file. If
+that file does not compile, its sources are checked one by one.
+"""
 
 import argparse
 import concurrent.futures
@@ -8,15 +12,60 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 # The warnings come first, so that a target's own -Wno- flags still hold.
 _FLAGS = ("--quiet", "--extra-arg-before=-Wall", "--extra-arg-before=-Wextra")
+_PRIVATE_NAME = re.compile(
+    r"^(?:static|constexpr) [^(=]*?(\w+)(?:\(| =|\[|\{)|^(?:class|struct|enum class) (\w+)",
+    re.MULTILINE,
+)
+_LARGEST_BATCH = 16
+
+
+@dataclasses.dataclass
+class Batch:
+    """Sources with the same flags, no two of which define one name."""
+
+    flags: list[str]
+    sources: list[Path] = dataclasses.field(default_factory=list)
+    names: set[str] = dataclasses.field(default_factory=set)
+
+    def text(self) -> str:
+        """Each source keeps its line numbers. A header is included only once."""
+        lines, included = [], set()
+        for source in self.sources:
+            lines.append(f"#line 1 {json.dumps(str(source))}")
+            for line in source.read_text().splitlines():
+                is_header = line.startswith("#include") and not line.endswith('.inc"')
+                lines.append("" if is_header and line in included else line)
+                included.add(line)
+        return "\n".join(lines) + "\n"
+
+
+def _batches(commands: dict[Path, str]) -> list[Batch]:
+    batches: list[Batch] = []
+    for source, command in commands.items():
+        words = shlex.split(command)
+        flags = words[1 : words.index("-o")]
+        names = {"".join(groups) for groups in _PRIVATE_NAME.findall(source.read_text())}
+        fitting = (
+            each
+            for each in batches
+            if each.flags == flags and len(each.sources) < _LARGEST_BATCH and not each.names & names
+        )
+        if (batch := next(fitting, None)) is None:
+            batches.append(batch := Batch(flags))
+        batch.sources.append(source)
+        batch.names |= names
+    return batches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,25 +108,42 @@ class Checker:
         description = json.dumps([self.version, _FLAGS, command, digests], ensure_ascii=False)
         return hashlib.sha256(description.replace(str(self.root), "").encode()).hexdigest()
 
-    def check(self, source: Path, command: str) -> tuple[bool, str]:
-        """Whether the source is clean, and what to print."""
-        name = source.relative_to(self.root)
-        key = self.key(source, command)
-        if (self.cache / key).exists():
-            return True, ""
+    def run(self, batch: Batch) -> tuple[bool, str]:
+        """Whether it is clean, and the findings, each at its line of its own source."""
+        directories = sorted({f"-iquote{source.parent}" for source in batch.sources})
+        with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=self.build) as file:
+            file.write(text := batch.text())
+            file.flush()
+            command = [self.tool, *_FLAGS, file.name, "--", *batch.flags, *directories]
+            result = subprocess.run(command, cwd=self.build, capture_output=True, text=True)
+
+        def place(match: re.Match[str]) -> str:
+            before = text.splitlines()[: int(match[1])]
+            start = max(n for n, line in enumerate(before) if line.startswith("#line 1 "))
+            return f"{json.loads(before[start].removeprefix('#line 1 '))}:{len(before) - start - 1}"
+
+        findings = re.sub(rf"{re.escape(file.name)}:(\d+)", place, result.stdout + result.stderr)
+        return result.returncode == 0, findings
+
+    def check(self, batch: Batch, commands: dict[Path, str]) -> tuple[bool, str]:
+        """Whether the sources are clean, and what to print."""
+        keys = {source: self.key(source, commands[source]) for source in batch.sources}
         start = time.monotonic()
-        result = subprocess.run(
-            [self.tool, *_FLAGS, "-p", self.build, source], capture_output=True, text=True
-        )
+        is_clean, findings = self.run(batch)
+        if "[clang-diagnostic-error]" in findings and len(keys) > 1:
+            alone = [self.check(Batch(batch.flags, [source]), commands) for source in keys]
+            return all(each[0] for each in alone), "".join(each[1] for each in alone)
+        names = " ".join(source.stem for source in keys)
         seconds = time.monotonic() - start
-        if result.returncode != 0:
-            return False, f"{name}: FAILED in {seconds:.0f} s\n{result.stdout}{result.stderr}"
-        # A file that was edited meanwhile may have been checked in either state.
-        if key == self.key(source, command):
-            with contextlib.suppress(OSError):
-                self.cache.mkdir(parents=True, exist_ok=True)
-                (self.cache / key).touch()
-        return True, f"{name}: clean in {seconds:.0f} s\n"
+        if not is_clean:
+            return False, f"{names}: FAILED in {seconds:.0f} s\n{findings}"
+        for source, key in keys.items():
+            # A file that was edited meanwhile may have been checked in either state.
+            if key == self.key(source, commands[source]):
+                with contextlib.suppress(OSError):
+                    self.cache.mkdir(parents=True, exist_ok=True)
+                    (self.cache / key).touch()
+        return True, f"{names}: clean in {seconds:.0f} s\n"
 
 
 def _version_of(tool: str) -> str:
@@ -107,12 +173,17 @@ def main() -> int:
         if source not in commands:
             parser.error(f"{source} is not a source of the last build; run `make build`")
 
+    unknown = {
+        source: commands[source]
+        for source in sources
+        if not (checker.cache / checker.key(source, commands[source])).exists()
+    }
     failures = 0
     with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
-        for is_clean, report in pool.map(checker.check, sources, map(commands.get, sources)):
+        for is_clean, report in pool.map(lambda x: checker.check(x, commands), _batches(unknown)):
             failures += not is_clean
             print(report, end="", flush=True)
-    print(f"clang-tidy: {len(sources) - failures} of {len(sources)} sources are clean")
+    print(f"clang-tidy: the {len(sources)} sources are {'not ' * bool(failures)}clean")
     return 1 if failures else 0
 
 
