@@ -156,7 +156,7 @@ def test_the_state_outlives_the_branch_that_starts_it(target):
     ("statement", "text"),
     [
         (T.rng_rand, "needs a T.rng_init"),
-        (lambda: T.rng_init(1, generator="curandStateXORWOW_t"), "leave `generator` out"),
+        (lambda: T.rng_init(1, generator="curandStateSobol32_t"), "generator is one of"),
     ],
 )
 def test_refusals(statement, text):
@@ -168,3 +168,103 @@ def test_refusals(statement, text):
                 T.rng_init(1)
             with T.Kernel(1):
                 statement()
+
+
+XORWOW, MRG = "curandStateXORWOW_t", "curandStateMRG32k3a_t"
+STARTS = [(0, 0, 0), (42, 5, 3), (2**40 + 7, 1000, 77), (9, 2**50 + 1, 2**35 + 2)]
+#: What the functions of cuRAND 10.4's header give from each start, when compiled for the host:
+#: three words, a uniform number of each width, and two normal numbers of each width.
+FROM_CURAND = {
+    XORWOW: [
+        (
+            [3179217846, 1883133293, 2319818371],
+            [0.517012656, 0.071367583822620595],
+            [1.22961378, 0.173870713],
+            [-0.997959958636089, 1.696777829946418],
+        ),
+        (
+            [1671910461, 864291736, 2855817703],
+            [0.465790808, 0.10529408940987411],
+            [0.117292091, 0.375340849],
+            [-1.0475580531956004, 0.26693665593940902],
+        ),
+        (
+            [2672057406, 1120030791, 279038964],
+            [0.619568884, 0.77360491291651012],
+            [0.737334311, 0.475229323],
+            [-0.78812011947472638, 2.1727144372516838],
+        ),
+        (
+            [1752711902, 4231764304, 3965185399],
+            [0.446121544, 0.1173664996870129],
+            [-0.886315823, 0.560481787],
+            [-1.105687147761139, -1.2823675549476972],
+        ),
+    ],
+    MRG: [
+        (
+            [545508615, 1368065476, 584065775],
+            [0.309186012, 0.82584686311939604],
+            [-0.361584932, -1.69786596],
+            [0.9536730391201691, -0.74513276382809546],
+        ),
+        (
+            [50371445, 305594330, 154305114],
+            [0.117878728, 0.59407037127779516],
+            [0.470949829, -0.0497579165],
+            [-1.151423477391843, 0.78668424624024691],
+        ),
+        (
+            [490521883, 821433574, 1528494345],
+            [0.89769733, 0.3790693933203591],
+            [-0.103434674, -1.66016877],
+            [0.13635851896143397, 0.55651898340428829],
+        ),
+        (
+            [674182742, 2932186345, 2584346626],
+            [0.828434348, 0.96656461246591163],
+            [-1.3449316, -3.0647614],
+            [1.1670221644843235, 0.97599033234058996],
+        ),
+    ],
+}
+
+
+@pytest.mark.parametrize("generator", [XORWOW, MRG])
+def test_the_other_generators_give_what_curand_gives(target, generator):
+    @T.prim_func
+    def main(Starts: T.Tensor((4, 3), "int64"), Out: T.Tensor((4, 9), "float64")):
+        with T.Kernel(1, threads=4):
+            tx = T.get_thread_binding()
+            T.rng_init(Starts[tx, 0], Starts[tx, 1], Starts[tx, 2], generator)
+            Out[tx, 0], Out[tx, 1] = T.rng_rand(), T.rng_rand()
+            Out[tx, 3], Out[tx, 4] = T.rng_rand_float(32), T.rng_rand_float(64)
+            for n, bits in enumerate((32, 32, 64, 64)):
+                Out[tx, 5 + n] = T.rng_rand_float(bits, "normal")
+            Out[tx, 2] = T.rng_rand()
+
+    rows = target.compile(main, -1)(torch.tensor(STARTS)).tolist()
+    for row, (drawn, uniform, singles, doubles) in zip(rows, FROM_CURAND[generator], strict=True):
+        assert row[:5] == [*drawn, float(np.float32(uniform[0])), uniform[1]]
+        assert row[5:7] == pytest.approx(singles, abs=5e-6)
+        assert row[7:] == pytest.approx(doubles, abs=1e-13)
+
+
+@pytest.mark.parametrize("generator", [XORWOW, MRG])
+def test_the_other_generators_work_in_parallel_loops(target, generator):
+    @T.prim_func
+    def main(Shared: T.Tensor((4, 64), "uint32"), Own: T.Tensor(40, "uint32")):
+        with T.Kernel(1, threads=64):
+            T.rng_init(0, 0, T.get_thread_binding() % 8, generator)
+            rows = T.alloc_fragment(4, "uint32")
+            for i in T.Parallel(4):
+                rows[i] = T.rng_rand()
+            for i, j in T.Parallel(4, 64):
+                Shared[i, j] = rows[i]
+            for i in T.Parallel(40):
+                T.rng_init(0, 0, i % 12, generator)
+                Own[i] = T.rng_rand()
+
+    shared, own = (each.tolist() for each in target.compile(main, [0, 1])())
+    assert own[:2] == FROM_CURAND[generator][0][0][:2] and own[12:] == own[:-12]
+    assert all(row == row[:1] * 64 and row[0] in own for row in shared)
