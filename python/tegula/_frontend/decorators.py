@@ -8,7 +8,7 @@ import inspect
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from tegula._frontend import hooks, source
 from tegula._frontend.control import PassedVariable
@@ -36,8 +36,14 @@ class _MethodFunction:
         return self if instance is None else self._function.trace({first: instance}, {})
 
 
-def prim_func(function: Callable[..., None]) -> PrimFunc:
+@overload
+def prim_func(func: Callable[..., None]) -> PrimFunc: ...
+@overload
+def prim_func() -> Callable[[Callable[..., None]], PrimFunc]: ...
+def prim_func(func: Any = None) -> Any:
     """Traces a function whose parameters are all tensors or run-time scalars."""
+    if func is None:
+        return prim_func
     frame = sys._getframe(1)
 
     def decorate(function: Callable[..., None]) -> Any:
@@ -47,7 +53,7 @@ def prim_func(function: Callable[..., None]) -> PrimFunc:
             return _MethodFunction(traced, function)
         return traced.trace({}, {})
 
-    return decorate_any(function, decorate)
+    return decorate_any(func, decorate)
 
 
 class Ref:

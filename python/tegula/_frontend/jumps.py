@@ -2,6 +2,7 @@
 
 import ast
 
+from tegula._frontend.sugar import is_loop
 from tegula._frontend.syntax import statements
 
 _LOOPS = (ast.For, ast.While)
@@ -15,7 +16,7 @@ def jumps_in(statements: list[ast.stmt]) -> set[type]:
             found.add(type(statement))
         elif isinstance(statement, _LOOPS):
             found |= jumps_in(statement.orelse)
-        elif isinstance(statement, ast.If | ast.With):
+        elif isinstance(statement, ast.If | ast.With) and not is_loop(statement):
             found |= jumps_in(statement.body + getattr(statement, "orelse", []))
     return found
 

@@ -7,7 +7,7 @@ from typing import Any
 from tegula._errors import CompileError, SourceLine
 from tegula._frontend.effects import HOOKS
 from tegula._frontend.jumps import jumps_in, unless, with_flags
-from tegula._frontend.sugar import as_branch
+from tegula._frontend.sugar import as_branch, as_loop, is_loop
 from tegula._frontend.syntax import position_of, replace_children, statements
 
 _SCOPE = f"{HOOKS}.locals()"
@@ -260,6 +260,8 @@ if {branch}.takes_else: ELSE
         return statements(source, node, TEST=self.visit(node.test), **sides)
 
     def visit_With(self, node: ast.With) -> Any:
+        if is_loop(node):
+            return self.visit_While(as_loop(node))
         branch = as_branch(node)
         return self.generic_visit(node) if branch is None else self.visit_If(branch)
 

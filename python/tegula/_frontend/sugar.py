@@ -1,4 +1,4 @@
-"""Turns the `with` statements that stand for branches into `if`, so that names can leave them."""
+"""Turns a `with` that stands for an `if` or a `while` into one, so that names can leave it."""
 
 import ast
 
@@ -14,6 +14,11 @@ def _is_side(statement: ast.stmt, name: str) -> bool:
     return isinstance(statement, ast.With) and list(map(_callee, statement.items)) == [name]
 
 
+def _test(node: ast.With, attribute: str) -> ast.expr:
+    call = node.items[0].context_expr
+    return ast.copy_location(ast.Attribute(call, attribute, ast.Load()), call)
+
+
 def as_branch(node: ast.With) -> ast.If | None:
     """For `with T.ws(...)`, which tests the thread's index, and the usual forms of `T.If`."""
     sides: list[list[ast.stmt]]
@@ -26,6 +31,13 @@ def as_branch(node: ast.With) -> ast.If | None:
             attribute, sides = "condition", [x.body for x in node.body if isinstance(x, ast.With)]
         case _:
             return None
-    call = node.items[0].context_expr
-    test = ast.copy_location(ast.Attribute(call, attribute, ast.Load()), call)
-    return ast.copy_location(ast.If(test, *(*sides, [])[:2]), node)
+    return ast.copy_location(ast.If(_test(node, attribute), *(*sides, [])[:2]), node)
+
+
+def is_loop(statement: ast.stmt) -> bool:
+    """Whether it is a `with T.While(...)`."""
+    return _is_side(statement, "While")
+
+
+def as_loop(node: ast.With) -> ast.While:
+    return ast.copy_location(ast.While(_test(node, "condition"), node.body, []), node)

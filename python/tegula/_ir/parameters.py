@@ -14,9 +14,13 @@ from tegula._ir.intervals import Condition
 class _PointerType(dtype):
     """It is int64 in all but identity, so that an address can be computed with and stored."""
 
-    def __call__(self, value: Any = None) -> Any:
-        """`T.ptr()` and `T.ptr(dtype)` are annotations too."""
-        return int64(value) if is_scalar(value) else self
+    def __call__(  # type: ignore[override]
+        self, dtype: Any = None, storage_scope: str = "global", *, is_size_var: bool = False
+    ) -> Any:
+        """`T.ptr()` and `T.ptr(dtype)` are annotations too. Given a number, it is that address."""
+        if storage_scope != "global":
+            raise ValueError(f"a T.ptr is an address in global memory, not {storage_scope!r}")
+        return int64(dtype) if is_scalar(dtype) else self
 
     def __repr__(self) -> str:
         return "T.ptr"

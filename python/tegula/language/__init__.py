@@ -90,10 +90,13 @@ from tegula.language._composite_math import (
     nextafter,
 )
 from tegula.language._control import (
+    Assert,
     Else,
     If,
     Then,
+    While,
     attr,
+    bind,
     break_loop,
     buffer_store,
     continue_loop,
@@ -112,6 +115,7 @@ from tegula.language._cp_async import (
 from tegula.language._debug import print
 from tegula.language._directives import (
     annotate_consumer_reg_alloc,
+    annotate_l2_hit_ratio,
     annotate_min_blocks_per_sm,
     annotate_producer_reg_dealloc,
     assume,
@@ -235,6 +239,7 @@ from tegula.language._memory import (
     alloc_var,
     annotate_restrict_buffers,
     annotate_safe_value,
+    decl_buffer,
     reshape,
     view,
 )
@@ -415,6 +420,8 @@ from tegula.language.copy import c2d_im2col, clear, copy, fill, im2col
 
 Buffer = Tensor
 """Another name for `T.Tensor`."""
+sblock_alloc_buffer = decl_buffer
+"""Another name for `T.decl_buffer`."""
 Serial = serial
 """Another name for `T.serial`."""
 Unroll = unroll
@@ -509,6 +516,7 @@ __all__ = [
     "NE",
     "Add",
     "And",
+    "Assert",
     "Broadcast",
     "Buffer",
     "BufferLoad",
@@ -556,6 +564,7 @@ __all__ = [
     "Var",
     "Vectorized",
     "WarpSpecialize",
+    "While",
     "__cos",
     "__exp",
     "__exp10",
@@ -590,6 +599,7 @@ __all__ = [
     "alloc_var",
     "annotate_compile_flags",
     "annotate_consumer_reg_alloc",
+    "annotate_l2_hit_ratio",
     "annotate_layout",
     "annotate_min_blocks_per_sm",
     "annotate_pass_configs",
@@ -620,6 +630,7 @@ __all__ = [
     "barrier_wait",
     "bfloat16",
     "bfloat16x2",
+    "bind",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
@@ -658,6 +669,7 @@ __all__ = [
     "cumsum",
     "deallocate_tmem",
     "dec_max_nreg",
+    "decl_buffer",
     "device_assert",
     "disable_warp_group_reg_alloc",
     "double",
@@ -844,6 +856,7 @@ __all__ = [
     "round",
     "rsqrt",
     "sblock",
+    "sblock_alloc_buffer",
     "serial",
     "set_max_nreg",
     "shfl_down",

@@ -21,6 +21,8 @@ from tegula.language._barriers import (
     require_cluster_barrier,
 )
 from tegula.language._functions import Kernel, cluster_trace
+from tegula.language._hints import loop_layout_of, transfer_hints
+from tegula.language._pins import pinned_loops
 from tegula.language._tma import multicast_ranks, tma_copy
 from tegula.language.copy import copy
 
@@ -70,7 +72,7 @@ def cluster_sync() -> None:
     cluster_wait()
 
 
-def _multicast_and_wait(src: Any, dst: Any, mask: int) -> None:
+def _multicast_and_wait(src: Any, dst: Any, mask: int, eviction_policy: str | None) -> None:
     trace = explicit_trace("T.copy_cluster")
     with trace.at_kernel_start():
         landed, parity = Barriers([1], False), Variable(Buffer._allocate((), int32, "local"))
@@ -78,7 +80,7 @@ def _multicast_and_wait(src: Any, dst: Any, mask: int) -> None:
         parity.store(0)
     # No member may still be using the tile, or waiting for the previous phase.
     cluster_sync()
-    tma_copy(src, dst, barrier=landed, cluster_mask=mask)
+    tma_copy(src, dst, barrier=landed, cluster_mask=mask, eviction_policy=eviction_policy)
     arrive("once", landed[0])
     mbarrier_wait_parity(landed, parity)
     parity.store(parity ^ 1)
@@ -107,15 +109,25 @@ def copy_cluster(
     dst_block: Any = None,
     cluster_mask: int | None = None,
     remote_barrier: Any = None,
+    eviction_policy: str | None = None,
+    coalesced_width: int | None = None,
+    loop_layout: Any = None,
     annotations: Mapping[str, Any] | None = None,
 ) -> None:
     """Pushes a shared tile to the block of rank `dst_block`, or loads one for `cluster_mask`."""
     explicit_trace("T.copy_cluster")
     if dst_block is not None and cluster_mask is not None:
         raise ValueError("T.copy_cluster takes dst_block or cluster_mask, not both")
+    hints: dict[str, Any] = {"eviction_policy": eviction_policy, "coalesced_width": coalesced_width}
+    transfer_hints(None, **hints)
+    layout = loop_layout_of(annotations, loop_layout)
     if dst_block is not None:
-        return _push(src, dst, dst_block, remote_barrier)
+        with pinned_loops(layout):
+            return _push(src, dst, dst_block, remote_barrier)
     if remote_barrier is not None:
         raise refuse("remote_barrier tells a block that a push has landed, so it needs dst_block")
-    mask = multicast_ranks(cluster_mask)
-    return _multicast_and_wait(src, dst, mask) if mask else copy(src, dst)
+    if not (mask := multicast_ranks(cluster_mask)):
+        return copy(src, dst, loop_layout=layout, **hints)
+    if layout is not None:
+        raise refuse("a multicast is made by TMA and not by the threads; drop loop_layout")
+    return _multicast_and_wait(src, dst, mask, eviction_policy)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tegula._ir import control, exits
 from tegula._ir.buffer import Buffer, Variable
-from tegula._ir.expr import Expr, convert, reads_memory
-from tegula._ir.placeholders import Placeholder
+from tegula._ir.dtypes import dtype
+from tegula._ir.expr import Expr, as_expr, as_named, cast, convert, reads_memory, truth
+from tegula._ir.placeholders import Placeholder, annotated_type
 from tegula._ir.trace import current_trace, kernel_trace, refuse
 from tegula.language._allreduce import comm_reducer
 
@@ -81,6 +83,38 @@ class Else(_Side):
         test._branch.open_side()
 
 
+class While:
+    """`with T.While(condition):` is traced as a `while`."""
+
+    def __init__(self, condition: Any) -> None:
+        self.condition = condition
+
+    def __enter__(self) -> None:
+        # Without the source, the condition could not be computed again for each iteration.
+        raise refuse("write this as `with T.While(...):`, on its own, in a kernel or a @T.macro")
+
+    def __exit__(self, *_: Any) -> None: ...
+
+
+class Assert:
+    """An `assert`, as a statement or a `with`. Even a static condition counts only if reached."""
+
+    def __init__(self, condition: Any, message: str | Sequence[str]) -> None:
+        trace = current_trace("T.Assert")
+        text = "".join(message) if isinstance(message, list | tuple) else message
+        if not isinstance(condition, Expr) and condition:
+            return
+        if trace.kernel is None and not trace.block_indices:
+            check = truth(condition), control.message_text(text), trace.location()
+            trace.preconditions.append(check)
+        else:
+            control.device_assert(condition, text)
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *_: Any) -> None: ...
+
+
 #: They steer passes of TileLang's, and this compiler decides the same things for itself. A copy in
 #: an "async_scope" is complete before its data is read, which is all that an author's wait ensures.
 _ADVICE = (
@@ -127,6 +161,13 @@ def let(v: Any, value: Any) -> Expr:
     current_trace("T.let")
     v.bound = convert(value, v.dtype).snapshot()
     return v.bound
+
+
+def bind(value: Any, type_annotation: Any = None, *, var: Any = None) -> Expr:
+    """The value as it is now, converted to a dtype if one is given. With `var` it is `T.let`."""
+    kind = annotated_type(type_annotation)
+    value = as_expr(value) if kind is None else cast(value, dtype(kind))
+    return as_named(value) if var is None else let(var, value)
 
 
 def buffer_store(buffer: Buffer, value: Any, indices: Any) -> None:

@@ -35,8 +35,11 @@ def _print_line(*pieces: str | Expr) -> None:
     kernel_trace("T.print").emit(tile.PrintOp, pattern + "\n", values)
 
 
-def print(obj: Any = None, msg: str = "") -> None:
-    """Prints a scalar, or each element of a buffer or slice, after `msg`."""
+def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int = 0) -> None:
+    """Prints a scalar, or each element of a buffer or slice, after `msg`.
+
+    TileLang needs to be told of a warp that comes here. The compiler finds one by itself.
+    """
     prefix = f"{message_text(msg)}: " if msg else ""
     if obj is None or isinstance(obj, str):
         return _print_line(message_text(msg) if obj is None else prefix + message_text(obj))

@@ -1,9 +1,11 @@
 """Statements that advise a compiler. This one works these things out, so they are only checked."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
-from tegula._ir.expr import Expr
+from tegula._ir.buffer import Buffer
+from tegula._ir.expr import Expr, is_number
 from tegula._ir.trace import current_trace
 
 
@@ -26,6 +28,18 @@ def annotate_producer_reg_dealloc(reg_count: int = 24) -> None:
 def annotate_consumer_reg_alloc(reg_count: int = 240) -> None:
     """A hint on the registers of the warps that compute."""
     _check_count("T.annotate_consumer_reg_alloc", reg_count)
+
+
+def annotate_l2_hit_ratio(l2_hit_ratio_map: Mapping[Buffer, float]) -> None:
+    """A hint on how much of each tensor should stay in L2."""
+    current_trace("T.annotate_l2_hit_ratio")
+    if not isinstance(l2_hit_ratio_map, Mapping) or not all(
+        isinstance(tensor, Buffer) and tensor._space == "global" and is_number(ratio)
+        for tensor, ratio in l2_hit_ratio_map.items()
+    ):
+        raise TypeError(
+            "T.annotate_l2_hit_ratio takes a dict from global tensors to static numbers"
+        )
 
 
 def no_set_max_nreg() -> None:

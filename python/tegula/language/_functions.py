@@ -19,7 +19,7 @@ from tegula._ir.trace import Trace, current_trace, kernel_trace, refuse, value_t
 from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._extern import import_source
-from tegula.language._memory import view
+from tegula.language._memory import check_scope, view_part
 
 _MAX_CLUSTER = 8
 
@@ -55,9 +55,23 @@ def _ends_in_dtype(arguments: tuple[Any, ...]) -> bool:
 class _Tensor:
     """Annotates a contiguous, row-major tensor. Given `X.data`, it makes a view of X."""
 
-    def __call__(self, shape: Any, dtype: Any = "float32", data: Buffer | None = None) -> Any:
+    #: It is `T.make_tensor`, whose module needs this one.
+    from_ptr: Callable[..., Buffer]
+
+    def __call__(
+        self,
+        shape: Any,
+        dtype: Any = "float32",
+        data: Buffer | None = None,
+        scope: str | None = None,
+        *,
+        strides: Any = None,
+    ) -> Any:
+        if strides:
+            return StridedTensor(shape, strides, dtype, scope, data=data)
+        check_scope(scope, data)
         if data is not None:
-            return view(data, shape, dtype)
+            return view_part(data, as_shape(shape), dtype, None)
         return TensorType(as_shape(shape), dtypes.dtype(dtype))
 
     def __getitem__(self, key: Any) -> Any:
@@ -69,10 +83,23 @@ Tensor = _Tensor()
 
 
 class _StridedTensor:
-    """Annotates a tensor whose strides, in elements, are given."""
+    """Annotates a tensor whose strides, in elements, are given. Given `X.data`, it is a view."""
 
-    def __call__(self, shape: Any, strides: Any, dtype: Any = "float32") -> TensorType:
+    from_ptr: Callable[..., Buffer]
+
+    def __call__(
+        self,
+        shape: Any,
+        strides: Any,
+        dtype: Any = "float32",
+        scope: str | None = None,
+        *,
+        data: Buffer | None = None,
+    ) -> Any:
+        check_scope(scope, data)
         shape, strides = as_shape(shape), as_shape(strides)
+        if data is not None:
+            return view_part(data, shape, dtype, strides)
         if len(shape) != len(strides):
             raise ValueError(f"the shape {shape} needs {len(shape)} strides, not {strides}")
         return TensorType(shape, dtypes.dtype(dtype), strides)

@@ -7,7 +7,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from tegula._ir import dtypes, widening
-from tegula._ir.buffer import Buffer, Shape, Size, Space, as_shape, buffer_type, same_size
+from tegula._ir.buffer import (
+    Buffer,
+    Shape,
+    Size,
+    Space,
+    as_shape,
+    as_size,
+    buffer_type,
+    dense_strides,
+    same_size,
+)
 from tegula._ir.control import device_assert
 from tegula._ir.expr import (
     Expr,
@@ -24,6 +34,7 @@ from tegula._ir.trace import block_trace, current_trace, refuse
 from tegula._ir.variables import new_variable
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._annotations import also_called
+from tegula.language._strided_views import StridedView
 
 _SPACES: dict[str, Space] = {
     "shared": "shared",
@@ -100,22 +111,44 @@ def alloc_var(dtype: Any, init: Any = None, scope: str = "local.var") -> Any:
     return variable
 
 
-def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
-    """The same memory, in row-major order, under another shape or element type."""
+def _check_viewable(src: Any) -> None:
     if not isinstance(src, Buffer):
         raise TypeError(f"a view needs a whole buffer, not {src!r}")
+    if src._strides is not None:
+        raise refuse(
+            f"'{src.name}' is not contiguous memory; copy it to a shared tile and view that"
+        )
     if not src._is_viewable:
         raise refuse(
             f"the reducer '{src.name}' has no view; finalize it into a fragment and view that"
         )
     if src._space == "tmem":
         raise refuse(f"'{src.name}' is in tensor memory, which has no views; slice it")
-    if src._strides is not None:
-        raise refuse(
-            f"'{src.name}' is not contiguous memory; copy it to a shared tile and view that"
-        )
+
+
+def view_part(src: Buffer, shape: Shape, dtype: Any, strides: Any, offset: Any = 0) -> Buffer:
+    """A view that may leave elements out. Its strides and its offset count its own elements."""
+    _check_viewable(src)
+    kind, offset = dtypes.dtype(dtype), as_size(offset, "elem_offset")
+    strides = dense_strides(shape) if strides is None else as_shape(strides)
+    bits, wanted = math.prod(src.shape) * src.dtype._width, math.prod(shape) * kind._width
+    is_dense = len(strides) == len(shape) and all(map(same_size, strides, dense_strides(shape)))
+    is_smaller = isinstance(bits, int) and isinstance(wanted, int) and wanted < bits
+    if is_dense and same_size(offset, 0) and not is_smaller:
+        return view(src, shape, kind)
+    count = math.prod(src.shape)
+    if kind._width != src.dtype._width:
+        count = bits // kind._width
+    return StridedView(view(src, count, kind), shape, strides, offset)
+
+
+def view(src: Buffer, shape: Any = None, dtype: Any = None, strides: Any = None) -> Buffer:
+    """The same memory under another shape or element type, by default in row-major order."""
+    _check_viewable(src)
     kind = src.dtype if dtype is None else dtypes.dtype(dtype)
     sizes = src.shape if shape is None else as_shape(shape)
+    if strides is not None:
+        return view_part(src, sizes, kind, strides)
     is_static = all(isinstance(size, int) for size in sizes + src.shape)
     bits = math.prod(sizes) * kind._width if is_static else None
     if is_static and bits != math.prod(src.shape) * src.dtype._width:
@@ -192,6 +225,33 @@ def _emit_view(source: Buffer, sizes: Shape, kind: dtypes.dtype) -> Buffer:
     alias = Buffer(value, sizes, kind, source._space)
     alias._root = source._root
     return alias
+
+
+def check_scope(scope: str | None, data: Any) -> None:
+    """That of a tensor, or of a view of `data`. TVM's default is "global" even for a view."""
+    space = getattr(data, "_space", "global")
+    if scope not in (None, "global") and _SPACES.get(scope) != space:
+        raise ValueError(f"this buffer is in {space} memory, not {scope!r}; leave `scope` out")
+
+
+def decl_buffer(
+    shape: Any,
+    dtype: Any = "float32",
+    data: Buffer | None = None,
+    strides: Any = None,
+    elem_offset: Any = None,
+    scope: str = "global",
+) -> Buffer:
+    """A view of `X.data` from its element `elem_offset` on, or without `data` a new buffer."""
+    sizes, offset = as_shape(shape), 0 if elem_offset is None else elem_offset
+    strides = as_shape(strides) if strides else None
+    if data is None and strides is None and same_size(offset, 0):
+        return alloc_buffer(sizes, dtype, scope)
+    if data is None:
+        steps = zip(sizes, strides or dense_strides(sizes), strict=False)
+        data = alloc_buffer(offset + 1 + sum((n - 1) * x for n, x in steps), dtype, scope)
+    check_scope(scope, data)
+    return view_part(data, sizes, dtype, strides, offset)
 
 
 def reshape(src: Buffer, shape: Any) -> Buffer:

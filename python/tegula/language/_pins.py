@@ -272,6 +272,8 @@ def annotate_layout(layout_map: Mapping[Buffer, Layout | IndexFunction]) -> None
     ):
         raise TypeError("T.annotate_layout takes a dict from whole buffers to layouts")
     for buffer, given in layout_map.items():
+        if buffer._space != "global" and buffer._strides is not None:
+            raise refuse(f"a strided view has no layout of its own; annotate '{buffer._root.name}'")
         layout = _fitted(
             buffer, given if isinstance(given, Layout) else Layout(buffer.shape, given)
         )

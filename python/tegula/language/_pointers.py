@@ -52,6 +52,9 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
     return Buffer(op.result, shape, kind, "global", strides=strides)
 
 
+Tensor.from_ptr = StridedTensor.from_ptr = make_tensor
+
+
 def _check_is_global(scope: str) -> None:
     if scope != "global":
         raise ValueError(f"an address is one of global memory, not {scope!r}; use T.view on a tile")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tegula._ir import dtypes
-from tegula._ir.buffer import Buffer, Element, Region, Size
+from tegula._ir.buffer import Buffer, Element, Region, Size, as_size
 from tegula._ir.dtypes import uint32
 from tegula._ir.expr import Expr
 from tegula._ir.trace import refuse
@@ -132,11 +132,19 @@ def tcgen05_sf_warp_transpose(s: Any) -> None:
 
 
 @also_called(smem_src="s", tmem_dst="t")
-def tcgen05_cp_warpx4(s: Any, t: Any, use_2cta: bool = False) -> None:
+def tcgen05_cp_warpx4(s: Any, t: Any, tmem_col_offset: Any = None, use_2cta: bool = False) -> None:
     """Starts a copy of reordered scale factors to tensor memory, which later gemms wait for."""
     what = "T.tcgen05_cp_warpx4"
+    if isinstance(tmem_col_offset, bool):
+        # Release 0.1 had the flag in third place.
+        tmem_col_offset, use_2cta = None, tmem_col_offset
     trace, pair = blackwell_trace(what), is_paired(use_2cta, "use_2cta")
     words, count = _scale_words(s, what)
+    if tmem_col_offset is not None:
+        whole = Region.of(t, f"the destination of {what}")
+        first = whole.origin[-1] + as_size(tmem_col_offset, "tmem_col_offset")
+        origin, extents = (*whole.origin[:-1], first), (*whole.extents[:-1], count // _WARP)
+        t = Region(whole.buffer, origin, extents, whole.steps)
     factors, rows = scale_factors(t, f"the destination of {what}")
     if rows != count:
         raise ValueError(

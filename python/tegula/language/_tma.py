@@ -133,6 +133,7 @@ def tma_gather4(
     rows: Sequence[Element | Size],
     *,
     barrier: Any = None,
+    swizzle: Any = None,
     eviction_policy: str | None = None,
     barrier_rank: int | Default | None = Default.RANK,
     annotations: Mapping[str, Any] | None = None,
@@ -159,6 +160,7 @@ def tma_scatter4(
     col: Any,
     rows: Sequence[Element | Size],
     *,
+    swizzle: Any = None,
     eviction_policy: str | None = None,
     annotations: Mapping[str, Any] | None = None,
 ) -> None:

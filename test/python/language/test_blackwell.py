@@ -215,7 +215,12 @@ def test_scales_multiply_each_run_of_k(dtype, granularity, blocks):
                 T.tcgen05_sf_warp_transpose(sb)
                 T.cluster_sync()
                 T.tcgen05_cp_warpx4(sa, ta, use_2cta=blocks == 2)
-                T.tcgen05_cp_warpx4(sb, tb, use_2cta=blocks == 2)
+                if granularity == 32:
+                    T.tcgen05_cp_warpx4(sb, tb, use_2cta=blocks == 2)
+                else:
+                    for half in (0, 1):
+                        words = sb[128 * half : 128 * half + 128]
+                        T.tcgen05_cp_warpx4(words, tb, 4 * half, use_2cta=blocks == 2)
                 T.tcgen05_gemm_blockscaled(
                     *(a, b, sums, ta, tb),
                     transpose_B=True,

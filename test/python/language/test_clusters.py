@@ -121,3 +121,22 @@ def test_the_hand_written_gemm(M, N, K, blocks):
     assert ".multicast::cluster" in kernel.asm["ptx"]
     assert " 0 bytes spill stores" in kernel._program.compiled.assembler_log
     assert "serialized" not in kernel._program.compiled.assembler_log
+
+
+def test_a_cluster_copy_takes_the_options_of_a_copy():
+    @T.prim_func
+    def main(A: T.Tensor((2, 64)), B: T.Tensor((2, 64))):
+        with T.ClusterKernel(2, cluster_dims=2, threads=64) as bx:
+            first, own, pushed = (T.alloc_shared(64, "float32") for _ in (0, 1, 2))
+            backwards = T.Fragment((64,), forward_thread_fn=lambda i: 63 - i)
+            T.copy_cluster(A[0, :], first, cluster_mask=0b11, eviction_policy="evict_first")
+            T.copy_cluster(A[bx, :], own, coalesced_width=1)
+            T.cluster_sync()
+            T.copy_cluster(own, pushed, dst_block=1 - bx, loop_layout=backwards)
+            T.cluster_sync()
+            for i in T.Parallel(64):
+                B[bx, i] = first[i] + 10 * pushed[i]
+
+    a = integers(2, 64)
+    assert_equal(run_explicit("sm_90a", main, a), a[0] + 10 * a.flip(0))
+    assert "L2::cache_hint" in tegula.compile(main, target="sm_90a").asm["ptx"]

@@ -255,3 +255,43 @@ def test_a_tensor_type_stands_for_a_tensor_when_compiling(target):
     kinds = T.Tensor((5, 9), "int16"), T.StridedTensor((5, 6), (9, 1), "int16")
     for given, kind in zip((x, x[:, :6]), kinds, strict=True):
         assert_equal(target.run(doubled.compile(kind), given), 2 * given)
+
+
+def test_a_while_block_carries_names_and_has_its_own_break(target):
+    @T.prim_func()
+    def main(X: T.Tensor(40, "int32"), Steps: T.Tensor((2, 40), "int32")):
+        T.annotate_l2_hit_ratio({X: 0.5})
+        with T.Kernel(1, threads=32):
+            for row, limit in enumerate((3, 100)):
+                for i in T.Parallel(40):
+                    left, steps = T.alloc_var("int32", X[i]), 0
+                    first = T.bind(left)
+                    with T.While(left > 0):
+                        if steps == limit:
+                            break
+                        left >>= 1
+                        steps += 1
+                    Steps[row, i] = 10 * first + steps
+
+    x = torch.randint(1000, (40,), dtype=torch.int32)
+    bits = torch.tensor([each.bit_length() for each in x.tolist()])
+    assert_equal(target.compile(main, -1)(x), 10 * x + torch.stack([bits.clamp(max=3), bits]))
+
+
+def test_an_assert_block_is_checked_as_the_kernel_runs():
+    @T.prim_func
+    def main(p: T.ptr(dtype="float32"), n: T.int32):
+        T.Assert(n >= 0, ["n is ", "negative"])
+        X = T.Tensor.from_ptr(p, 4)
+        with T.Kernel(1):
+            if n > 3:
+                T.Assert(False, "n is large")
+            with T.Assert(n != 2, "n is two"):
+                X[n] = 1
+
+    kernel, x = tegula.compile(main, target="cpu"), torch.zeros(4)
+    kernel(x, 1)
+    assert x.tolist() == [0, 1, 0, 0]
+    for n, text in ((-1, "n is negative"), (4, "n is large"), (2, "n is two")):
+        with pytest.raises(RuntimeError, match=text):
+            kernel(x, n)

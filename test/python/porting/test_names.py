@@ -53,15 +53,15 @@ def test_a_kernel_is_refused_at_its_line(statement, error, text):
 
 
 def test_a_keyword_that_only_tilelang_has_gives_its_way_forward():
-    def view(src):
+    def cast(value):
         raise AssertionError
 
-    view.__qualname__ = "view"
-    with pytest.raises(TypeError, match=r"'strides', which only TileLang has\. Index the buffer"):
+    cast.__qualname__ = "cast"
+    with pytest.raises(TypeError, match=r"'rbits', which only TileLang has\. Leave it out, to"):
 
         @T.prim_func
         def main(A: T.Tensor(4)):
-            view(A, strides=(1,))
+            cast(A, rbits=1)
 
 
 def test_the_top_level_refuses_with_the_way_forward():
