@@ -180,6 +180,51 @@ def test_each_mode_rounds_as_exact_arithmetic_does_even_under_fast_math(target, 
         assert_same(row, expected.float())
 
 
+def directed_float64(exact, mode, power):
+    """For a nonzero fraction, or with a `power` of 2 for its root, by bisection of the codes."""
+
+    def value(code):
+        return float(np.uint64(code).view(np.float64))
+
+    code, size = 0, abs(exact)
+    for bit in reversed(range(63)):
+        if (higher := code | 1 << bit) < 0x7FF << 52 and Fraction(value(higher)) ** power <= size:
+            code = higher
+    code += mode == ("ru" if exact > 0 else "rd") and Fraction(value(code)) ** power != size
+    return value(code) if exact > 0 else -value(code)
+
+
+@pytest.mark.parametrize("mode", ["rz", "ru", "rd"])
+def test_float64_rounds_in_each_direction_over_its_whole_range(target, mode):
+    edges = [0.0, -0.0, 1.0, -1.0, 5e-324, -3e-310, 1.7976931348623157e308, -1e200, math.inf]
+    corners = torch.cartesian_prod(*[torch.tensor(edges, dtype=torch.float64)] * 2).T
+    corners = torch.cat([corners, corners[:1, torch.randperm(81)]])
+    plain = torch.randn(3, 120, dtype=torch.float64)
+    powers = torch.randint(-1070, 1020, (3, 120)) // torch.tensor([1, 2, 20]).repeat(40)
+    cancelling = torch.cat([plain[:2, :30], -plain[:1, :30] * plain[1, :30]])
+    inputs = torch.cat([corners, plain * torch.exp2(powers.double()), cancelling], 1)
+    functions = [
+        lambda *x, f=f: f(*x[: f.__code__.co_argcount - 1], rounding_mode=mode) for f in OPERATIONS
+    ]
+    found = mapped(target, functions, *inputs, pass_configs=FAST)
+    for row, (function, operation) in zip(found, OPERATIONS.items(), strict=True):
+        power, used = 1 + (function is T.ieee_fsqrt), function.__code__.co_argcount - 1
+        expected = inputs[0].sqrt() if power == 2 else operation(*inputs)
+        for n, operands in enumerate(inputs.T.tolist()):
+            a, b, c = operands = operands[:used] + [1.0] * (3 - used)
+            if function is T.ieee_fmaf and math.isinf(c) and math.isfinite(a) and math.isfinite(b):
+                expected[n] = c
+            if not all(map(math.isfinite, operands)) or (power == 2 and a < 0):
+                continue
+            if (function is T.ieee_fdiv and b == 0) or (function is T.ieee_frcp and a == 0):
+                continue
+            if exact := operation(*map(Fraction, operands)):
+                expected[n] = directed_float64(exact, mode, power)
+            elif mode == "rd" and function in (T.ieee_add, T.ieee_sub, T.ieee_fmaf):
+                expected[n] = -operation(-a, b if function is T.ieee_fmaf else -b, -c)
+        assert_same(row, expected)
+
+
 def test_the_reciprocal_root_is_rounded_once(target):
     x = floats(200).nan_to_num(1).abs().clamp(min=1e-40)
     expected = torch.tensor([rounded(1 / Fraction(a), "rn", 2) for a in x.tolist()])
@@ -201,7 +246,6 @@ def test_nothing_is_fused_with_an_operation_that_rounds(target, kind):
     ("function", "error", "text"),
     [
         (lambda x: T.ieee_add(x, x, "up"), ValueError, "one of 'rn'"),
-        (lambda x: T.ieee_mul(x, x, "rz"), tegula.CompileError, "only rounded to nearest"),
         (T.ieee_frsqrt, tegula.CompileError, "use T.rsqrt"),
         (lambda x: T.cast(x, "float16", round="rs"), ValueError, "leave `round` out"),
         (lambda x: T.cast(x, "float8_e5m2", sat=False), ValueError, "always saturates"),
