@@ -116,6 +116,11 @@ def receiver(value: Any) -> Any:
     return mutated(value) if is_mutable else value
 
 
+def convertible(value: Any) -> Any:
+    """The object of `astype`. A static size is a Python int, where TileLang's has that method."""
+    return as_expr(value) if isinstance(value, int) else value
+
+
 def both(first: Any, second: Thunk) -> Any:
     first = first.snapshot() if isinstance(first, Expr) else first
     return choose(first, second, lambda: _known(first, False))

@@ -378,6 +378,8 @@ ELSE
             return _expression(source, node, FUNCTION=function, **parts)
         if isinstance(function, ast.Attribute) and name in _MUTATORS:
             function.value = _hook("receiver", node, function.value)
+        elif isinstance(function, ast.Attribute) and name == "astype":
+            function.value = _hook("convertible", node, function.value)
         elif isinstance(function, ast.Name) and name in _BUILTINS and not node.keywords:
             node.args.insert(0, function)
             node.func = _expression(f"{HOOKS}.builtin", node)

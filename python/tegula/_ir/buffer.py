@@ -7,8 +7,8 @@ import dataclasses
 import itertools
 import math
 import numbers
-from collections.abc import Hashable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar, Literal
 
 from tegula._ir import scalar_ops
 from tegula._ir.dtypes import dtype, int32, int64
@@ -45,6 +45,7 @@ Size = int | Expr
 Shape = tuple[Size, ...]
 Space = Literal["global", "shared", "fragment", "local", "tmem"]
 
+_SCOPES = {"shared": "shared.dyn", "fragment": "local.fragment", "tmem": "shared.tmem"}
 #: Leaves room in int32 for the padding that a layout adds.
 LONGEST_TILE = 2**30
 
@@ -207,6 +208,10 @@ class Buffer(_Tile, Named):
     _is_viewable = True
     #: Whether it was allocated as `T.tfloat32`, which lets a gemm round its elements.
     _is_tf32 = False
+    #: Indices count from the buffer's own first element, even in a view.
+    elem_offset = 0
+    #: TVM's method, which `language._pointers` supplies.
+    access_ptr: ClassVar[Callable[..., Region]]
 
     def __init__(
         self,
@@ -241,6 +246,15 @@ class Buffer(_Tile, Named):
     def data(self) -> Buffer:
         """The storage, for `T.Tensor(shape, dtype, X.data)`."""
         return self
+
+    @property
+    def strides(self) -> Shape:
+        """In elements."""
+        return self._strides or dense_strides(self.shape)
+
+    def scope(self) -> str:
+        """TileLang's name for its memory. All shared memory is dynamic."""
+        return _SCOPES.get(self._space, self._space)
 
     @property
     def _static_shape(self) -> tuple[int, ...]:
@@ -566,3 +580,11 @@ class Region(_Tile):
 
     def __repr__(self) -> str:
         return f"a slice of '{self.buffer.name}' of shape {self.extents}"
+
+
+def first_element(place: Any) -> Any:
+    """Where a point is wanted, a buffer or a slice stands for its start."""
+    if not isinstance(place, Buffer | Region):
+        return place
+    region = Region.of(place, "")
+    return Element(region.buffer, region.origin)

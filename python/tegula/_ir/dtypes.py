@@ -99,6 +99,10 @@ class dtype(str):
         return (self._width + 7) // 8
 
     @property
+    def itemsize(self) -> int:
+        return self.bytes
+
+    @property
     def _width(self) -> int:
         """The bits that an element takes in memory."""
         return (8 if self.kind == "bool" else self.bits) * self.lanes

@@ -88,9 +88,7 @@ def retrieve_dtype(obj: Any) -> dtypes.dtype:
 
 def retrieve_stride(obj: Any) -> list[Any]:
     """Of the whole buffer, in elements."""
-    buffer = _buffer(obj)
-    row_major = (math.prod(buffer.shape[dim + 1 :]) for dim in range(len(buffer.shape)))
-    return list(buffer._strides or row_major)
+    return list(_buffer(obj).strides)
 
 
 def array_reduce(array: Sequence[Any]) -> Any:

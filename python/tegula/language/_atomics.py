@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tegula._ir.buffer import Buffer, Element, Region, Size, Variable
+from tegula._ir.buffer import Buffer, Element, Region, Size, Variable, first_element
 from tegula._ir.convergence import come_from_thread_index
 from tegula._ir.expr import Emitted, Expr, convert
 from tegula._ir.trace import kernel_trace, value_type
@@ -153,10 +153,12 @@ def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> Expr | None
 
 def atomic_load(src: Any, memory_order: str = "seq_cst") -> Expr:
     """Reads an element that other threads may be writing."""
-    return emit_atomic("load", _point(src, "T.atomic_load").buffer, src.indices, None, memory_order)
+    point = _point(first_element(src), "T.atomic_load")
+    return emit_atomic("load", point.buffer, point.indices, None, memory_order)
 
 
 @also_called(src="value")
 def atomic_store(dst: Any, value: Any, memory_order: str = "seq_cst") -> None:
     """Writes an element that other threads may be reading."""
-    emit_atomic("store", _point(dst, "T.atomic_store").buffer, dst.indices, value, memory_order)
+    point = _point(first_element(dst), "T.atomic_store")
+    emit_atomic("store", point.buffer, point.indices, value, memory_order)

@@ -28,7 +28,7 @@ from tegula._ir.expr import (
     is_long,
     is_number,
 )
-from tegula._ir.intervals import FAR, is_one_value
+from tegula._ir.intervals import FAR, apply, is_one_value
 from tegula._ir.sizes import are_known_at_call
 from tegula._ir.trace import block_trace, current_trace, refuse
 from tegula._ir.variables import new_variable
@@ -45,8 +45,21 @@ _SPACES: dict[str, Space] = {
 }
 
 
+def _folded(size: Size) -> Size:
+    """A Python int for integer arithmetic on constants alone, unless some step of it wraps."""
+    if isinstance(size, int) or not size.dtype._is_integer or size.op == "select":
+        return size
+    operands = list(map(_folded, size.operands))
+    known = [(each, each) for each in operands if isinstance(each, int)]
+    if not known or len(known) < len(operands):
+        return size
+    result = known[0] if size.op in ("constant", "convert") else apply(size.op, *known)
+    is_exact = result is not None and result[0] == result[1] and size.dtype._holds(result[0])
+    return result[0] if result and is_exact else size
+
+
 def on_chip_shape(shape: Any) -> Shape:
-    sizes = as_shape(shape)
+    sizes = tuple(map(_folded, as_shape(shape)))
     if not all(isinstance(size, int) and size > 0 for size in sizes):
         raise ValueError(f"an on-chip buffer needs positive, static sizes, not {sizes}")
     return sizes

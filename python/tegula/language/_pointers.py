@@ -131,7 +131,9 @@ def type_annotation(dtype: Any) -> dtypes.dtype:
     return dtypes.dtype(dtype)
 
 
-def tvm_access_ptr(ptype: Any, data: Buffer, offset: Any, extent: Any, rw_mask: int) -> Region:
+def tvm_access_ptr(
+    ptype: Any, data: Buffer, offset: Any, extent: Any, rw_mask: str | int
+) -> Region:
     """A pointer to the element of `X.data` with that number, in row-major order."""
     if (
         not isinstance(data, Buffer)
@@ -146,3 +148,20 @@ def tvm_access_ptr(ptype: Any, data: Buffer, offset: Any, extent: Any, rw_mask: 
     inner = data.shape[1:]
     point = (offset // math.prod(inner), *index_to_coordinates(offset, inner))
     return access_ptr(data[point], rw_mask, extent)
+
+
+def _pointer_into(
+    buffer: Buffer,
+    access_mask: str | int,
+    ptr_type: str = "handle",
+    content_lanes: int = 1,
+    offset: Any = 0,
+    extent: Any = None,
+) -> Region:
+    """`X.access_ptr("r", offset=n)`, where `n` counts groups of `content_lanes` elements."""
+    start = offset * content_lanes
+    extent = math.prod(buffer.shape) - start if extent is None else extent * content_lanes
+    return tvm_access_ptr(buffer.dtype, buffer, start, extent, access_mask)
+
+
+Buffer.access_ptr = _pointer_into

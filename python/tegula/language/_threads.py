@@ -8,7 +8,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from tegula._ir.buffer import Buffer, Element, Region, Variable, as_size
+from tegula._ir.buffer import Element, Variable, as_size, first_element
 from tegula._ir.control import If, ThreadGroup, if_then_else, when
 from tegula._ir.dtypes import int8, int32, uint8
 from tegula._ir.expr import (
@@ -241,17 +241,10 @@ def sync_grid() -> None:
     trace.emit(tile.GridBarrierOp, trace.grid_counter._value)
 
 
-def _first_element(place: Any) -> Any:
-    if not isinstance(place, Buffer | Region):
-        return place
-    region = Region.of(place, "")
-    return Element(region.buffer, region.origin)
-
-
 @also_called(A="a", B="b", C="c")
 def dp4a(a: Any, b: Any, c: Any) -> None:
     """Adds to the int32 at `c` the products of the four bytes that start at `a` and at `b`."""
-    a, b, c = map(_first_element, (a, b, c))
+    a, b, c = map(first_element, (a, b, c))
     if not all(isinstance(x, Element) and x.indices and x.dtype in (int8, uint8) for x in (a, b)):
         raise TypeError("T.dp4a multiplies from two points of int8 or uint8 buffers, such as A[i]")
     if not isinstance(c, Element | Variable) or c.dtype != int32:

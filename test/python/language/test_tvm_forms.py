@@ -295,3 +295,50 @@ def test_an_assert_block_is_checked_as_the_kernel_runs():
     for n, text in ((-1, "n is negative"), (4, "n is large"), (2, "n is two")):
         with pytest.raises(RuntimeError, match=text):
             kernel(x, n)
+
+
+def test_arithmetic_on_typed_constants_is_a_static_size(target):
+    @T.prim_func
+    def main(X: T.Tensor((4, 24)), Y: T.Tensor((4, 24))):
+        with T.Kernel(1, threads=32):
+            rows = T.max(T.int32(9) // 2, 3)
+            tile = T.alloc_shared((rows, T.int64(rows) * 6), "float32")
+            assert tile.shape == (4, 24)
+            T.copy(X, tile)
+            for i, j in T.Parallel(4, 24):
+                Y[i, j] = tile[i, j] * X.shape[1].astype("float32")
+
+    x = integers(4, 24)
+    assert_equal(target.compile(main, -1)(x), 24 * x)
+
+
+def test_a_buffer_has_tvms_members(gpu_target):
+    pitch = T.dynamic("pitch")
+
+    @T.prim_func
+    def main(X: T.Tensor((8, 16)), Wide: T.StridedTensor((2, 4), (pitch, 1)), Y: T.Tensor((8, 16))):
+        with T.Kernel(1, threads=32):
+            tile, tx = T.alloc_shared((8, 16), "float32"), T.get_thread_binding()
+            assert (X.scope(), tile.scope(), tile.strides) == ("global", "shared.dyn", (16, 1))
+            source = X.access_ptr("r", content_lanes=4, offset=31 - tx)
+            T.ptx_cp_async(tile.access_ptr("w", offset=4 * tx), source, 16 // X.dtype.itemsize)
+            T.ptx_commit_group()
+            T.ptx_wait_group(0)
+            T.sync_threads()
+            for i, j in T.Parallel(8, 16):
+                Y[i, j] = tile[i, j] + Wide.strides[0]
+
+    x = integers(8, 16)
+    y = gpu_target.compile(main, -1)(x, integers(2, 7)[:, :4])
+    assert_equal(y, x.view(32, 4).flip(0).view(8, 16) + 7)
+
+
+def test_an_atomic_load_or_store_takes_the_start_of_a_buffer(target):
+    @T.prim_func
+    def main(X: T.Tensor(4, "int32"), Y: T.Tensor(4, "int32")):
+        with T.Kernel(1, threads=1):
+            T.atomic_store(Y[2:4], T.atomic_load(X, "acquire") + 1, "release")
+
+    x, y = integers(4, dtype=torch.int32), torch.zeros(4, dtype=torch.int32)
+    target.compile(main)(x, y)
+    assert y.tolist() == [0, 0, x[0] + 1, 0]
