@@ -40,8 +40,8 @@ def _release(func: PrimFunc, block: ir.Block, position: int, others: list[int]) 
     }
     reads = _size_reads(argument, tensor)
     needed = {name for _, name in reads}.union(*(each.names for each in tensor._conditions))
-    for other in map(func._parameters.__getitem__, others):
-        needed |= _names(other) if other.shape is not None else {other.name}
+    for each in map(func._parameters.__getitem__, others):
+        needed |= _names(each) if each.shape is not None else {each.name}
     scalars = {func._parameters[n].name for n in func._declared if n in others}
     if (needed & _names(tensor)) - givers.keys() - scalars:
         return False

@@ -101,7 +101,7 @@ class Assert:
 
     def __init__(self, condition: Any, message: str | Sequence[str]) -> None:
         trace = current_trace("T.Assert")
-        text = "".join(message) if isinstance(message, list | tuple) else message
+        text = message if isinstance(message, str) else "".join(message)
         if not isinstance(condition, Expr) and condition:
             return
         if trace.kernel is None and not trace.block_indices:
