@@ -138,9 +138,9 @@ def local_array_filled_in_parallel(A, n):
         mine[i + 1] = A[i, 0]  # here
 
 
-@case(CompileError, "T.call_extern is not part of the language")
+@case(CompileError, "T.CUDASourceCodeKernel is not part of the language")
 def unknown_name(A, n):
-    T.call_extern("f")  # here
+    T.CUDASourceCodeKernel(1)  # here
 
 
 @case(CompileError, "Python list_iterator")

@@ -15,7 +15,7 @@ def page(name):
 
 
 def test_the_pages_name_exactly_what_exists():
-    text = "".join(map(page, ("language", "threads", "kernels", "explicit")))
+    text = "".join(map(page, ("language", "threads", "kernels", "explicit", "cpp", "tensor-cores")))
     assert set(re.findall(r"\bT\.(\w+)", text)) == set(T.__all__)
 
 

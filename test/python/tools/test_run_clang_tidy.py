@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-Checker = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "run_clang_tidy.py"))["Checker"]
+TOOL = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "run_clang_tidy.py"))
+Checker, batches = TOOL["Checker"], TOOL["_batches"]
 
 FILES = {
     ".clang-tidy": "Checks: bugprone-*\n",
@@ -36,3 +37,27 @@ def test_the_key_follows_exactly_the_files_that_are_read(tmp_path, edited):
 def test_the_key_follows_the_flags_and_the_tool(tmp_path):
     keys = {key_of(tmp_path), key_of(tmp_path, flags="-DX"), key_of(tmp_path, version="23")}
     assert len(keys) == 3
+
+
+def sources(root, **texts):
+    for name, text in texts.items():
+        (root / f"{name}.cpp").write_text(text)
+    return {root / f"{name}.cpp": f"c++ -DX -o {name}.o -c {name}.cpp" for name in texts}
+
+
+def test_sources_that_define_one_name_are_checked_apart(tmp_path):
+    commands = sources(tmp_path, a="static int f() {}", b="static bool f(int) {}", c="struct F {};")
+    assert [[x.stem for x in each.sources] for each in batches(commands)] == [["a", "c"], ["b"]]
+
+
+def test_a_finding_in_a_batch_names_its_own_source_and_line(tmp_path):
+    tool = tmp_path / "tidy"
+    script = 'for x; do case $x in *.cpp) grep -Hn fault "$x" && exit 1;; esac; done; exit 0'
+    tool.write_text(f"#!/bin/sh\n{script}\n")
+    tool.chmod(0o755)
+    key_of(tmp_path)
+    commands = sources(tmp_path, a="#include <x>\nint a;\n", b="#include <x>\n\nint fault;\n")
+    checker = Checker(tmp_path, str(tool), "22", tmp_path / "cache")
+    is_clean, report = checker.check(*batches(commands), commands)
+    assert not is_clean and f"{tmp_path}/b.cpp:3:int fault;" in report
+    assert not checker.cache.exists()
