@@ -45,7 +45,7 @@ bool NvvmEmitter::tryPairwise(Operation *op, Instances instances) {
     return false;
   Type from = op->getOperand(0).getType(), to = op->getResult(0).getType();
   bool widens = convertsInHardware(from) && !isEmulated(to);
-  if (!widens && !(convertsInHardware(to) && !isEmulated(from)))
+  if (!widens && (!convertsInHardware(to) || isEmulated(from)))
     return false;
   for (; !instances.empty(); instances = instances.drop_front(2)) {
     Value first = valueOf(op->getOperand(0), instances[0]),

@@ -41,8 +41,8 @@ static SmallVector<ViewOp> viewsToLower(AllocOp buffer) {
         views.push_back(view);
   };
   addViewsOf(buffer);
-  for (size_t next = 0; next < views.size(); ++next)
-    addViewsOf(views[next]);
+  for (size_t next = 0; next < views.size();)
+    addViewsOf(views[next++]);
   auto hasSubBytes = [](Value tile) { return isSubByte(elementOf(tile)); };
   if (spaceOf(buffer) != Space::Fragment &&
       (spaceOf(buffer) != Space::Local ||

@@ -236,9 +236,7 @@ def test_permuted_dimensions_keep_whole_tiles(target):
 
     a, run = torch.randn(20, 3, 32), target.compile(main, 1)
     assert_equal(run(a), a.view(3, 20, 32).transpose(0, 1))
-    assert has_remark(run.kernel, "transfer", dest="tile", engine="TMA") == (
-        target.name == "sm_90a"
-    )
+    assert has_remark(run.kernel, "transfer", dest="tile", engine="TMA") == target.has_tma
 
 
 def test_views_fills_and_copies_within_a_tensor_follow_its_layout(target):

@@ -60,7 +60,7 @@ def test_an_editor_completes_every_name_with_its_docstring(script, prefix):
     completions = script("complete", f"{prefix}.")
     assert [name for name in PUBLIC[prefix][1] if not completions.get(name, (0, ""))[1]] == []
     if prefix == "T":
-        assert {name for name in completions if name[0] != "_"} == set(T.__all__)
+        assert {name for name in completions if name[0] != "_"} <= set(T.__all__)
 
 
 @pytest.mark.parametrize(

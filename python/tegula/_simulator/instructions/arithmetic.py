@@ -73,7 +73,7 @@ def elementwise(operation: Op, function: Function) -> Step:
     return pure_step(function, operation.inputs, operation.outputs[0])
 
 
-def _signed(data: Array) -> Array:
+def signed(data: Array) -> Array:
     """A true bit is minus one."""
     return -data.view(np.int8) if data.dtype == np.bool_ else data
 
@@ -191,7 +191,7 @@ def _compare_integers(operation: Op) -> Step:
     if predicate >= 6:
         return elementwise(operation, lambda a, b: compare(bits(a), bits(b)))
     if operation.input_type(0).element == np.bool_:
-        return elementwise(operation, lambda a, b: compare(_signed(a), _signed(b)))
+        return elementwise(operation, lambda a, b: compare(signed(a), signed(b)))
     return elementwise(operation, compare)
 
 
@@ -224,10 +224,9 @@ def _compare_floats(operation: Op) -> Step:
 
 
 _CASTS: dict[str, Callable[[Array, np.dtype[Any]], Array]] = {
-    "sext": lambda data, kind: _signed(data).astype(kind),
     "fpext": lambda data, kind: data.astype(kind),
     "fptrunc": round_to,
-    "sitofp": lambda data, kind: round_to(_signed(data), kind),
+    "sitofp": lambda data, kind: round_to(signed(data), kind),
     "uitofp": lambda data, kind: round_to(bits(data), kind),
     "fptosi": lambda data, kind: saturate(data, np.dtype(f"i{kind.itemsize}")).astype(kind),
     "fptoui": lambda data, kind: saturate(data, UNSIGNED[kind.itemsize]).astype(kind),

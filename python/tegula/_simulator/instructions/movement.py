@@ -7,7 +7,7 @@ import numpy as np
 
 from tegula._mlir import ir
 from tegula._simulator.faults import unsupported
-from tegula._simulator.instructions.arithmetic import pure_step
+from tegula._simulator.instructions.arithmetic import pure_step, signed
 from tegula._simulator.instructions.table import Instruction, Op, instruction, op
 from tegula._simulator.lanes import WARP, Array
 from tegula._simulator.machine import Group, Step
@@ -129,6 +129,18 @@ def _resize(operation: Op) -> Step:
         (lambda data: data & 1 != 0) if kind == np.bool_ else lambda data: bits(data).astype(kind),
         lambda poison: poison.astype(UNSIGNED[kind.itemsize]),
     )
+
+
+@op("llvm.sext")
+def _extend_sign(operation: Op) -> Step:
+    kind = operation.result_type.element
+
+    def on_poison(poison: Array) -> Array:
+        """The new bytes are as defined as the one with the sign."""
+        width, wide = 8 * poison.itemsize, poison.astype(UNSIGNED[kind.itemsize])
+        return wide | spread(wide >> width - 8, wide) >> width << width
+
+    return _rearrange(operation, lambda data: signed(data).astype(kind), on_poison)
 
 
 @op("llvm.inttoptr")
