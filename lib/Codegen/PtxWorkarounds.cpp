@@ -78,10 +78,30 @@ static void keepWgmmaOperandsLive(llvm::Function &function) {
   }
 }
 
+/// ptxas 13.0 lets a conversion from fp8 read the upper half of a register in place, and converts
+/// another number if that register later proves to be a constant. A detour prevents the first step.
+static void copyFp8PairsFirst(llvm::Function &function) {
+  for (llvm::Instruction &instruction : llvm::instructions(function)) {
+    auto *call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+    auto *assembly = call ? llvm::dyn_cast<llvm::InlineAsm>(call->getCalledOperand()) : nullptr;
+    llvm::StringRef text = assembly ? assembly->getAsmString() : "";
+    if (!text.starts_with("cvt.rn.f16x2.e") || !text.consume_back("x2 $0, $1;"))
+      continue;
+    std::string detour = "{\n.reg .b32 word;\n.reg .b16 pair;\n"
+                         "cvt.u32.u16 word, $1;\ncvt.u16.u32 pair, word;\n" +
+                         text.str() + "x2 $0, pair;\n}";
+    call->setCalledOperand(llvm::InlineAsm::get(assembly->getFunctionType(), detour,
+                                                assembly->getConstraintString(),
+                                                assembly->hasSideEffects()));
+  }
+}
+
 void avoidPtxMiscompiles(llvm::Module &module) {
   maskWideShiftCounts(module);
-  for (llvm::Function &function : module)
+  for (llvm::Function &function : module) {
     keepWgmmaOperandsLive(function);
+    copyFp8PairsFirst(function);
+  }
 }
 
 } // namespace mlir::tile

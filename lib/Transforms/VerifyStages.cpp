@@ -7,6 +7,8 @@
 #include "tile/Dialect/ElementTypes.h"
 #include "tile/Transforms/Passes.h"
 
+#include "mlir/IR/Verifier.h"
+
 namespace mlir::tile {
 
 #define GEN_PASS_DEF_TILEVERIFYNORMALIZED
@@ -152,7 +154,8 @@ struct VerifyNormalized : impl::TileVerifyNormalizedBase<VerifyNormalized> {
 
 struct VerifyLayouts : impl::TileVerifyLayoutsBase<VerifyLayouts> {
   void runOnOperation() override {
-    if (failed(verifyStages(getOperation(), 2)))
+    // The ops' own verifiers, which compiles otherwise skip, compare each layout with its threads.
+    if (failed(verify(getOperation())) || failed(verifyStages(getOperation(), 2)))
       signalPassFailure();
   }
 };

@@ -40,6 +40,14 @@ static void giveRolesTheirOwn(KernelOp kernel, AllocOp fragment) {
   }
 }
 
+/// One that comes from tensor memory, or belongs to a gemm that has its instruction already.
+static bool isTiedToItsThreads(Value root) {
+  return layoutOf(root) ||
+         (spaceOf(root) == Space::Fragment && llvm::any_of(root.getUsers(), [](Operation *user) {
+            return isa<GemmOp>(user) && cast<GemmOp>(user).getMmaAttr();
+          }));
+}
+
 static bool joinNarrowestRole(Value fragment) {
   SetVector<Operation *> statements;
   statements.insert_range(llvm::map_range(accessorsOf(fragment), statementOf));
@@ -49,10 +57,10 @@ static bool joinNarrowestRole(Value fragment) {
   statements.remove_if([&](Operation *op) { return threadsOf(op) == narrowest; });
   auto canJoin = [&](Operation *op) {
     Effects effects = Effects::of(op);
-    // A fragment that comes from tensor memory is already laid out for its own threads.
     return isCollective(op) && threadsOf(op).contains(narrowest) && !op->hasAttr("layout") &&
-           llvm::none_of(effects.reads, layoutOf) && llvm::none_of(effects.writes, [](Value root) {
-             return spaceOf(root) == Space::Local || layoutOf(root);
+           llvm::none_of(effects.reads, isTiedToItsThreads) &&
+           llvm::none_of(effects.writes, [](Value root) {
+             return spaceOf(root) == Space::Local || isTiedToItsThreads(root);
            });
   };
   if (!llvm::all_of(statements, canJoin))

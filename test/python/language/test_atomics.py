@@ -186,7 +186,7 @@ def test_blocks_hand_a_tile_on_through_a_flag(target):
         (lambda A, f: T.atomic_add(A, f, return_prev=True), ValueError, "no single old value"),
         (lambda A, f: T.atomic_add(A[0], 1, "strong"), ValueError, "memory_order is one of"),
         (lambda A, f: T.atomic_load(A[0], "release"), ValueError, "memory_order is one of"),
-        (lambda A, f: T.atomic_store(A, 1), TypeError, "needs a point"),
+        (lambda A, f: T.atomic_store(3, 1), TypeError, "needs a point"),
     ],
 )
 def test_refusals(statement, error, message):

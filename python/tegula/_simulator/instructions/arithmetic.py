@@ -269,8 +269,15 @@ def _to_fp8_pair(parsed: Instruction, name: str) -> Step:
         byte = bits(np.clip(data, -largest, largest).astype(kind))
         return np.where(np.isnan(data), 0x7F, byte).astype(np.int16)
 
+    def on_marked(function: Function, *values: Value) -> Value:
+        data, poisons = zip(*map(split_fully, values), strict=True)
+        upper, lower = (origin_of(poison).astype(np.uint16) for poison in poisons)
+        return mark(function(*data), upper << 8 | lower)
+
     result, *inputs = parsed.registers(parsed.operands)
-    return pure_step(lambda upper, lower: narrow(upper) << 8 | narrow(lower), inputs, result)
+    return pure_step(
+        lambda upper, lower: narrow(upper) << 8 | narrow(lower), inputs, result, on_marked
+    )
 
 
 @instruction(r"cvt\.rn\.f16x2\.(e4m3|e5m2)x2")
