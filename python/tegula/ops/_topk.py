@@ -65,7 +65,8 @@ def _pick(dtype: torch.dtype, largest: bool, tile: RowTile) -> Any:
                 key = _key(X[row + i, j], largest)
                 keys[i, j] = key if j < width else worst
                 places[i, j] = j
-            for rank in range(k):
+            # The bound spares `winners` a test of its index.
+            for rank in range(T.min(k, _MOST_PICKS)):
                 T.reduce_max(keys, best)
                 for i, j in T.Parallel(*shape):
                     rivals[i, j] = places[i, j] if keys[i, j] == best[i] else width

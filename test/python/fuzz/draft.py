@@ -81,7 +81,10 @@ class Draft:
     def nested(self, header):
         self.emit(header + ":")
         self._depth += 1
+        start = len(self._lines)
         yield
+        if len(self._lines) == start:
+            self.emit("pass")
         self._depth -= 1
 
     @contextlib.contextmanager

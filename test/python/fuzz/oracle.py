@@ -187,6 +187,9 @@ class _Interpreter:
     def run_break(self, node, mask):
         raise _Break
 
+    def run_pass(self, node, mask):
+        pass
+
     def run_continue(self, node, mask):
         raise _Continue
 
