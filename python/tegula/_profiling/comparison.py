@@ -69,6 +69,9 @@ def _wrong_specials(result: Any, reference: Any, kinds: Sequence[Any]) -> Any:
 
     limit = min((torch.finfo(x).max for x in kinds if x.is_floating_point), default=math.inf)
     overflows = (result * reference > 0) & (result.abs().minimum(reference.abs()) > _LOST * limit)
+    # A reference that nears its type's limit may have passed it on the way to a smaller sum.
+    if reference.numel() and reference.nan_to_num(0, 0, 0).abs().max() > limit / 2:
+        overflows |= result.isfinite()
     return ~(result.isfinite() & reference.isfinite()) & ~overflows
 
 

@@ -18,10 +18,15 @@ def spoilt(values, value):
     return values
 
 
+def large(values):
+    return (6e4 * values / values.abs().max()).half()
+
+
 WRONG = {
     "a NaN": (lambda x: (spoilt(x, torch.nan), x), "NaN or an infinity"),
     "a lost NaN": (lambda x: (x, spoilt(x, torch.nan)), "NaN or an infinity"),
     "an infinity": (lambda x: (spoilt(x, torch.inf), x), "NaN or an infinity"),
+    "a NaN among large values": (lambda x: (spoilt(large(x), torch.nan), large(x)), "a NaN"),
     "one integer": (lambda x: (spoilt(x.int(), 9), x.int()), "no integer may"),
     "one bool": (lambda x: (spoilt(x > 9, True), x > 9), "no integer may"),
     "large integers": (lambda x: (x.int() + 5001, x.int() + 5000), "no integer may"),
@@ -54,6 +59,7 @@ RIGHT = {
     "an outlier of the reference": lambda x: (x, spoilt(x, 1e6)),
     "the same NaN": lambda x: (x.log(), x.double().log()),
     "an overflow": lambda x: (spoilt(x, 7e4).half(), spoilt(x, 7e4)),
+    "a reference that overflowed": lambda x: (large(x), spoilt(large(x), -torch.inf)),
     "an underflow": lambda x: ((x / 1e3).to(torch.float8_e4m3fn), x / 1e3),
     "small values in bfloat16": lambda x: (x.bfloat16().softmax(1), x.softmax(1)),
     "noise for zeros": lambda x: (x / 1e4, 0 * x),
