@@ -168,6 +168,8 @@ int64_t IntegerFacts::sizeMultiple(Value buffer, int64_t dim) {
     return multipleOfConstant(type.getDimSize(dim));
   if (auto view = buffer.getDefiningOp<ViewOp>())
     return multipleOf(view.getDynamicSizes()[type.getDynamicDimIndex(dim)]);
+  if (auto tensor = buffer.getDefiningOp<FromAddressOp>())
+    return multipleOf(tensor.getDynamicSizes()[type.getDynamicDimIndex(dim)]);
   if (dim == 0 || dim != type.getRank() - 1 || !isa<BlockArgument>(buffer))
     return 1;
   // `tile.aligned` also covers a row's length where that is its pitch, and with buffer accesses.
@@ -186,6 +188,9 @@ int64_t IntegerFacts::strideMultiple(Value buffer, int64_t dim) {
     int64_t stride = strided.getStrides()[dim];
     if (ShapedType::isStatic(stride))
       return multipleOfConstant(stride);
+    if (auto tensor = buffer.getDefiningOp<FromAddressOp>())
+      return multipleOf(tensor.getDynamicStrides()[llvm::count_if(
+          strided.getStrides().take_front(dim), ShapedType::isDynamic)]);
     return dim + 1 < type.getRank() ? promisedMultiple(buffer) : 1;
   }
   int64_t multiple = 1;
@@ -200,7 +205,11 @@ bool hasUnitInnerStride(Value buffer) {
 }
 
 bool IntegerFacts::isAlignedRun(Value buffer, ArrayRef<int64_t> indexMultiples, int64_t width) {
-  if (!hasUnitInnerStride(buffer) || promisedMultiple(buffer) < width ||
+  auto tensor = rootOf(buffer).getDefiningOp<FromAddressOp>();
+  int64_t first = tensor
+                      ? std::max<int64_t>(1, multipleOf(tensor.getAddress()) / elementBytes(buffer))
+                      : promisedMultiple(buffer);
+  if (!hasUnitInnerStride(buffer) || first < width ||
       (!isRowMajor(buffer) && !sharedLayoutOf(buffer).keepsRunsOf(width * elementBytes(buffer))))
     return false;
   if (buffer.getDefiningOp<memref::SubViewOp>()) {

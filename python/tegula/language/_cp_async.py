@@ -1,9 +1,11 @@
 """Copies that an author starts with `cp.async`, and waits for."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from tegula._ir.buffer import Region, Space
+from tegula._ir.control import If
 from tegula._ir.expr import truth
 from tegula._ir.trace import kernel_trace
 from tegula._mlir import ir
@@ -19,6 +21,7 @@ from tegula.language._async_copy import (
 from tegula.language._barriers import arrive, barrier_of, explicit_trace
 from tegula.language._hints import enum_attribute, loop_layout_of, transfer_hints
 from tegula.language._pins import pinned_loops
+from tegula.language._pointers import TensorAtAddress
 
 _WIDTHS = (4, 8, 16)
 
@@ -34,10 +37,26 @@ def async_copy(
     """Starts a copy from global to shared memory, and commits it as a group."""
     trace = explicit_trace("T.async_copy")
     hints = transfer_hints(annotations, coalesced_width=coalesced_width, loop_layout=loop_layout)
-    hints["engine"] = enum_attribute("engine", "cp_async")
+    asking = {"is_async": True, "engine": enum_attribute("engine", "cp_async")}
     copy = ByteCopy(src, dst, "T.async_copy", ("global", "shared"))
-    with pinned_loops(loop_layout_of(annotations, loop_layout)):
-        trace.emit(tile.CopyOp, None, *copy.handles(), is_async=True, **hints)
+
+    def emit(**attributes: Any) -> None:
+        with pinned_loops(loop_layout_of(annotations, loop_layout)):
+            trace.emit(tile.CopyOp, None, *copy.handles(), **(hints | attributes))
+
+    if isinstance((given := copy.source).buffer, TensorAtAddress):
+        # Nobody has checked this address. If it is misaligned, the tile arrives early.
+        is_aligned, twin = given.buffer._if_aligned()
+        branch = If(is_aligned)
+        copy.source = dataclasses.replace(given, buffer=twin)
+        emit(**asking)
+        branch.close_side()
+        branch.open_side()
+        copy.source = given
+        emit(engine=enum_attribute("engine", "threads"))
+        branch.close_side()
+    else:
+        emit(**asking)
     commit("cp_async", "T.async_copy")
 
 

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from tegula._ir import dtypes, sizes
-from tegula._ir.buffer import Buffer, Element, Region, buffer_type, same_size
+from tegula._ir.buffer import Buffer, Element, Region, Shape, Size, buffer_type, same_size
 from tegula._ir.expr import Expr, Symbol, as_offset, binary, bounds_of, dtype_of, is_scalar
 from tegula._ir.parameters import pointer
 from tegula._ir.trace import current_trace, refuse
@@ -19,6 +19,46 @@ ptr = pointer
 """An address in bytes. Such a parameter takes a tensor, an int, or None for null."""
 
 _ACCESSES: dict[Any, str] = {1: "r", 2: "w", 3: "rw"}
+_VECTOR_BYTES = 16
+
+
+class TensorAtAddress(Buffer):
+    """A tensor whose address only the running kernel knows."""
+
+    def __init__(self, address: Expr, shape: Shape, kind: dtypes.dtype, strides: Shape | None):
+        op = current_trace("T.make_tensor").emit(
+            tile.FromAddressOp,
+            buffer_type(shape, kind, "global", strides),
+            address.value(),
+            [size.value() for size in shape if not isinstance(size, int)],
+            [as_offset(x).value() for x in strides or () if not isinstance(x, int)],
+        )
+        super().__init__(op.result, shape, kind, "global", strides=strides)
+        self._address = address
+
+    def _if_aligned(self) -> tuple[Expr, Buffer]:
+        """Whether every row starts at a multiple of 16 bytes, and the same tensor where they do.
+
+        The second has its low bits masked off, which changes nothing but shows the compiler.
+        """
+        elements = max(1, 8 * _VECTOR_BYTES // self.dtype._width)
+        is_aligned = self._address & _VECTOR_BYTES - 1 == 0
+
+        def masked(pitch: Size) -> Size:
+            nonlocal is_aligned
+            if isinstance(pitch, int):
+                return pitch
+            is_aligned &= pitch & elements - 1 == 0
+            return pitch & -elements
+
+        shape, strides = self.shape, self._strides
+        if strides is not None:
+            strides = (*map(masked, strides[:-1]), *strides[-1:])
+        elif len(shape) > 1:
+            shape = (*shape[:-1], masked(shape[-1]))
+        twin = TensorAtAddress(self._address & -_VECTOR_BYTES, shape, self.dtype, strides)
+        twin._name = self.name
+        return is_aligned, twin
 
 
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
@@ -42,14 +82,9 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
     shape = tuple(
         n if isinstance(n, int) or bounds_of(n)[0] >= 0 else binary("max", n, 0) for n in shape
     )
-    op = trace.emit(
-        tile.FromAddressOp,
-        buffer_type(shape, kind, "global", strides),
-        as_offset(ptr).value(),
-        [size.value() for size in shape if not isinstance(size, int)],
-        [as_offset(x).value() for x in strides or () if not isinstance(x, int)],
-    )
-    return Buffer(op.result, shape, kind, "global", strides=strides)
+    # A variable may change before the tensor is used.
+    strides = strides and tuple(x if isinstance(x, int) else x.snapshot() for x in strides)
+    return TensorAtAddress(as_offset(ptr).snapshot(), shape, kind, strides)
 
 
 Tensor.from_ptr = StridedTensor.from_ptr = make_tensor

@@ -7,7 +7,7 @@ import torch
 import tegula
 import tegula.language as T
 from frontend.harness import Cases, blames
-from support import assert_equal, can_launch, integers
+from support import Target, assert_equal, can_launch, has_remark, integers
 
 
 def doubling(width=64):
@@ -230,3 +230,35 @@ def a_narrow_address(address: T.int32):
 def test_refusals(function, error, message):
     with blames(function, error, message):
         T.prim_func(function)
+
+
+@pytest.mark.parametrize("chip", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("is_strided", [False, True])
+def test_asynchronous_copies_from_addresses_of_any_alignment(chip, is_strided):
+    @T.prim_func
+    def main(Table: T.Tensor(4, T.ptr), Pitches: T.Tensor(4, "int32"), Out: T.Tensor((4, 8, 64))):
+        with T.Kernel(1):
+            tiles = T.alloc_shared((2, 8, 64), "float16")
+            for k in range(5):
+                if k < 4:
+                    pitch = Pitches[k]
+                    sizes = ((7, 60), (pitch, 1)) if is_strided else ((7, pitch), None)
+                    A = T.make_tensor(Table[k], sizes[0], "float16", sizes[1])
+                    T.async_copy(A[0, 0], tiles[k % 2, :, :])
+                    T.ptx_wait_group(1)
+                else:
+                    T.ptx_wait_group(0)
+                if k > 0:
+                    for i, j in T.Parallel(8, 64):
+                        Out[k - 1, i, j] = tiles[(k - 1) % 2, i, 63 - j]
+
+    target, places = Target(chip), [(0, 64), (1, 64), (8, 72), (0, 67)]
+    device = device_of(target)
+    parts = [integers(600, dtype=torch.float16).to(device)[at:][: 7 * n] for at, n in places]
+    table = torch.tensor([part.data_ptr() for part in parts], device=device)
+    pitches = torch.tensor([n for _, n in places], device=device).int()
+    kernel = target.compile(main, -1).kernel
+    expected, width = torch.zeros(4, 8, 64), 60 if is_strided else 64
+    expected[:, :7, :width] = torch.stack([part.view(7, -1)[:, :width] for part in parts])
+    assert_equal(run_in_place(target, kernel, table, pitches).cpu(), expected.flip(2))
+    assert has_remark(kernel, "transfer", engine="cp.async", bytes=16)
