@@ -58,8 +58,8 @@ def test_programs_that_hypothesis_draws(target, tmp_path_factory):
 
 
 @pytest.mark.parametrize("path", FOUND, ids=lambda path: path.stem)
-def test_a_program_that_once_failed(target, path):
-    check(path, target)
+def test_a_program_that_once_failed(target, path, tmp_path):
+    check(saved(tmp_path, path.read_text()), target)
 
 
 @pytest.mark.parametrize("seed", range(20))
