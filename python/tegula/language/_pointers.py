@@ -25,7 +25,9 @@ _VECTOR_BYTES = 16
 class TensorAtAddress(Buffer):
     """A tensor whose address only the running kernel knows."""
 
-    def __init__(self, address: Expr, shape: Shape, kind: dtypes.dtype, strides: Shape | None):
+    def __init__(
+        self, address: Expr, shape: Shape, kind: dtypes.dtype, strides: Shape | None
+    ) -> None:
         op = current_trace("T.make_tensor").emit(
             tile.FromAddressOp,
             buffer_type(shape, kind, "global", strides),

@@ -5,7 +5,7 @@ import torch
 
 import tegula
 import tegula.language as T
-from support import assert_equal, integers
+from support import GPU_TARGETS, Target, assert_equal, integers
 
 
 def test_filling_a_variable_and_one_element(target):
@@ -312,7 +312,8 @@ def test_arithmetic_on_typed_constants_is_a_static_size(target):
     assert_equal(target.compile(main, -1)(x), 24 * x)
 
 
-def test_a_buffer_has_tvms_members(gpu_target):
+@pytest.mark.parametrize("chip", GPU_TARGETS)
+def test_a_buffer_has_tvms_members(chip):
     pitch = T.dynamic("pitch")
 
     @T.prim_func
@@ -329,7 +330,7 @@ def test_a_buffer_has_tvms_members(gpu_target):
                 Y[i, j] = tile[i, j] + Wide.strides[0]
 
     x = integers(8, 16)
-    y = gpu_target.compile(main, -1)(x, integers(2, 7)[:, :4])
+    y = Target(chip).compile(main, -1)(x, integers(2, 7)[:, :4])
     assert_equal(y, x.view(32, 4).flip(0).view(8, 16) + 7)
 
 

@@ -169,7 +169,8 @@ def test_a_report_of_uninitialised_data_says_where_it_was_read(scope):
     @T.prim_func
     def main(Out: T.Tensor(1), n: T.int32):
         with T.Kernel(1, threads=32):
-            scratch = T.alloc_buffer(4, "float32", scope)
+            # In a small private array, a store at a run-time index reads the elements too.
+            scratch = T.alloc_buffer(100, "float32", scope)
             for i in T.serial(n):
                 scratch[i] = 2
             last = scratch[3]

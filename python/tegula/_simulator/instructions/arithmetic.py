@@ -101,7 +101,7 @@ max_number = _ordered_zeros(np.fmax, np.bitwise_and)
 
 def _decode_integer(function: Function, operation: Op) -> Step:
     if operation.result_type.element == np.bool_:
-        return elementwise(operation, lambda *data: function(*map(_signed, data)) & 1 != 0)
+        return elementwise(operation, lambda *data: function(*map(signed, data)) & 1 != 0)
     return elementwise(operation, function)
 
 
