@@ -65,7 +65,7 @@ def _chunking(source: Region, dim: int) -> tuple[int, int]:
 def _scan(op: str, source: Region, dest: Region, dim: int) -> None:
     """Both are in shared memory, and are the same elements or share none."""
     is_narrow = dest.dtype.kind == "float" and dest.dtype.bits < 32
-    kind = float32._times(dest.dtype.lanes) if is_narrow else dest.dtype
+    kind = float32._times(dest.dtype.lanes) if is_narrow else dest.dtype._computed
     # Of two floats `max` takes the one that is not NaN, so NaN changes nothing.
     start = kind(math.nan) if (op, kind.kind) == ("max", "float") else identity_of(op, kind)
     bounds, dims, extent = _bounds(source), range(len(source.extents)), source.extents[dim]

@@ -405,3 +405,20 @@ def test_a_kernel_that_packs_is_traced_once(capsys):
 
     assert capsys.readouterr().out == "traced\n"
     assert "memref<64xi4>" in str(main) and "!tile.fragment<64xi8>" in str(main)
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4"])
+@pytest.mark.parametrize("scan", [T.cummax, T.cumsum], ids=["max", "sum"])
+def test_scans_of_nibbles_in_an_odd_number_of_chunks(target, scan, dtype):
+    @T.prim_func
+    def main(A: T.Tensor((2, 104), dtype), B: T.Tensor((2, 104), "int32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((2, 104), dtype)
+            T.copy(A, tile)
+            scan(tile, dim=1)
+            T.copy(tile, B)
+
+    packed, lowest = random_bytes(2, 104), -8 if dtype == "int4" else 0
+    values = unpacked(packed, dtype).long()
+    expected = values.cummax(1).values if scan is T.cummax else values.cumsum(1)
+    assert_equal(target.compile(main, -1)(packed), (expected - lowest) % 16 + lowest)
