@@ -183,7 +183,7 @@ def main() -> int:
         for is_clean, report in pool.map(lambda x: checker.check(x, commands), _batches(unknown)):
             failures += not is_clean
             print(report, end="", flush=True)
-    print(f"clang-tidy: the {len(sources)} sources are {'not ' * bool(failures)}clean")
+    print("clang-tidy: FAILED" if failures else f"clang-tidy: the {len(sources)} sources are clean")
     return 1 if failures else 0
 
 

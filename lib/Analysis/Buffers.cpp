@@ -8,6 +8,15 @@ Value rootOf(Value tile) {
   return tile;
 }
 
+SmallVector<Value> viewsOf(Value buffer) {
+  SmallVector<Value> views{buffer};
+  for (size_t next = 0; next < views.size(); ++next)
+    for (Operation *user : views[next].getUsers())
+      if (auto view = dyn_cast<ViewOp>(user))
+        views.push_back(view);
+  return views;
+}
+
 Space spaceOf(Value tile) {
   auto memref = dyn_cast<BaseMemRefType>(rootOf(tile).getType());
   if (!memref)

@@ -17,13 +17,15 @@ static AccessSet wholeShared(const Roots &roots, bool isWrite) {
 /// Past a limit, a footprint widens an earlier one, so that time stays linear in unrolled code.
 static bool addNew(SmallVectorImpl<Footprint> &footprints, const Footprint &added) {
   constexpr size_t kMostExact = 256;
-  auto like = llvm::find_if(llvm::reverse(footprints), [&](Footprint other) {
+  auto isLike = [&](Footprint other) {
     other.bytes = added.bytes;
     other.perThread = added.perThread;
     other.visit = added.visit;
     return other == added;
-  });
-  if (footprints.size() < kMostExact || like == footprints.rend()) {
+  };
+  auto like = footprints.size() < kMostExact ? footprints.rend()
+                                             : llvm::find_if(llvm::reverse(footprints), isLike);
+  if (like == footprints.rend()) {
     footprints.push_back(added);
     return true;
   }
@@ -133,12 +135,6 @@ AccessSet Hazards::accessesLeftBy(Operation *op) {
 }
 
 StatementAccesses Hazards::describeChannelOp(Operation *op, ChannelOp channel) {
-  AccessSet load, sources;
-  for (ProduceOp produce : usersOf<ProduceOp>(channel))
-    load.add(footprintsOf(produce, facts));
-  for (const Footprint &footprint : load.footprints)
-    if (!footprint.isWrite)
-      sources.add(footprint);
   SetVector<Value> buffers = effectsOf(channel).writes;
   AccessSet filled = wholeShared(buffers, true), drained = wholeShared(buffers, false);
   bool isTma = channel.getEngine() == Engine::Tma;
@@ -151,10 +147,13 @@ StatementAccesses Hazards::describeChannelOp(Operation *op, ChannelOp channel) {
       statement.needsFence = filled;
     return statement;
   }
+  AccessSet load;
+  for (ProduceOp produce : usersOf<ProduceOp>(channel))
+    load.add(footprintsOf(produce, facts));
   if (isa<ProduceOp>(op)) {
     statement.needsOrder = load;
     statement.needsFence = isTma ? load : AccessSet();
-    statement.leaves.unordered = sources;
+    statement.leaves.unordered = load.only(false);
   } else if (isa<WaitOp>(op)) {
     // Every thread sees a TMA load land, but must have seen it before the barrier is armed again.
     statement.leaves = isTma ? PendingAccesses{drained, {}} : PendingAccesses{load, load};

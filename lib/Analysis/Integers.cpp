@@ -123,6 +123,10 @@ int64_t IntegerFacts::multipleOf(OpFoldResult value) {
   return multiples[dynamic] = multiple;
 }
 
+SmallVector<int64_t> IntegerFacts::multiplesOf(ArrayRef<OpFoldResult> values) {
+  return llvm::map_to_vector(values, [&](OpFoldResult value) { return multipleOf(value); });
+}
+
 int64_t IntegerFacts::computeMultiple(Value value) {
   if (scf::ForOp loop = loopCountedBy(value))
     return std::min(multipleOf(loop.getLowerBound()), multipleOf(loop.getStep()));
@@ -214,8 +218,7 @@ bool IntegerFacts::isAlignedRun(Value buffer, ArrayRef<int64_t> indexMultiples, 
     return false;
   if (buffer.getDefiningOp<memref::SubViewOp>()) {
     Window window = Window::of(buffer);
-    auto starts =
-        llvm::map_to_vector(window.origin, [&](OpFoldResult start) { return multipleOf(start); });
+    auto starts = multiplesOf(window.origin);
     if (window.dims.back() + 1 != static_cast<int64_t>(starts.size()) ||
         !isAlignedRun(window.buffer, starts, width))
       return false;

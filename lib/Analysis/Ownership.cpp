@@ -8,7 +8,7 @@ bool isHeldByAll(const Layout &layout) {
 }
 
 std::optional<Coordinates> projectionOf(ParallelOp loop, const ElementAccess &access) {
-  if (!loop.getDynamicExtents().empty())
+  if (!loop.hasStaticExtents())
     return std::nullopt;
   Coordinates projection;
   for (auto [index, size] : llvm::zip(access.indices, shapedTypeOf(access.buffer).getShape())) {
@@ -101,7 +101,7 @@ std::optional<SmallVector<Link>> linksOf(ParallelOp loop, const ElementAccess &a
   SmallVector<Link> links;
   for (auto [dim, index] : llvm::enumerate(access.indices)) {
     AffineExpr expression = expressionOf(loop, index);
-    if (!expression || !loop.getDynamicExtents().empty() ||
+    if (!expression || !loop.hasStaticExtents() ||
         !addLinks(expression, static_cast<int64_t>(dim), loop.getExtents(), links))
       return std::nullopt;
   }
@@ -147,7 +147,7 @@ std::optional<SmallVector<int64_t>> registersUsed(ParallelOp loop, const Layout 
                                                   const ElementAccess &access,
                                                   const Layout &fragmentLayout) {
   ArrayRef<int64_t> extents = loop.getExtents(), shape = shapedTypeOf(access.buffer).getShape();
-  if (loopLayout.numThreads() != fragmentLayout.numThreads() || !loop.getDynamicExtents().empty())
+  if (loopLayout.numThreads() != fragmentLayout.numThreads() || !loop.hasStaticExtents())
     return std::nullopt;
   SmallVector<AffineExpr> indices;
   for (auto [index, size] : llvm::zip(access.indices, shape)) {

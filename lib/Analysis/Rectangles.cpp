@@ -37,8 +37,7 @@ std::optional<Rectangle> Rectangle::of(ParallelOp loop, Value buffer, ValueRange
     rectangle.origin.push_back(*shift);
     rectangle.dims.push_back(static_cast<int64_t>(dim));
   }
-  if (rectangle.dims.size() != rank || !loop.getDynamicExtents().empty() ||
-      !isInvariant(loop, buffer))
+  if (rectangle.dims.size() != rank || !loop.hasStaticExtents() || !isInvariant(loop, buffer))
     return std::nullopt;
   rectangle.ends.resize(rank);
   rectangle.limits.resize(rank);
@@ -107,7 +106,7 @@ int64_t elementsSetBy(ArrayRef<Operation *> ops, Value root) {
     if (!load || !shapedTypeOf(root).hasStaticShape())
       return 0;
     Window window = Window::of(load.getDest());
-    if (window.buffer != root || !window.isDense() || !window.limits.empty())
+    if (window.buffer != root || !window.isDense())
       return 0;
     Box box;
     for (auto [dim, origin, size] : llvm::enumerate(window.origin, shapedTypeOf(root).getShape())) {

@@ -113,7 +113,7 @@ int64_t spareSharedBytesAt(Operation *op, const Chip &chip) {
   constexpr int64_t kNegligible = 16 * int64_t{1024};
   auto kernel = op->getParentOfType<KernelOp>();
   Liveness liveness(kernel);
-  int64_t dead = 0, live = SharedPlan::of(kernel, liveness).barrierBytes;
+  int64_t dead = 0, live = barrierBytesOf(kernel);
   for (AllocOp buffer : sharedBuffersOf(kernel)) {
     int64_t slots = 1;
     for (Operation *accessor : accessorsOf(buffer)) {
@@ -146,7 +146,7 @@ int64_t sharedBytesWithProducers(KernelOp kernel, int64_t maxDepth) {
 }
 
 int64_t sharedBytesSideBySide(KernelOp kernel, int64_t maxDepth, ArrayRef<AllocOp> leftOut) {
-  int64_t bytes = SharedPlan::of(kernel, Liveness(kernel), maxDepth).barrierBytes;
+  int64_t bytes = barrierBytesOf(kernel, maxDepth);
   for (AllocOp buffer : sharedBuffersOf(kernel))
     if (!llvm::is_contained(leftOut, buffer))
       bytes += padded(slotBytes(buffer) * numSlots(buffer, maxDepth));

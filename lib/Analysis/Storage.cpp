@@ -111,6 +111,36 @@ int64_t numSlots(AllocOp buffer, int64_t maxDepth) {
                  : static_cast<int64_t>(buffer.getSlots().value_or(1));
 }
 
+static void placeBarriers(SharedPlan &plan, KernelOp kernel, int64_t maxDepth) {
+  auto takeWords = [&](int64_t count) {
+    int64_t offset = roundUp(plan.bytes, kBarrierBytes);
+    plan.bytes = offset + count * kBarrierBytes;
+    return offset;
+  };
+  kernel.walk([&](Operation *op) {
+    // Each slot has one barrier that says it is full, and one that says it is empty.
+    if (auto channel = dyn_cast<ChannelOp>(op); channel && usesBarriers(channel))
+      plan.offsets[op] = takeWords(2 * depthWithin(channel, maxDepth));
+    else if (auto barriers = dyn_cast<BarriersOp>(op))
+      plan.offsets[op] = takeWords(std::ssize(barriers.getCounts()));
+    else if (auto gemm = dyn_cast<GemmOp>(op);
+             gemm && gemm.isOnTensorMemory() && !gemm.getIsAsync())
+      plan.offsets[op] = takeWords(1);
+    else if (isa<AllocOp>(op) && isInTensorMemory(op->getResult(0)) && !plan.scratch)
+      plan.scratch = takeWords(1);
+  });
+  if (const Chip *chip = findChip(kernel);
+      chip && !chip->hasNamedBarriers() &&
+      containsOp(kernel, llvm::IsaPred<RolesOp, NamedBarrierOp>))
+    plan.scratch = takeWords(kNamedBarriers / 2);
+}
+
+int64_t barrierBytesOf(KernelOp kernel, int64_t maxDepth) {
+  SharedPlan plan;
+  placeBarriers(plan, kernel, maxDepth);
+  return plan.bytes;
+}
+
 SharedPlan SharedPlan::of(KernelOp kernel, const Liveness &liveness, int64_t maxDepth) {
   struct Placement {
     AllocOp buffer;
@@ -143,28 +173,7 @@ SharedPlan SharedPlan::of(KernelOp kernel, const Liveness &liveness, int64_t max
     plan.bytes = std::max(plan.bytes, next.bytes.end);
   }
 
-  auto takeWords = [&](int64_t count) {
-    int64_t offset = roundUp(plan.bytes, kBarrierBytes);
-    plan.bytes = offset + count * kBarrierBytes;
-    plan.barrierBytes += count * kBarrierBytes;
-    return offset;
-  };
-  kernel.walk([&](Operation *op) {
-    // Each slot has one barrier that says it is full, and one that says it is empty.
-    if (auto channel = dyn_cast<ChannelOp>(op); channel && usesBarriers(channel))
-      plan.offsets[op] = takeWords(2 * depthWithin(channel, maxDepth));
-    else if (auto barriers = dyn_cast<BarriersOp>(op))
-      plan.offsets[op] = takeWords(std::ssize(barriers.getCounts()));
-    else if (auto gemm = dyn_cast<GemmOp>(op);
-             gemm && gemm.isOnTensorMemory() && !gemm.getIsAsync())
-      plan.offsets[op] = takeWords(1);
-    else if (isa<AllocOp>(op) && isInTensorMemory(op->getResult(0)) && !plan.scratch)
-      plan.scratch = takeWords(1);
-  });
-  if (const Chip *chip = findChip(kernel);
-      chip && !chip->hasNamedBarriers() &&
-      containsOp(kernel, llvm::IsaPred<RolesOp, NamedBarrierOp>))
-    plan.scratch = takeWords(kNamedBarriers / 2);
+  placeBarriers(plan, kernel, maxDepth);
   return plan;
 }
 

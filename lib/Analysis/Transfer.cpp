@@ -23,8 +23,7 @@ static bool isAlignedRun(const Window &window, int64_t width, IntegerFacts &fact
   if (!runsAlongRows(window) || window.shape.back() % width != 0 ||
       (!window.limits.empty() && facts.multipleOf(window.limits.back()) < width))
     return false;
-  auto multiples = llvm::map_to_vector(window.origin,
-                                       [&](OpFoldResult start) { return facts.multipleOf(start); });
+  auto multiples = facts.multiplesOf(window.origin);
   for (auto [dim, extent] : llvm::zip(ArrayRef(window.dims).drop_back(), window.shape))
     if (extent > 1)
       multiples[dim] = 1;
@@ -78,7 +77,7 @@ static std::optional<Transfer> describeLoop(ParallelOp loop, IntegerFacts &facts
   auto writes = llvm::to_vector(
       llvm::make_filter_range(accesses, [](const ElementAccess &a) { return a.isWrite; }));
   auto store = writes.size() == 1 ? dyn_cast<StoreOp>(writes.front().op) : StoreOp();
-  if (!store || !loop.getDynamicExtents().empty() || loop.getExtents().empty() ||
+  if (!store || !loop.hasStaticExtents() || loop.getExtents().empty() ||
       containsOp(loop, isObservable))
     return std::nullopt;
   Value value = store.getValue();

@@ -72,11 +72,12 @@ const std::optional<Visitors::Map> &Visitors::mapOf(Operation *op) {
 }
 
 bool Visitors::areApart(Operation *first, Operation *second) {
-  if (!first || !second ||
-      elementAccessesIn(first).front().buffer != elementAccessesIn(second).front().buffer)
+  if (!first || !second)
     return false;
   auto [answer, isNew] = answers.try_emplace({first, second}, false);
-  if (!isNew || !mapOf(first) || !mapOf(second))
+  if (!isNew ||
+      elementAccessesIn(first).front().buffer != elementAccessesIn(second).front().buffer ||
+      !mapOf(first) || !mapOf(second))
     return answer->second;
   const Map &others = *mapOf(second);
   answer->second = llvm::all_of(*mapOf(first), [&](std::pair<int64_t, int64_t> visit) {

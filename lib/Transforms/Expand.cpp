@@ -125,9 +125,12 @@ ParallelOp expandGemm(GemmOp gemm) {
   return loop;
 }
 
+Value allocFragment(ScalarBuilder &b, ArrayRef<int64_t> shape, Type element, const Twine &name) {
+  return AllocOp::create(b, FragmentType::get(b.getContext(), shape, element, {}), name);
+}
+
 Value allocFragment(ScalarBuilder &b, Value like, Type element, const Twine &name) {
-  auto type = FragmentType::get(b.getContext(), shapedTypeOf(like).getShape(), element, {});
-  return AllocOp::create(b, type, name);
+  return allocFragment(b, shapedTypeOf(like).getShape(), element, name);
 }
 
 Value allocShared(ScalarBuilder &b, ArrayRef<int64_t> shape, Type element, const Twine &name,

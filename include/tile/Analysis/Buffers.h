@@ -11,6 +11,8 @@ enum class Space : uint8_t { Global, Shared, Local, Fragment, TensorMemory };
 
 /// The function argument or allocation behind any chain of views and slices.
 Value rootOf(Value tile);
+/// `buffer`, and then all the views of it.
+SmallVector<Value> viewsOf(Value buffer);
 Space spaceOf(Value tile);
 StringRef spaceName(Space space);
 /// The user's name for a buffer, bare and in quotes.

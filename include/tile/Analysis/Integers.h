@@ -26,6 +26,7 @@ public:
   Interval rangeOf(OpFoldResult value);
   /// A power of two that divides the value.
   int64_t multipleOf(OpFoldResult value);
+  SmallVector<int64_t> multiplesOf(ArrayRef<OpFoldResult> values);
 
   int64_t sizeMultiple(Value buffer, int64_t dim);
   int64_t strideMultiple(Value buffer, int64_t dim);

@@ -47,14 +47,16 @@ struct SharedPlan {
   llvm::MapVector<Operation *, int64_t> offsets;
   /// The conversion's own words, if it needs any.
   std::optional<int64_t> scratch;
-  /// All of it, and the part that is not buffers.
-  int64_t bytes = 0, barrierBytes = 0;
+  int64_t bytes = 0;
 
   /// Buffers that are never alive together may share bytes. No multi-buffer counts as deeper than
   /// `maxDepth`.
   static SharedPlan of(KernelOp kernel, const Liveness &liveness,
                        int64_t maxDepth = std::numeric_limits<int64_t>::max());
 };
+
+/// The part of a plan that is not buffers.
+int64_t barrierBytesOf(KernelOp kernel, int64_t maxDepth = std::numeric_limits<int64_t>::max());
 
 /// Whether two roots may have bytes in common.
 bool mayOverlap(Value first, Value second);

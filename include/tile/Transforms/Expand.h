@@ -38,6 +38,7 @@ Value buildSubview(ScalarBuilder &b, const Window &window, ArrayRef<OpFoldResult
 /// Passes on the hints that copies and loops share.
 void copyHints(Operation *from, Operation *to);
 
+Value allocFragment(ScalarBuilder &b, ArrayRef<int64_t> shape, Type element, const Twine &name);
 /// A new buffer with the shape of `like`.
 Value allocFragment(ScalarBuilder &b, Value like, Type element, const Twine &name);
 Value allocShared(ScalarBuilder &b, ArrayRef<int64_t> shape, Type element, const Twine &name,

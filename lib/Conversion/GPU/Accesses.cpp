@@ -76,6 +76,10 @@ void GpuEmitter::emitVector(const ElementAccess &access, Instances run, Value co
     instance.values[load] = fromStored(element, access.buffer);
 }
 
+static bool shareConditions(Instances group) {
+  return llvm::all_equal(llvm::map_range(group, [](Instance &x) { return x.conditions; }));
+}
+
 bool GpuEmitter::mayReadMore(const ElementAccess &access) const {
   return isa<LoadOp>(access.op) && isa<BlockArgument>(access.buffer) && isConstant(access.buffer) &&
          !hasOption(kernel, "disable_bounds_checks");
@@ -98,8 +102,7 @@ void GpuEmitter::emitLoadWithEdge(const ElementAccess &access, Instances run, bo
   Value yes = b.constant(b.getBoolAttr(true));
   bool agree = llvm::all_equal(
       llvm::map_range(run, [&](Instance &instance) { return conditionsOf(access, instance); }));
-  bool readsMore = !agree && mayReadMore(access) &&
-                   llvm::all_equal(llvm::map_range(run, [](Instance &x) { return x.conditions; }));
+  bool readsMore = !agree && mayReadMore(access) && shareConditions(run);
   Value isWanted = wanted.front(), isWhole = isInside(run.front());
   for (Value condition : ArrayRef(wanted).drop_front(agree ? wanted.size() : 1))
     isWanted = readsMore ? b.select(condition, yes, isWanted) : b.both(isWanted, condition);
@@ -210,19 +213,14 @@ void GpuEmitter::emitAccess(const ElementAccess &access, Instances instances) {
     int64_t span = repeats * distribution->contiguity.vectorWidth(
                                  access.buffer, access.indices,
                                  std::min(run / repeats, widestAccess(access)), repeats);
-    auto agree = [&](Instances group) {
-      return llvm::all_equal(llvm::map_range(group, [](Instance &x) { return x.conditions; }));
-    };
-    for (; span > repeats && !instances.empty() && agree(instances.take_front(span));
+    for (; span > repeats && !instances.empty() && shareConditions(instances.take_front(span));
          instances = instances.drop_front(span))
       emitRepeated(access, instances.take_front(span), repeats);
   }
   for (; !instances.empty(); instances = instances.drop_front(std::max(width, repeats))) {
     Instances group = instances.take_front(std::max(width, repeats));
     // Instances that load the same element under the same conditions load it once.
-    bool isShared = repeats > 1 && llvm::all_equal(llvm::map_range(group, [](Instance &instance) {
-                      return instance.conditions;
-                    }));
+    bool isShared = repeats > 1 && shareConditions(group);
     for (size_t first = 0; first < group.size(); first += width) {
       if (isShared && first > 0)
         group[first].values[access.op->getResult(0)] =

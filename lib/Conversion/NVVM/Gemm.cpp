@@ -22,8 +22,7 @@ Address NvvmEmitter::operandAddress(GemmOp gemm, Operand which, OperandPosition 
 static bool suitsLdmatrix(GemmOp gemm, Operand which, IntegerFacts &facts) {
   Window window = Window::of(operandOf(gemm, which));
   int64_t perRow = 16 / elementBytes(window.buffer);
-  auto multiples = llvm::map_to_vector(window.origin,
-                                       [&](OpFoldResult start) { return facts.multipleOf(start); });
+  auto multiples = facts.multiplesOf(window.origin);
   multiples[window.dims[0]] = 1;
   return window.dims[1] + 1 == static_cast<int64_t>(multiples.size()) &&
          facts.isAlignedRun(window.buffer, multiples, perRow) &&

@@ -42,8 +42,7 @@ SmallVector<Value> NvvmEmitter::shuffleMatrices(LoadMatrixOp load) {
 void NvvmEmitter::emitLoadMatrix(LoadMatrixOp load) {
   Window row = Window::of(load.getRow());
   locate(load, row.buffer);
-  auto multiples =
-      llvm::map_to_vector(row.origin, [&](OpFoldResult start) { return facts.multipleOf(start); });
+  auto multiples = facts.multiplesOf(row.origin);
   SmallVector<Value> words;
   if (facts.isAlignedRun(row.buffer, multiples, row.shape.front())) {
     Address address = addressOf(row.buffer, indicesAt(row, b.i32(0), uniform), uniform);

@@ -131,8 +131,7 @@ void NvvmEmitter::emitScaleCopy(ScaleCopyOp copy) {
   // Eight rows of 16 bytes follow each other, which in a descriptor's units is a stride of eight.
   constexpr int64_t kWords = 128, kStride = 8;
   Window source = Window::of(copy.getSource());
-  auto multiples = llvm::map_to_vector(source.origin,
-                                       [&](OpFoldResult start) { return facts.multipleOf(start); });
+  auto multiples = facts.multiplesOf(source.origin);
   if (spaceOf(source.buffer) != Space::Shared || swizzleOf(source.buffer) || !source.isDense() ||
       source.dims.back() + 1 != std::ssize(multiples) ||
       !facts.isAlignedRun(source.buffer, multiples, 4))

@@ -30,8 +30,7 @@ SmallVector<SmallVector<Value>> RocdlEmitter::operandElements(GemmOp gemm, const
   const WaveGemm::Side &side = shape.sideOf(which);
   bool alongK = isKMajor(gemm, which), isShared = spaceOf(operand) == Space::Shared;
   Window window = Window::of(operand);
-  auto multiples = llvm::map_to_vector(window.origin,
-                                       [&](OpFoldResult start) { return facts.multipleOf(start); });
+  auto multiples = facts.multiplesOf(window.origin);
   multiples[window.dims[0]] = 1;
   int64_t width = !isShared || window.dims[1] + 1 != std::ssize(multiples) ? 1
                   : alongK                                                 ? shape.run

@@ -49,6 +49,10 @@ static LogicalResult checkHostCode(func::FuncOp function) {
   return failure(foreign.wasInterrupted());
 }
 
+static bool isArgument(Value value) {
+  return isa<BlockArgument>(value) && isa<func::FuncOp>(value.getParentBlock()->getParentOp());
+}
+
 /// The 64-bit integers that `value` may be computed from. Loads from global memory are not
 /// followed.
 static SmallVector<Value> sourcesOf(Value value) {
@@ -59,7 +63,7 @@ static SmallVector<Value> sourcesOf(Value value) {
     if (spaceOf(root) != Space::Global)
       for (Operation *accessor : accessorsOf(root))
         llvm::append_range(sources, accessor->getOperands());
-  } else if (op || !isa<func::FuncOp>(value.getParentBlock()->getParentOp())) {
+  } else if (!isArgument(value)) {
     op = op ? op : value.getParentBlock()->getParentOp();
     llvm::append_range(sources, op->getOperands());
     for (Region &region : op->getRegions())
@@ -79,10 +83,6 @@ static SetVector<Value> writtenPointers(const Effects &effects) {
   for (size_t next = 0; next < sources.size(); ++next)
     sources.insert_range(sourcesOf(sources[next]));
   return sources;
-}
-
-static bool isArgument(Value value) {
-  return isa<BlockArgument>(value) && isa<func::FuncOp>(value.getParentBlock()->getParentOp());
 }
 
 namespace {

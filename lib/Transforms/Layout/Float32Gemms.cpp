@@ -63,7 +63,7 @@ static Layout transposingLayout(int64_t columns, int64_t depth, int64_t threads)
 }
 
 static Value allocPart(ScalarBuilder &b, ArrayRef<int64_t> shape, const Twine &name) {
-  return AllocOp::create(b, FragmentType::get(b.getContext(), shape, b.getF32Type(), {}), name);
+  return allocFragment(b, shape, b.getF32Type(), name);
 }
 
 static GemmOp multiplyParts(ScalarBuilder &b, GemmOp whole, Value lhs, Value rhs, Value part) {

@@ -205,8 +205,7 @@ static void splitReduction(ReduceOp reduce, const Chip &chip) {
   shape[dim] = layout.paddedExtent(dim);
   ScalarBuilder b(reduce);
   Type element = getElementTypeOrSelf(dest);
-  Value partial =
-      AllocOp::create(b, FragmentType::get(b.getContext(), shape, element, {}), bareNameOf(dest));
+  Value partial = allocFragment(b, shape, element, bareNameOf(dest));
   setLayout(partial, layout);
   reduce.getDestMutable().assign(partial);
   b.setInsertionPointAfter(reduce);

@@ -14,8 +14,7 @@ public:
   Solver(KernelOp kernel, const Chip &chip)
       : kernel(kernel), chip(chip), reductions(collect<ReduceOp>(kernel)) {
     for (ParallelOp loop : collect<ParallelOp>(kernel))
-      if (loop.getDynamicExtents().empty() && !isTooLongToUnroll(loop) &&
-          !fragmentAccessesIn(loop).empty())
+      if (loop.hasStaticExtents() && !isTooLongToUnroll(loop) && !fragmentAccessesIn(loop).empty())
         loops.push_back(loop);
     // A row vector must learn its layout from the matrix that it is broadcast over.
     llvm::stable_sort(loops, [](ParallelOp a, ParallelOp b) { return sizeOf(a) > sizeOf(b); });
@@ -122,7 +121,7 @@ private:
                  access.buffer.getUsers(),
                  [&](Operation *user) {
                    auto other = user->getParentOfType<ParallelOp>();
-                   return other && !other.getLayout() && other.getDynamicExtents().empty() &&
+                   return other && !other.getLayout() && other.hasStaticExtents() &&
                           sizeOf(other) > sizeOf(loop) && llvm::is_contained(loops, other);
                  });
     });

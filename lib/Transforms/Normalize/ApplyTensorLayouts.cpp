@@ -23,16 +23,6 @@ namespace mlir::tile {
 #define GEN_PASS_DEF_TILEAPPLYTENSORLAYOUTS
 #include "tile/Transforms/Passes.h.inc"
 
-/// `buffer` and all the views of it.
-static SmallVector<Value> viewsOf(Value buffer) {
-  SmallVector<Value> views{buffer};
-  for (size_t next = 0; next < views.size(); ++next)
-    for (Operation *user : views[next].getUsers())
-      if (auto view = dyn_cast<ViewOp>(user))
-        views.push_back(view);
-  return views;
-}
-
 namespace {
 class Rewriter {
 public:

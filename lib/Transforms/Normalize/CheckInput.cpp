@@ -302,10 +302,6 @@ static StringRef formRefusal(Operation *op) {
       .Case<arith::ExtFOp, arith::SIToFPOp, arith::UIToFPOp>([&](auto) {
         return unless(!givesPowersOfTwo, "cannot give f8E8M0FNU; go through arith.truncf upward");
       })
-      .Case([&](arith::IndexCastOp cast) {
-        return unless(!isStorageOnly(cast.getType()),
-                      "cannot give a type that is only for storage");
-      })
       .Case([&](arith::ConstantOp constant) {
         return unless(isa<IntegerAttr, FloatAttr, DenseElementsAttr>(constant.getValue()),
                       "needs a number, or a dense list of them");

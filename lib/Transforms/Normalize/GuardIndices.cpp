@@ -46,7 +46,7 @@ static bool sweepsItsRange(OpFoldResult index, DenseSet<Value> &seen) {
            isOneInteger(loop.getStep()) && seen.insert(value).second;
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     auto loop = dyn_cast<ParallelOp>(argument.getOwner()->getParentOp());
-    return loop && loop.getDynamicExtents().empty() && seen.insert(value).second;
+    return loop && loop.hasStaticExtents() && seen.insert(value).second;
   }
   Operation *op = value.getDefiningOp();
   return isa<arith::AddIOp, arith::SubIOp, arith::MulIOp>(op) &&

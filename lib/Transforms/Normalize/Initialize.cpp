@@ -5,6 +5,7 @@
 #include "tile/Analysis/Initialization.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/TensorMemory.h"
+#include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
@@ -49,8 +50,7 @@ static void clearTensorMemory(ScalarBuilder &b, AllocOp buffer, Value zero) {
   if (threads < kTmemLanes)
     return;
   b.when(threads % kTmemLanes == 0 ? Value() : b.less(ThreadIdOp::create(b), kTmemLanes), [&] {
-    Value zeros =
-        AllocOp::create(b, FragmentType::get(b.getContext(), matrix, element, {}), "zeros");
+    Value zeros = allocFragment(b, matrix, element, "zeros");
     FillOp::create(b, zeros, zero);
     b.loop(b.i32(0), b.i32(ShapedType::getNumElements(shape.drop_back(2))), b.i32(1),
            [&](Value number) { clearMatrix(zeros, number); });

@@ -277,10 +277,7 @@ void Lowering::sumInRegisters(const Group &group) {
   remarkPassed(model, "reduction-in-registers", "reduction: updates of {buffer} meet in registers",
                {{"buffer", model.getBuffer()}});
   auto shape = llvm::map_to_vector(use.digits, [](const Digit &digit) { return digit.radix; });
-  auto allocate = [&]() -> Value {
-    return AllocOp::create(b, FragmentType::get(b.getContext(), shape, type, {}),
-                           partialName(model));
-  };
+  auto allocate = [&]() -> Value { return allocFragment(b, shape, type, partialName(model)); };
   Value partial = allocate();
   partials.insert(partial);
   // The loops that fill and update it have one shape, and so come to have one layout.

@@ -16,8 +16,7 @@ void makeDense(GemmOp gemm) {
   Type element = getElementTypeOrSelf(gemm.getA());
   int64_t group = gemm.getSparseGroup(), keptInGroup = group / 2;
   SmallVector<int64_t> shape{gemm.getM(), gemm.getK()};
-  Value dense = AllocOp::create(b, FragmentType::get(b.getContext(), shape, element, {}),
-                                bareNameOf(gemm.getA()));
+  Value dense = allocFragment(b, shape, element, bareNameOf(gemm.getA()));
   b.parallel(shape, [&](ValueRange at) {
     Value number = b.div(at[1], group);
     Value word = loadAt(b, metadata, {at[0], b.div(number, 4)}, b.getI32Type());

@@ -207,7 +207,7 @@ public:
     makeCursors<ProduceOp, DrainOp>(producers);
     makeCursors<WaitOp, AdvanceOp>(consumers);
     for (ReleaseOp release : usersOf<ReleaseOp>(channel))
-      if (!endsInWarpgroupGemms(release))
+      if (crossesRoles(channel) && !endsInWarpgroupGemms(release))
         unconverged.insert(release);
     if (usesBarriers(channel) && !channel->use_empty())
       makeSlotBarriers(chip);

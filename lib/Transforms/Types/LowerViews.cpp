@@ -34,15 +34,8 @@ static bool isWritten(Value tile) {
 
 /// The views of `buffer` that must go, each made a view of the buffer itself.
 static SmallVector<ViewOp> viewsToLower(AllocOp buffer) {
-  SmallVector<ViewOp> views;
-  auto addViewsOf = [&](Operation *source) {
-    for (Operation *user : source->getUsers())
-      if (auto view = dyn_cast<ViewOp>(user))
-        views.push_back(view);
-  };
-  addViewsOf(buffer);
-  for (size_t next = 0; next < views.size();)
-    addViewsOf(views[next++]);
+  auto views = llvm::map_to_vector(llvm::drop_begin(viewsOf(buffer)),
+                                   [](Value view) { return view.getDefiningOp<ViewOp>(); });
   auto hasSubBytes = [](Value tile) { return isSubByte(elementOf(tile)); };
   if (spaceOf(buffer) != Space::Fragment &&
       (spaceOf(buffer) != Space::Local ||

@@ -54,8 +54,6 @@ def _may_be_aligned(parameter: Parameter, target: str) -> bool:
 
 def _request_of(func: PrimFunc, target: str, pass_configs: Mapping[str, Any] | None) -> Request:
     """For the variant that is compiled first."""
-    if func._pass_configs:
-        pass_configs = {**func._pass_configs, **(pass_configs or {})}
     switches, level = options.switches(pass_configs), options.register_usage_level(pass_configs)
     if func._forbids_fast_math:
         switches = tuple(switch for switch in switches if switch != "fast_math")
@@ -80,11 +78,14 @@ class CompiledProgram:
         passes: Sequence[Pass] | None = None,
     ) -> None:
         self.func, self.name, self.target = func, func.name, chip
-        request = _request_of(func, chip, pass_configs)
+        merged = pass_configs
+        if func._pass_configs:
+            merged = {**func._pass_configs, **(pass_configs or {})}
+        request = _request_of(func, chip, merged)
         #: That of the variant for aligned tensors that do not overlap.
         self.request = dataclasses.replace(request, passes=python_passes.checked(passes))
         if func._calls_cpp:
-            given = {**func._pass_configs, **(pass_configs or {})}.get(options.COMPILE_FLAGS)
+            given = (merged or {}).get(options.COMPILE_FLAGS)
             flags = options.cpp_flags(func.attrs.get("tilelang_compile_flags"), given)
             self.request = dataclasses.replace(self.request, cpp_flags=flags)
         self._pass_configs = dict(pass_configs or {})

@@ -64,12 +64,13 @@ class Barriers:
             self._clocks.tick(site)
             self._signals[number].append((new, self._clocks.release(new)))
         present = self._counted(number)
-        if self._count(number) > expected:
+        count = self._count(number)
+        if count > expected:
             raise Fault(
                 f"wrong arrival count: barrier {number} is for {expected} threads, and is reached "
                 f"by {present}"
             )
-        if self._count(number) < expected:
+        if count < expected:
             return False
         self._previous[number] = present, self._clocks.tick(site)
         del self._expected[number]

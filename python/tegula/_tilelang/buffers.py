@@ -33,8 +33,7 @@ __all__ = [
 def to_buffer_region(obj: Any) -> Region:
     """An element counts as a slice of one."""
     if isinstance(obj, Element | Variable):
-        ones = (1,) * len(obj.indices)
-        return Region(obj.buffer, tuple(obj.indices), ones, ones)
+        return Region.at(obj)
     return Region.of(obj, "the argument")
 
 

@@ -7,8 +7,8 @@ from tegula._ir.buffer import Buffer, Region
 from tegula._ir.expr import Expr
 from tegula.language._loops import each_position
 from tegula.language._private_words import pointed_at
-from tegula.language._threads import get_thread_binding
-from tegula.language._warp_mma import ROW_BITS, WARP, ptx_ldmatrix, ptx_mma
+from tegula.language._threads import WARP, get_thread_binding
+from tegula.language._warp_mma import ROW_BITS, ptx_ldmatrix, ptx_mma
 
 #: An instruction takes this much of each row of A, and of each column of B.
 _DEPTH_BITS = 256

@@ -12,10 +12,7 @@ WORD = 32
 
 def pointed_at(pointer: Any, what: str) -> Region:
     """The region that starts at a pointer, a point, a slice or a buffer."""
-    if isinstance(pointer, Element):
-        rank = len(pointer.indices)
-        return Region(pointer.buffer, tuple(pointer.indices), (1,) * rank, (1,) * rank)
-    return Region.of(pointer, what)
+    return Region.at(pointer) if isinstance(pointer, Element) else Region.of(pointer, what)
 
 
 def offset_of(start: Region) -> Size:

@@ -13,8 +13,9 @@ from tegula._mlir import ir
 from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._memory import view
 from tegula.language._private_words import WORD, offset_of, pointed_at, total_bits, word_number
+from tegula.language._threads import WARP, thread_trace
 
-WARP, ROW_BITS = 32, 128
+ROW_BITS = 128
 #: PTX's name and the bits of each format, by the names under which TileLang knows it.
 _FORMATS = {
     name: (ptx, bits)
@@ -34,9 +35,8 @@ _FORMATS = {
 
 
 def _warp_trace(what: str) -> Trace:
-    trace = block_trace(what)
-    trace.uses_threads = True
-    return trace
+    block_trace(what)
+    return thread_trace(what)
 
 
 def _static(value: Any, what: str) -> int:
@@ -101,8 +101,8 @@ def ptx_ldmatrix(trans: Any, num: Any, src_access_ptr: Any, dst_access_ptr: Any)
     ):
         # The instruction moves bits, whatever they mean.
         *outer, columns = tile_._static_shape
+        origin = row.origin
         row = Region.of(view(tile_, (*outer, columns * width // 8), dtypes.uint8), "")
-        origin = pointed_at(src_access_ptr, "").origin
         column = origin[-1] // (8 // width) if width < 8 else origin[-1] * (width // 8)
         row = dataclasses.replace(row, origin=(*origin[:-1], column))
     dest = _Registers("the destination of T.ptx_ldmatrix", dst_access_ptr, 0, count * WORD)

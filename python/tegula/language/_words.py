@@ -13,6 +13,7 @@ from tegula._ir.trace import kernel_trace
 from tegula.language._loops import each_position
 from tegula.language._math import reinterpret
 from tegula.language._memory import view
+from tegula.language._private_words import offset_of, pointed_at
 
 
 class _Run:
@@ -20,10 +21,9 @@ class _Run:
 
     def __init__(self, what: str, start: Any, space: Space, bits: int) -> None:
         kernel_trace(what)
-        if not isinstance(start, Element):
-            start = Region.of(start, f"the place of {what}")
+        start = pointed_at(start, f"the place of {what}")
         buffer = start.buffer
-        origin: Sequence[Size] = start.indices if isinstance(start, Element) else start.origin
+        origin: Sequence[Size] = start.origin
         if buffer._space != space or not origin:
             raise TypeError(f"{what} needs a place in an array in {space} memory, not {buffer!r}")
         kind = buffer.dtype
@@ -37,9 +37,7 @@ class _Run:
         # An aligned run can go on into the next row, unless the rows are whole runs.
         stays_in_row = self.count == 1 or (isinstance(row, int) and row % self.count == 0)
         if len(origin) > 1 and buffer._strides is None and not stays_in_row:
-            offset: Any = 0
-            for index, size in zip(origin, buffer.shape, strict=True):
-                offset = offset * size + index
+            offset = offset_of(start)
             buffer, origin = view(buffer, [math.prod(buffer.shape)]), [offset]
         self.buffer, self._origin = buffer, origin
         self.private = Buffer._allocate((self.count,), kind, "local")
