@@ -350,6 +350,11 @@ static StringRef formRefusal(Operation *op) {
         if (isa<TensorType>(copy.getSource().getType()) &&
             (!dest.getDefiningOp<AllocOp>() || !isIn(dest, Space::Shared)))
           return "can copy a tensor only to a whole shared buffer";
+        TypedAttr fill = copy.getFillAttr();
+        if (copy.getIsAsync() &&
+            (getElementTypeOrSelf(copy.getSource()) != getElementTypeOrSelf(dest) ||
+             (fill && fill != Builder(copy.getContext()).getZeroAttr(fill.getType()))))
+          return "is asynchronous, so it can neither convert nor fill with anything but zero";
         return unless(!copy.getAdds() || isIn(dest, Space::Global),
                       "can add only to global memory");
       })

@@ -17,8 +17,7 @@ static bool canRunBefore(scf::IfOp branch, Operation *op) {
   if (!load)
     return op->getNumRegions() == 0 && isMemoryEffectFree(op);
   // A read outside a parameter's bounds is safe, while a computed address may be invalid.
-  return isa<BlockArgument>(load.getBuffer()) &&
-         !Effects::of(branch).writes.contains(load.getBuffer());
+  return isa<BlockArgument>(load.getBuffer()) && !Effects::of(branch).mayWrite(load.getBuffer());
 }
 
 /// Moves the ops that compute `value` out of the branch.

@@ -95,7 +95,9 @@ static LogicalResult expandPlainCopy(CopyOp copy) {
   ScalarBuilder b(copy);
   Value saved = allocFragment(b, source, shapedTypeOf(source).getElementType(), bareNameOf(source));
   buildCopyLoop(b, source, saved, copy.getFillAttr());
-  buildCopyLoop(b, saved, dest);
+  auto back = CopyOp::create(b, saved, dest);
+  back.setAdds(copy.getAdds());
+  expandCopy(back);
   eraseWithViews(copy);
   return success();
 }

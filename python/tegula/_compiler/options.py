@@ -12,6 +12,7 @@ from tegula._support import spelling
 _PREFIXES = ("tl", "tilelang", "tegula", "tir", "tirx")
 COMPILE_FLAGS = "tl.device_compile_flags"
 _PREPROCESSOR_FLAGS = ("-D", "-U", "-I")
+_LONG_FORMS = {"--define-macro": "-D", "--undefine-macro": "-U", "--include-path": "-I"}
 _LANGUAGE_FLAGS = ("std=", "use_fast_math", "ftz=", "prec-div=", "prec-sqrt=", "fmad=")
 
 
@@ -124,8 +125,11 @@ def cpp_flags(*groups: Any) -> tuple[str, ...]:
     words = (word for group in groups for flags in _listed(group) for word in shlex.split(flags))
     kept = []
     for word in words:
-        if word in _PREPROCESSOR_FLAGS:
-            kept.append(word + next(words, ""))
+        name, _, value = word.partition("=")
+        if word in _PREPROCESSOR_FLAGS or name in _LONG_FORMS:
+            kept.append(_LONG_FORMS.get(name, name) + (value or next(words, "")))
+        elif word.startswith("-") and f"{word.lstrip('-')}=" in _LANGUAGE_FLAGS:
+            kept.append(f"{word}={next(words, '')}")
         elif word.startswith(_PREPROCESSOR_FLAGS) or word.lstrip("-").startswith(_LANGUAGE_FLAGS):
             kept.append(word)
     return tuple(kept)

@@ -92,7 +92,7 @@ def _equations(parameter: Parameter, geometry: Geometry) -> Iterator[_Equation]:
         yield _Equation(size, actual, parameter.name)
     for size, actual, extent in zip(parameter.strides or (), strides, shape, strict=False):
         # The stride of a dimension with one element is arbitrary, and need not fit a formula.
-        if isinstance(size, Symbol) or extent > 1:
+        if isinstance(size, Symbol) or (not isinstance(size, int) and extent > 1):
             yield _Equation(size, actual, parameter.name)
 
 

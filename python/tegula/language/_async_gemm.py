@@ -19,6 +19,16 @@ _ON_WARPGROUPS: Spaces = (("shared", "fragment"), ("shared",), ("fragment",))
 _SCALE_BLOCK = 32
 
 
+def issue(product: Product, clear_accum: Any, policy: GemmWarpPolicy, **options: Any) -> None:
+    """Leaves the product in flight on the warpgroups, where that can be done."""
+    # A narrower sum passes through a wide one, from which it can be taken only once that is done.
+    is_async = product.operands[2].dtype.bits >= 32
+    product.emit(clear_accum, policy, is_async=is_async, **options)
+    if not is_async:
+        # It leaves no group in flight, so a later wait's count would let an earlier one pass.
+        wait_wgmma(0)
+
+
 @with_annotations
 def wgmma_gemm(
     A: Any,
@@ -36,12 +46,7 @@ def wgmma_gemm(
     explicit_trace("T.wgmma_gemm")
     product = Product("T.wgmma_gemm", (A, B, C), _ON_WARPGROUPS, transpose_A, transpose_B)
     product.check_types()
-    # A narrower sum passes through a wide one, from which it can be taken only once that is done.
-    is_async = product.operands[2].dtype.bits >= 32
-    product.emit(clear_accum, policy, precision=precision, is_async=is_async)
-    if not is_async:
-        # It leaves no group in flight, so a later wait's count would let an earlier one pass.
-        wait_wgmma(0)
+    issue(product, clear_accum, policy, precision=precision)
 
 
 @also_called(id="n", num_mma="n")

@@ -56,12 +56,13 @@ def matrix(operand: Any, role: str, spaces: Sequence[Space], what: str) -> Regio
 
 
 def _usable(operand: Region) -> Region:
-    """The operand, or a copy of it if it is a reducer."""
+    """The operand, or a copy of it if it is a reducer or a strided view."""
     buffer = operand.buffer
     if buffer._is_direct:
         return operand
     staged = Buffer._allocate(tuple(shape_of(operand)), buffer.dtype, buffer._space)
     staged._christen(buffer.name)
+    staged._is_tf32 = buffer._root._is_tf32
     copy(operand, staged)
     return Region.of(staged, "")
 

@@ -1,6 +1,6 @@
 """Matrix products whose A is 2:4 sparse."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tegula._ir import dtypes
@@ -9,6 +9,7 @@ from tegula._ir.dtypes import int16, uint32
 from tegula._ir.expr import convert
 from tegula._ir.trace import block_trace, refuse
 from tegula.language._annotations import with_annotations
+from tegula.language._async_gemm import issue
 from tegula.language._barriers import explicit_trace
 from tegula.language._gemm import IN_REGISTERS, GemmWarpPolicy, Product, matrix, shape_of
 from tegula.language._loops import each_position
@@ -72,6 +73,7 @@ def _metadata(product: Product, given: Any, is_transposed: bool) -> Region:
 
 
 def _emit(
+    emit: Callable[..., None],
     what: str,
     operands: tuple[Any, Any, Any, Any],
     transposes: tuple[bool, bool, bool],
@@ -83,9 +85,9 @@ def _emit(
     product = Product(what, (a, b, c), IN_REGISTERS, transposes[0], transposes[2], sparsity=2)
     product.check_types()
     if not all(each.buffer._is_direct for each in product.operands):
-        raise refuse(f"{what} cannot take a reducer; finalize it into a fragment first")
+        raise refuse(f"{what} cannot take a reducer or a strided view; T.copy it to a tile first")
     metadata = product.handle(_metadata(product, e, transposes[1]))
-    product.emit(clear_accum, policy, metadata=metadata, **options)
+    emit(product, clear_accum, policy, metadata=metadata, **options)
 
 
 @with_annotations
@@ -111,7 +113,7 @@ def gemm_sp(
     """
     block_trace("T.gemm_sp")
     operands, transposes = (A_sparse, E, B, C), (transpose_A, transpose_E, transpose_B)
-    _emit("T.gemm_sp", operands, transposes, policy, clear_accum, precision=precision)
+    _emit(Product.emit, "T.gemm_sp", operands, transposes, policy, clear_accum, precision=precision)
 
 
 @with_annotations
@@ -133,4 +135,4 @@ def wgmma_gemm_sp(
     what = "T.wgmma_gemm_sp"
     explicit_trace(what)
     operands, transposes = (A_sparse, E, B, C), (transpose_A, transpose_E, transpose_B)
-    _emit(what, operands, transposes, policy, clear_accum, precision=precision, is_async=True)
+    _emit(issue, what, operands, transposes, policy, clear_accum, precision=precision)

@@ -70,3 +70,27 @@ func.func @a_loop_that_threads_take_differently(%n: i32) {
 }
 
 }
+
+// -----
+
+module attributes {tile.target = "sm_90a"} {
+
+func.func @a_bound_that_is_written_under_another_name(
+    %A: memref<1xi32> {tile.aliased}, %B: memref<1xi32> {tile.aliased}, %n: i32) {
+  %zero = arith.constant 0 : i32
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    %t = tile.thread_id
+    %stays = arith.cmpi slt, %t, %n : i32
+    scf.if %stays {
+      tile.store %n, %A[%zero] : memref<1xi32>
+      %count = tile.load %B[%zero] : memref<1xi32>
+      scf.for %k = %zero to %count step %n : i32 {
+        // expected-error @+1 {{they cannot tell how often}}
+        tile.barrier {tile.after_return}
+      }
+    }
+  }
+  return
+}
+
+}

@@ -154,3 +154,14 @@ func.func @an_index_cast_to_a_storage_type(%n: i32) {
   }
   return
 }
+
+// -----
+
+func.func @an_asynchronous_copy_that_converts(%A: memref<64xf16>, %n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 32 {
+    %s = tile.alloc "s" : memref<64xf32, #tile.shared>
+    // expected-error @+1 {{can neither convert nor fill with anything but zero}}
+    tile.copy %A to %s {is_async} : memref<64xf16> to memref<64xf32, #tile.shared>
+  }
+  return
+}

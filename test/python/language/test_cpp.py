@@ -6,6 +6,7 @@ import torch
 import tegula
 import tegula.language as T
 from support import Target, assert_equal, can_launch, has_remark, integers
+from tegula._compiler.options import cpp_flags
 
 CHIP = Target("sm_90a")
 
@@ -248,3 +249,8 @@ def test_a_source_that_nothing_calls_runs_anywhere():
             T.copy(A, B)
 
     assert_equal(tegula.compile(main, -1, target="cpu")(torch.ones(4)), torch.ones(4))
+
+
+def test_each_of_nvccs_spellings_of_a_flag_is_kept():
+    given = ["-std c++17 --fmad false -O3", "--define-macro=X=1 --undefine-macro Y -D Z=2 -Iown"]
+    assert cpp_flags(given) == ("-std=c++17", "--fmad=false", "-DX=1", "-UY", "-DZ=2", "-Iown")

@@ -189,3 +189,19 @@ def test_tcgen05_by_hand_must_be_allowed_tf32():
 
     with pytest.raises(tegula.CompileError, match=r'10 bits of the float32 in .a.; allow .*"tf32"'):
         tegula.compile(explicit(by_tcgen05, T.alloc_tmem), target="sm_100a")
+
+
+def test_a_part_of_a_tfloat32_tile_is_tfloat32_too():
+    @T.prim_func
+    def main(A: T.Tensor((64, 32)), C: T.Tensor((32, 32))):
+        with T.Kernel(1):
+            tile, c = T.alloc_shared((64, 32), T.tfloat32), T.alloc_fragment((32, 32), "float32")
+            T.copy(A, tile)
+            part = T.Tensor((32, 32), "float32", tile.data)
+            T.gemm(part, part, c, clear_accum=True)
+            T.copy(c, C)
+
+    whole = integers(64, 32)
+    # TF32 drops the bit that this adds.
+    actual = Target("sm_80").compile(main, -1)(whole * (1 + 2**-14))
+    assert_equal(actual, whole[:32] @ whole[:32])

@@ -101,13 +101,14 @@ def test_float32_keeps_its_precision_by_default(target):
     torch.testing.assert_close(run(*sparse.compress(dense), b), expected)
 
 
-def test_an_author_can_leave_it_in_flight():
+@pytest.mark.parametrize("accumulator", ["float32", "float16"])
+def test_an_author_can_leave_it_in_flight(accumulator):
     @T.prim_func
     def main(
         A: T.Tensor((64, 32), "float16"),
         E: T.Tensor((64, 4), "int16"),
         B: T.Tensor((64, 64), "float16"),
-        C: T.Tensor((64, 64), "float32"),
+        C: T.Tensor((64, 64), accumulator),
     ):
         with T.Kernel(1):
             a, b = T.alloc_shared(A.shape, A.dtype), T.alloc_shared(B.shape, B.dtype)

@@ -4,6 +4,8 @@ import warnings
 
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import tegula
 import tegula.language as T
@@ -195,3 +197,16 @@ def test_a_backward_with_too_few_results_is_named():
 def test_a_bad_definition(name, kernel, options, error, message):
     with pytest.raises(error, match=message):
         tegula.custom_op(name, kernel, **options)
+
+
+def test_static_strides_take_a_size_that_depends_on_data():
+    @T.prim_func
+    def main(A: T.StridedTensor((rows, 64), (128, 1)), B: T.Tensor((rows, 64))):
+        with T.Kernel(rows) as row:
+            T.copy(A[row, :], B[row, :])
+
+    op, sizes = tegula.custom_op("tests::gaps", tegula.compile(main, 1, target="cpu")), ShapeEnv()
+    with FakeTensorMode(shape_env=sizes):
+        count = sizes.create_unbacked_symint()
+        torch._check(count >= 0)
+        assert str(op(torch.empty_strided((count, 64), (128, 1))).shape[0]) == str(count)
