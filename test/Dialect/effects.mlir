@@ -42,6 +42,23 @@ func.func @loads_do_not_merge_across_writes_or_waits(
   return %0, %1, %2, %3, %4 : f32, f32, f32, f32, f32
 }
 
+// CHECK-LABEL: @nor_across_the_wait_for_a_channel
+// CHECK: tile.load
+// CHECK: tile.wait
+// CHECK: tile.load
+func.func @nor_across_the_wait_for_a_channel(%A: memref<64xf32>, %i: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%i, %i, %i) threads 128 {
+    %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128)
+    %s = tile.alloc "s" : !shared
+    %0 = tile.load %s[%i] : !shared
+    tile.wait %loads
+    %1 = tile.load %s[%i] : !shared
+    %sum = arith.addf %0, %1 : f32
+    tile.store %sum, %A[%i] : memref<64xf32>
+  }
+  return
+}
+
 // CHECK-LABEL: @equal_allocations_stay_apart
 // CHECK-COUNT-2: tile.alloc
 func.func @equal_allocations_stay_apart() -> (!shared, !shared) {

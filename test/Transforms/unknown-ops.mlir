@@ -68,6 +68,7 @@ func.func @it_may_change_what_was_loaded(%A: !tensor, %n: i32) {
 // RAISE: tile.parallel
 // RAISE: call @unknown
 // RAISE: return
+// RAISE-LABEL: @a_store_is_not_moved_past_it(
 // RAISE-FREE-LABEL: @a_loop_that_holds_it_is_no_copy(
 // RAISE-FREE-NOT: tile.parallel
 // RAISE-FREE: tile.copy

@@ -4,10 +4,17 @@ import dataclasses
 import itertools
 import math
 
+import torch
+
 from tegula._ir.core import native
 from tegula.passes import Pass, find, ir
 
 COPIES = -1
+
+
+def table(shape, function):
+    points = itertools.product(*map(range, shape))
+    return torch.tensor([function(*point) for point in points]).reshape(shape)
 
 
 def _factors(number):

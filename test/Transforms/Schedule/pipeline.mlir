@@ -42,7 +42,10 @@ func.func @a_slot_is_released_after_its_last_use(%A: !tensor, %f: !sum, %g: !sum
 // CHECK-COUNT-2: tile.alloc "{{a|b}}" for %[[LOADS]]
 // CHECK-NOT: tile.channel
 // CHECK: tile.produce %[[LOADS]]
-// CHECK-COUNT-2: tile.tma_load
+// CHECK-NOT: tile.produce
+// CHECK: tile.tma_load
+// CHECK-NOT: tile.produce
+// CHECK: tile.tma_load
 // CHECK: tile.wait
 // CHECK-NEXT: tile.slot_view
 // CHECK-NEXT: tile.slot_view

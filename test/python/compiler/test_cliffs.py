@@ -112,6 +112,10 @@ def test_every_fp8_value_is_widened_and_comes_back(target, fp8, wide):
     assert_equal(target.compile(converts(wide, fp8), -1)(finite).double(), finite)
 
 
+def test_each_pair_of_fp8_takes_the_detour_that_ptxas_needs():
+    assert ptx_of(converts("float8_e5m2", "float32")).count("cvt.u16.u32 pair, word") == 4
+
+
 def test_fp8_is_converted_in_pairs():
     assert ptx_of(converts("float8_e4m3fn", "float32")).count("cvt.rn.f16x2.e4m3x2") == 4
     assert ptx_of(converts("float32", "float8_e4m3fn")).count("cvt.rn.satfinite.e4m3x2") == 4

@@ -8,6 +8,7 @@ import torch
 
 import tegula
 import tegula.language as T
+from layouts import table
 from support import assert_equal, has_remark, integers, run_explicit
 from tegula import layout
 
@@ -23,11 +24,6 @@ HOLDERS = {
     "ragged rows": ((4, 100), lambda i, j: i * 32 + j // 4),
     "a table": ((4, 8), lambda i, j: [0, 64, 32, 96][i] + (j if j < 8 else 0)),
 }
-
-
-def table(shape, function):
-    points = itertools.product(*map(range, shape))
-    return torch.tensor([function(*point) for point in points]).reshape(shape)
 
 
 def loop_holders(shape, threads=128, **hints):

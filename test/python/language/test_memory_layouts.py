@@ -1,12 +1,11 @@
 """An author's layouts of shared tiles and global tensors decide where the elements lie."""
 
-import itertools
-
 import pytest
 import torch
 
 import tegula
 import tegula.language as T
+from layouts import table
 from support import Target, assert_equal, has_remark, integers, run_explicit
 from tegula import layout
 
@@ -20,11 +19,6 @@ OFFSETS = {
     "swizzled upwards": lambda i, j: (i ^ j % 16) * 64 + j,
     "across rows": lambda i, j: (i * 64 + j) // 96 * 104 + (i * 64 + j) % 96,
 }
-
-
-def table(shape, function):
-    points = itertools.product(*map(range, shape))
-    return torch.tensor([function(*point) for point in points]).reshape(shape)
 
 
 def products(given):

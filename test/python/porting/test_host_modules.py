@@ -19,6 +19,7 @@ import tegula
 import tegula.language as T
 from kernels import matmul
 from tegula._compiler import cache
+from tegula._compiler.targets import chip_for_capability
 from tegula._drivers import cuda_driver, hip_driver
 from tegula._tilelang import environment, testing
 
@@ -52,7 +53,8 @@ def test_the_machine_is_described(gpu, capability, kind, version, chip):
 def test_a_gpu_that_is_newer_than_tegula_keeps_its_own_name(gpu):
     gpu(130)
     assert nvcc.get_target_compute_version() == "13.0"
-    assert tegula.compile(matmul(16, 16, 16, **SMALL), target=determine_target()).target
+    kernel = tegula.compile(matmul(16, 16, 16, **SMALL), target=determine_target())
+    assert kernel.target == chip_for_capability(130)
     with tegula.simulating("sm_80"):
         assert nvcc.get_target_compute_version() == "8.0"
 

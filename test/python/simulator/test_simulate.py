@@ -164,13 +164,20 @@ def test_an_accumulator_that_is_never_cleared(chip):
         kernel.simulate(torch.ones(64, 64).half())
 
 
-@pytest.mark.parametrize("scope", ["shared", "local"])
-def test_a_report_of_uninitialised_data_says_where_it_was_read(scope):
+# A store at a run-time index of a small private array reads its elements too, and gets the blame.
+@pytest.mark.parametrize(
+    ("scope", "size", "line"),
+    [
+        ("shared", 4, "last = scratch"),
+        ("local", 100, "last = scratch"),
+        ("local", 4, r"scratch\[i"),
+    ],
+)
+def test_a_report_of_uninitialised_data_says_where_it_was_read(scope, size, line):
     @T.prim_func
     def main(Out: T.Tensor(1), n: T.int32):
         with T.Kernel(1, threads=32):
-            # In a small private array, a store at a run-time index reads the elements too.
-            scratch = T.alloc_buffer(100, "float32", scope)
+            scratch = T.alloc_buffer(size, "float32", scope)
             for i in T.serial(n):
                 scratch[i] = 2
             last = scratch[3]
@@ -178,9 +185,7 @@ def test_a_report_of_uninitialised_data_says_where_it_was_read(scope):
 
     kernel = tegula.compile(main, 0, target="sm_80", passes=UNCLEARED)
     assert kernel.simulate(4).item() == 4
-    with pytest.raises(
-        tegula.SimulationError, match=r"'scratch' is read here .*\n +last = scratch"
-    ):
+    with pytest.raises(tegula.SimulationError, match=rf"'scratch' is read here .*\n +{line}"):
         kernel.simulate(3)
 
 
