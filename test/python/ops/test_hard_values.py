@@ -229,7 +229,7 @@ def test_float32_keeps_its_precision_on_tensor_cores():
     image, filters = a.T[None, :, :, None], b[..., None, None]
     assert_near(run(hopper, ops.conv2d, image, filters)[0, :, :, 0].T, exact, 8)
 
-    for x in (a, a.half()):
+    for x in (a, a.half(), a.bfloat16()):
         arguments = x.view(40, 2, 32), b[:8] / 8, torch.ones(3), torch.zeros(8)
         logits = functional.rms_norm(x.double(), [64], eps=1e-6) @ arguments[1].double().T
         assert_near(run(hopper, ops.mhc_pre, *arguments)[0], logits[:, 2:4].sigmoid(), 8)
