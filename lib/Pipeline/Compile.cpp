@@ -90,6 +90,7 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   // Last, since the passes above learn from channels what is ordered already.
   passes.push_back(createTileLowerChannels());
   passes.push_back(createTileVerifyLowered());
+  passes.push_back(createTileInstrument());
   passes.push_back(createTileLowerBlockOrder());
   passes.push_back(createTilePlanLaunch());
   passes.push_back(chip.vendor == Vendor::Amd ? createConvertTileToROCDL()

@@ -143,6 +143,7 @@ func.func @threads(%A: memref<?x64xf16>, %arrivals: memref<1xi32>, %i: i32, %j: 
   %lanes = tile.warp_size
   %theirs = tile.shuffle <xor> %mine, %lane width 32 : f32
   %votes = tile.ballot %inside
+  %now = tile.clock
   tile.warp_barrier
   tile.named_barrier 1 threads 64
   tile.grid_barrier %arrivals : memref<1xi32>

@@ -11,7 +11,8 @@ def Tile_KernelOp : Tile_Op<"kernel", [RecursiveMemoryEffects, SingleBlock, NoTe
     cluster along each dimension. `scratch` is the place in shared memory of the conversion's own
     words, once allocated: the address of tensor memory, or the counters that stand in for barriers.
     A `persistent` kernel is launched with no more blocks than run at once, whatever its grid.
-    `launch` is the kernel's entry in the launch plan, once that is made.
+    `launch` is the kernel's entry in the launch plan, once that is made. `profile` is the part of
+    that entry which describes what an instrumented kernel records.
 
     ```mlir
     tile.kernel "scale" (%bx, %by, %bz) in (%gx, %gy, %gz) threads 128 {
@@ -26,7 +27,8 @@ def Tile_KernelOp : Tile_Op<"kernel", [RecursiveMemoryEffects, SingleBlock, NoTe
                        DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$resident,
                        OptionalAttr<DenseI64ArrayAttr>:$cluster,
                        OptionalAttr<I64Attr>:$scratch, UnitAttr:$persistent,
-                       OptionalAttr<DictionaryAttr>:$launch);
+                       OptionalAttr<DictionaryAttr>:$launch,
+                       OptionalAttr<DictionaryAttr>:$profile);
   let regions = (region SizedRegion<1>:$body_region);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;

@@ -26,6 +26,17 @@ def Tile_WarpSizeOp : Tile_Op<"warp_size", [Pure]> {
   let hasFolder = 1;
 }
 
+def Tile_ClockOp : Tile_FixedOp<"clock", [Tile_ThreadVarying, Tile_Internal]> {
+  let summary = "The cycles that the block's processor has counted";
+  let description = [{
+    ```mlir
+    %now = tile.clock
+    ```
+  }];
+  let results = (outs I64:$result);
+  let assemblyFormat = "attr-dict";
+}
+
 def Tile_ShuffleOp : Tile_FixedOp<"shuffle", [
     AllTypesMatch<["value", "result"]>, Tile_Collective<"Warp">, Tile_ThreadVarying]> {
   let summary = "The value that another lane of the warp has";

@@ -11,6 +11,15 @@ def TileLowerRasterize : Tile_Pass<"tile-lower-rasterize"> {
   let summary = "Turns tile.rasterize into arithmetic";
 }
 
+def TileInstrument : Tile_Pass<"tile-instrument"> {
+  let summary = "Makes each kernel time its statements, if `tile.options` has `profile`";
+  let description = [{
+    The function gains an argument for each kernel's records, which the kernel's `profile`
+    describes.
+  }];
+  let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::math::MathDialect"];
+}
+
 def TileLowerBlockOrder : Tile_Pass<"tile-lower-block-order"> {
   let summary = "Computes a block's indices from those that the hardware gives it";
   let description = [{

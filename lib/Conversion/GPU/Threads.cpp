@@ -40,6 +40,13 @@ bool GpuEmitter::emitThreadOp(Operation *op, Instances instances) {
     emitWarpBarrier();
     return true;
   }
+  if (auto clock = dyn_cast<ClockOp>(op)) {
+    uniform.values[clock] =
+        LLVM::CallIntrinsicOp::create(b, b.getI64Type(), b.getStringAttr("llvm.readcyclecounter"),
+                                      ValueRange())
+            .getResult(0);
+    return true;
+  }
   if (auto ballot = dyn_cast<BallotOp>(op)) {
     Value votes = emitBallot(valueOf(ballot.getPredicate(), uniform));
     uniform.values[ballot] = votes;

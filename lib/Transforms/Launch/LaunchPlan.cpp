@@ -42,11 +42,23 @@ void setLaunchPlan(KernelOp kernel, const json::Value &plan) {
   kernel.setLaunchAttr(cast<DictionaryAttr>(toAttribute(plan, builder)));
 }
 
-json::Value describeAssertion(AssertOp assertion) {
-  auto place = assertion.getLoc()->findInstanceOf<FileLineColLoc>();
-  return json::Object{{"message", json::fixUTF8(assertion.getMessage())},
-                      {"file", json::fixUTF8(place ? place.getFilename().getValue() : "")},
+void setProfile(KernelOp kernel, const json::Value &profile) {
+  Builder builder(kernel.getContext());
+  kernel.setProfileAttr(cast<DictionaryAttr>(toAttribute(profile, builder)));
+}
+
+json::Value profileOf(KernelOp kernel) { return toJson(kernel.getProfileAttr()); }
+
+json::Object describePlace(Operation *op) {
+  auto place = op->getLoc()->findInstanceOf<FileLineColLoc>();
+  return json::Object{{"file", json::fixUTF8(place ? place.getFilename().getValue() : "")},
                       {"line", place ? place.getLine() : 0}};
+}
+
+json::Value describeAssertion(AssertOp assertion) {
+  json::Object description = describePlace(assertion);
+  description["message"] = json::fixUTF8(assertion.getMessage());
+  return description;
 }
 
 FailureOr<LaunchPlan> LaunchPlan::of(KernelOp kernel) {

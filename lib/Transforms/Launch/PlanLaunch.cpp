@@ -195,6 +195,8 @@ static void describeGpuBlock(KernelOp kernel, json::Object &plan) {
     plan["persistent"] = true;
   if (int64_t columns = tmemColumnsToAllocate(kernel))
     plan["tensor_memory_columns"] = columns;
+  if (kernel.getProfile())
+    plan["profile"] = profileOf(kernel);
 }
 
 static void describeMessages(KernelOp kernel, json::Object &plan) {

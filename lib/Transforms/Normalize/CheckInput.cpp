@@ -28,12 +28,19 @@ constexpr int64_t kMostOperations = 100000, kDeepestNest = 64, kDeepestLoops = 1
 /// The author's C++, which the Python package compiles for each `tile.call_extern`.
 constexpr StringLiteral kCppAttr = "tile.cpp";
 
-constexpr StringLiteral kOptions[] = {"disable_async_gemms", "disable_async_stores",
-                                      "disable_barriers",    "disable_bounds_checks",
-                                      "disable_multicast",   "disable_persistence",
-                                      "disable_tma",         "disable_warp_specialization",
-                                      "disable_wgmma",       "explain",
-                                      "fast_math",           "ieee_gemm",
+constexpr StringLiteral kOptions[] = {"disable_async_gemms",
+                                      "disable_async_stores",
+                                      "disable_barriers",
+                                      "disable_bounds_checks",
+                                      "disable_multicast",
+                                      "disable_persistence",
+                                      "disable_tma",
+                                      "disable_warp_specialization",
+                                      "disable_wgmma",
+                                      "explain",
+                                      "fast_math",
+                                      "ieee_gemm",
+                                      "profile",
                                       "split_grid"};
 
 static bool isLaneType(Type type) {
@@ -244,7 +251,7 @@ static LogicalResult checkAttributes(Operation *op) {
       return refuseAttribute(op, attribute);
   if (isa<TileDialect>(op->getDialect()))
     for (StringRef name : {"offset", "layout", "mma", "shared_bytes", "scratch", "persistent",
-                           "slots", "generated", "announced", "launch"})
+                           "slots", "generated", "announced", "launch", "profile"})
       if (op->hasAttr(name))
         return op->emitOpError("cannot be given '") << name << "', which the pipeline decides";
   return success();

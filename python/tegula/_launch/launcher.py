@@ -142,7 +142,11 @@ class Launcher:
         return loaded
 
     def _for_long_grids(self, request: Request, device: int) -> Any:
-        key = request.with_switch("split_grid"), device
+        return self.variant_on(request.with_switch("split_grid"), device)
+
+    def variant_on(self, request: Request, device: int) -> CpuProgram | GpuProgram:
+        """Loaded at its first use."""
+        key = request, device
         if key not in self.loaded:
             self.loaded[key] = self._load(*key)
         return self.loaded[key]

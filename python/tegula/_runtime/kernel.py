@@ -28,6 +28,7 @@ from tegula._support.files import UserPath
 
 if TYPE_CHECKING:
     from tegula._pictures.svg import Picture
+    from tegula._profiling.profile import Profile
     from tegula.profiler import Profiler
 
 copyreg.pickle(PrimFunc, signatures.reduce)
@@ -168,6 +169,12 @@ class JITKernel(tilelang_members.OfKernel):
         traffic = Traffic()
         _simulate(self._launcher, args, blocks=blocks, traffic=traffic)
         return "\n".join([self._program.title, *traffic.describe()])
+
+    def profile(self, *args: Any) -> Profile:
+        """Makes the call once, with clocks around the statements, and gives each line's cycles."""
+        from tegula._profiling import statements
+
+        return statements.profile(self._launcher, args)
 
     def explain(self) -> str:
         """What was chosen for each copy, gemm and loop, and why nothing faster was.

@@ -139,6 +139,7 @@ class Machine:
         self.has_wgmma_fence = np.zeros(width, bool)
         #: The format and values so far of AMD's unfinished prints. All start from the first.
         self.drafts: list[list[bytes]] = [[]]
+        self.ticks = 0
         #: The threads that have issued a TMA store.
         self.has_stored = np.zeros(width, bool)
         #: The time of the last work of each asynchronous or foreign actor that must precede exit.

@@ -17,6 +17,11 @@ LogicalResult planLaunches(ModuleOp module, const Chip &chip);
 
 /// Stores a plan as the kernel's `launch`, an attribute of the same structure.
 void setLaunchPlan(KernelOp kernel, const llvm::json::Value &plan);
+/// The same for the kernel's `profile`, which its plan repeats.
+void setProfile(KernelOp kernel, const llvm::json::Value &profile);
+llvm::json::Value profileOf(KernelOp kernel);
+/// The `file` and `line` of an op.
+llvm::json::Object describePlace(Operation *op);
 /// How a plan lists an assertion.
 llvm::json::Value describeAssertion(AssertOp assertion);
 

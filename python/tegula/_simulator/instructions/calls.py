@@ -9,7 +9,7 @@ import numpy as np
 from tegula._simulator.faults import Fault, unsupported
 from tegula._simulator.instructions.accesses import ADDRESS
 from tegula._simulator.instructions.library import call_library
-from tegula._simulator.instructions.table import Op, OpDecoder, op
+from tegula._simulator.instructions.table import OPS, Op, OpDecoder, op
 from tegula._simulator.machine import Group, Step
 from tegula._simulator.memory import STRINGS, TAG_SHIFT
 from tegula._simulator.values import split
@@ -159,5 +159,23 @@ def _assume(operation: Op) -> Step:
         broken = group.lanes.where(~split(group.registers[operation.inputs[0]])[0])
         if broken.count:
             raise Fault(f"false assumption: what is promised here does not hold in {broken}")
+
+    return run
+
+
+@op("llvm.call_intrinsic")
+def _call_intrinsic(operation: Op) -> Step | None:
+    if (name := operation.attributes["intrin"].value) not in OPS:
+        raise unsupported(f"the intrinsic '{name}'")
+    return OPS[name](operation)
+
+
+@op("llvm.readcyclecounter")
+def _read_clock(operation: Op) -> Step:
+    """Time is not modelled, so the clock ticks only when it is read."""
+
+    def run(group: Group) -> None:
+        group.machine.ticks += 1
+        group.blend_in(operation.outputs[0], np.full(group.machine.width, group.machine.ticks))
 
     return run

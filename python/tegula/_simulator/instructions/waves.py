@@ -78,9 +78,8 @@ def _block_barrier(operation: Op) -> Step:
     return run
 
 
-@op("llvm.call_intrinsic")
+@op("llvm.amdgcn.wave.barrier")
 def _wave_barrier(operation: Op) -> Step:
-    name = operation.attributes["intrin"].value
-    if name != "llvm.amdgcn.wave.barrier" or not operation.program.chip.is_amd:
-        raise unsupported(f"the intrinsic '{name}'")
+    if not operation.program.chip.is_amd:
+        raise unsupported("a wave's barrier on a chip that is not AMD's")
     return lambda group: group.machine.waves.meet_in_waves(group.lanes)
