@@ -89,6 +89,7 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTileVerifyScheduled());
   // Last, since the passes above learn from channels what is ordered already.
   passes.push_back(createTileLowerChannels());
+  passes.push_back(createTileRejoinWarps());
   passes.push_back(createTileVerifyLowered());
   passes.push_back(createTileInstrument());
   passes.push_back(createTileLowerBlockOrder());

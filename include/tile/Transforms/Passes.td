@@ -11,6 +11,14 @@ def TileLowerRasterize : Tile_Pass<"tile-lower-rasterize"> {
   let summary = "Turns tile.rasterize into arithmetic";
 }
 
+def TileRejoinWarps : Tile_Pass<"tile-rejoin-warps"> {
+  let summary = "Adds a warp barrier after each statement in which only some lanes may spin";
+  let description = [{
+    It stands before the next statement that needs the whole warp, or at the end of the block.
+    AMD's lanes never run apart, so they need none.
+  }];
+}
+
 def TileInstrument : Tile_Pass<"tile-instrument"> {
   let summary = "Makes each kernel time its statements, if `tile.options` has `profile`";
   let description = [{

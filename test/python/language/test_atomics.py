@@ -253,3 +253,43 @@ def test_a_private_array_counts_once_where_a_variable_picks_the_tile(target):
     x, total = integers(3, 4), torch.ones(3, 4)
     target.compile(main)(x, total)
     assert_equal(total, x + 1)
+
+
+def test_a_barrier_holds_the_lanes_that_retried_an_atomic(target):
+    """On an H100 half of the launches were wrong, as a part of a warp passed for all of it."""
+    blocks, width = 3, 176
+
+    @T.prim_func
+    def main(
+        X: T.Tensor((8, width * blocks), "float32"),
+        Peaks: T.Tensor((8, 8), "float32"),
+        Rows: T.Tensor((blocks, 192), "float16"),
+        Shifted: T.Tensor((blocks, 192), "float16"),
+        Starts: T.Tensor(blocks, "int32"),
+        Out: T.Tensor((blocks, width), "float16"),
+        count: T.int32,
+    ):
+        with T.Kernel(count, threads=384) as block:
+            x = T.alloc_shared((8, width), "float32")
+            first, second = (T.alloc_shared(width, "float16") for _ in range(2))
+            T.copy(X[0, block * width], x)
+            for i, j in T.Parallel(8, width):
+                T.atomic_max(Peaks[i, j % 8], x[i, j])
+            # This copy may overhang, so its barriers stand in a branch.
+            T.copy(Shifted[block, Starts[block] % 2 * 8], first)
+            for i in T.Parallel(width):
+                Shifted[block, i] = first[i]
+            T.copy(Rows[block, 0], second)
+            T.copy(second, Out[block, 0])
+
+    run = target.compile(main)
+    # Rising values make the lanes retry.
+    x = torch.arange(width * blocks).float().repeat(8, 1)
+    for _ in range(50 if target.is_launched else 1):
+        memory, peaks = torch.randn(blocks * 192 + 1).half(), torch.zeros(8, 8)
+        before, out = memory.clone(), torch.zeros(blocks, width).half()
+        rows, shifted = memory[:-1].view(blocks, -1), memory[1:].view(blocks, -1)
+        run(x, peaks, rows, shifted, torch.zeros(blocks, dtype=torch.int32), out, blocks)
+        assert_equal(memory, before)
+        assert_equal(out, rows[:, :width])
+        assert_equal(peaks, x[:, -8:])
