@@ -144,26 +144,36 @@ Vectorization preferredVectorization(IntegerFacts &facts, ParallelOp loop, const
   SmallVector<ElementAccess> accesses = elementAccessesIn(loop);
   Vectorization best{rank - 1, 1};
   int64_t bestScore = 0;
+  bool touchesFragment = llvm::any_of(accesses, [](const ElementAccess &access) {
+    return spaceOf(access.buffer) == Space::Fragment;
+  });
   for (int64_t dim = rank - 1; dim >= 0; --dim) {
     int64_t extent = loop.getExtents()[dim];
     if (extent == 1)
       continue;
     ContiguityAnalysis contiguity(facts, loop, dim);
-    int64_t score = 0, width = 1;
+    int64_t score = 0, width = 1, widestGlobal = 0;
     for (const ElementAccess &access : accesses) {
       Space space = spaceOf(access.buffer);
       // Packed elements, two to a byte, ask for longer runs, but decide nothing else.
       if (space != Space::Local && space != Space::Fragment && !access.isWrite &&
           elementBytes(access.buffer) == 1 && !access.indices.empty())
         if (int64_t bytes = contiguity.vectorWidth(access.buffer, access.indices, 8, 2); bytes > 1)
-          width = std::max(width, 2 * bytes);
+          widestGlobal = width = std::max(width, 2 * bytes);
       if (space == Space::Local || !contiguity.isContiguous(access.buffer, access.indices))
         continue;
       // Scattered global accesses cost far more than bank conflicts, and stores most of all.
       score += space == Space::Global ? 8 + access.isWrite : 1;
       int64_t limit = chip.vectorBytes / elementBytes(access.buffer);
-      width = std::max(width, contiguity.vectorWidth(access.buffer, access.indices, limit));
+      int64_t own = contiguity.vectorWidth(access.buffer, access.indices, limit);
+      width = std::max(width, own);
+      if (space == Space::Global)
+        widestGlobal = std::max(widestGlobal, own);
     }
+    // If global memory is reached element by element, a run in each thread would spread every
+    // instruction over many cache lines. That costs more than wide shared accesses save.
+    if (widestGlobal == 1 && !touchesFragment)
+      width = 1;
     if (ShapedType::isStatic(extent))
       width = std::min(width, multipleOfConstant(extent));
     if (std::optional<uint64_t> hint = loop.getMaxVector())

@@ -274,3 +274,28 @@ def test_fast_math_takes_the_approximate_tanh(target):
     torch.testing.assert_close(run(x), x.double().tanh().float(), rtol=2**-11, atol=0)
     if target.is_nvidia:
         assert "tanh.approx" in run.kernel.asm["ptx"]
+
+
+def odd_pitch():
+    @T.prim_func
+    def main(X: T.Tensor((64, 65), "float16"), Y: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1):
+            x = T.alloc_shared((64, 64), "float16")
+            T.copy(X[0, 0], x)
+            T.copy(x, Y)
+
+    return main
+
+
+def test_rows_of_an_odd_pitch(target):
+    x = torch.randn(64, 65).half()
+    assert_equal(target.compile(odd_pitch(), -1)(x), x[:, :64])
+
+
+def test_lanes_read_neighbours_where_no_vector_is_aligned():
+    report = tegula.compile(odd_pitch(), -1, target="sm_90a").explain_accesses(
+        torch.ones(64, 65).half()
+    )
+    sectors = re.search(r"(\d+) sectors where (\d+) would do", report)
+    # A row that starts within a sector takes one more than an aligned one.
+    assert not sectors or int(sectors[1]) <= 1.5 * int(sectors[2])
