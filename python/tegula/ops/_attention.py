@@ -152,15 +152,14 @@ def _forward(
     summary = q.new_empty(len(PLANES), *q.shape[:3], dtype=torch.float32)
     if not has_data(q):
         return out, summary
-    is_empty = _is_empty(q, k, q_offsets, problem)
-    if is_empty or problem.is_packed:
-        out.zero_()
-        summary.fill_(-torch.inf)
-    if not is_empty:
-        chip = chip_of(q)
-        kernel = _attention_forward.forward(chip, problem, _attention_forward.tiling(chip, problem))
-        offsets = flat(q_offsets), flat(k_offsets)
-        kernel(*map(aligned_matrices, (q, k, v)), *offsets, out, summary.view(-1), scale)
+    if _is_empty(q, k, q_offsets, problem):
+        return out.zero_(), summary.fill_(-torch.inf)
+    chip, offsets = chip_of(q), (flat(q_offsets), flat(k_offsets))
+    if problem.is_packed:
+        clear = _attention_forward.clear_outside(chip, problem.dtype, problem.value_width)
+        clear(offsets[0], out, summary[:, 0])
+    kernel = _attention_forward.forward(chip, problem, _attention_forward.tiling(chip, problem))
+    kernel(*map(aligned_matrices, (q, k, v)), *offsets, out, summary.view(-1), scale)
     return out, summary
 
 

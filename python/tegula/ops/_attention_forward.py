@@ -132,3 +132,25 @@ def forward(problem: Problem, tile: Tiling) -> Any:
                     Summary[LOG_TOTAL * plane + at] = log_total
 
     return attention
+
+
+@kernels()
+def clear_outside(dtype: torch.dtype, width: int) -> Any:
+    """Gives their result to the queries of no packed sequence, and to a few beside them."""
+    heads, rows, count = T.dynamic("heads, rows, count")
+    tile = 32
+
+    @T.prim_func
+    def clear(
+        Offsets: T.Tensor(count, T.int32),
+        Out: strided("out", (1, heads, rows, width), dtype),
+        Summary: T.Tensor((len(PLANES), heads, rows), T.float32),
+    ) -> None:
+        with T.Kernel(T.ceildiv(rows, tile)) as block:
+            first = block * tile
+            if first < Offsets[0] or Offsets[count - 1] - first < tile:
+                for h in range(heads):
+                    T.clear(Out[0, h, first : first + tile, :])
+                    T.fill(Summary[:, h, first : first + tile], -T.infinity(T.float32))
+
+    return clear

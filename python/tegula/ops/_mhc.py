@@ -2,7 +2,7 @@
 
 # mypy: disable-error-code="valid-type"
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -23,19 +23,7 @@ _MOST_STREAMS = 8
 _MOST_SPLITS = 8
 _STREAMING = RowTile(1, 1024, 128)
 _GATED_TOKENS = 8
-
-
-class _Split(NamedTuple):
-    """A float32 as the sum of a few factors that tensor cores take whole."""
-
-    dtype: torch.dtype
-    parts: int
-    #: The bits of a float32 that one part keeps.
-    mask: int
-
-
-_BFLOAT16_PARTS = _Split(torch.bfloat16, 3, -(1 << 16))
-_TF32_PARTS = _Split(torch.float32, 2, -(1 << 13))
+_TF32_BITS = -(1 << 13)
 
 
 def _projection_tile(chip: str, dtype: torch.dtype, count: int) -> tuple[Tile, int]:
@@ -47,35 +35,25 @@ def _projection_tile(chip: str, dtype: torch.dtype, count: int) -> tuple[Tile, i
     return Tile(64, cdiv(count, 8) * 8, 128 // dtype.itemsize, 4, 128), 4
 
 
-def _split_for(chip: str, dtype: torch.dtype) -> _Split | None:
-    """The narrowest factors that hold all of the residual, so that only the weights are split."""
-    if dtype not in HALVES or not CHIPS[chip].multiplies("tf32"):
-        return None
-    return _BFLOAT16_PARTS if dtype == torch.bfloat16 else _TF32_PARTS
-
-
 @T.macro
-def _multiply_parts(x: Any, w: Any, products: Any, split: _Split) -> None:
-    """At float32's precision in one gemm, with the parts of the weights side by side."""
+def _multiply_halves(x: Any, w: Any, products: Any) -> None:
+    """At float32's precision in one TF32 gemm: it holds all of `x`, and `w` in two parts."""
     rows, columns = products.shape
-    parts = T.alloc_shared((split.parts * columns, w.shape[1]), split.dtype)
-    partial = T.alloc_fragment((rows, split.parts * columns), T.float32)
+    parts = T.alloc_shared((2 * columns, w.shape[1]), T.float32)
+    partial = T.alloc_fragment((rows, 2 * columns), T.float32)
     for i, j in T.Parallel(*w.shape):
-        rest = w[i, j]
-        for part in list(range(split.parts)):
-            head = T.reinterpret(T.reinterpret(rest, T.int32) & split.mask, T.float32)
-            parts[part * columns + i, j] = head
-            # An infinity leaves no rest.
-            rest = T.if_then_else(head == rest, 0.0, rest - head)
+        head = T.reinterpret(T.reinterpret(w[i, j], T.int32) & _TF32_BITS, T.float32)
+        # An infinity leaves no rest.
+        parts[i, j], parts[columns + i, j] = head, T.Select(head == w[i, j], 0, w[i, j] - head)
     T.gemm(x, parts, partial, transpose_B=True, clear_accum=True, precision="tf32")
     # Tensor cores truncate their sums, so the total stays out of them.
     for i, j in T.Parallel(rows, columns):
-        products[i, j] += sum(partial[i, part * columns + j] for part in range(split.parts))
+        products[i, j] += partial[i, j] + partial[i, columns + j]
 
 
 @kernels()
 def _project(
-    dtype: torch.dtype, depth: int, count: int, splits: int, weights: _Split | None, tile: Tile
+    dtype: torch.dtype, depth: int, count: int, splits: int, has_tf32: bool, tile: Tile
 ) -> Any:
     """For each part of the depth: the products with the weights, then the sum of squares."""
     tokens = T.dynamic("tokens")
@@ -90,7 +68,7 @@ def _project(
         with T.Kernel(T.ceildiv(tokens, tile.m), splits, threads=tile.threads) as (block, split):
             narrow = T.alloc_shared((tile.m, tile.k), dtype)
             w = T.alloc_shared((tile.n, tile.k), T.float32)
-            x = T.alloc_fragment((tile.m, tile.k), weights.dtype if weights else T.float32)
+            x = T.alloc_fragment((tile.m, tile.k), T.float32)
             squares = T.alloc_fragment((tile.m, tile.k), T.float32)
             products = T.alloc_fragment((tile.m, tile.n), T.float32)
             energy = T.alloc_fragment(tile.m, T.float32)
@@ -103,12 +81,13 @@ def _project(
                 T.copy(W[0, k], w)
                 T.copy(narrow, x)
                 for i, j in T.Parallel(tile.m, tile.k):
-                    squares[i, j] = T.float32(x[i, j]) * T.float32(x[i, j])
+                    squares[i, j] = x[i, j] * x[i, j]
                 T.reduce_sum(squares, energy, clear=False)
-                if weights:
-                    _multiply_parts(x, w, products, weights)
+                if has_tf32 and dtype in HALVES:
+                    _multiply_halves(x, w, products)
                 else:
                     T.gemm(x, w, products, transpose_B=True, precision="tf32x3")
+            T.pdl_trigger()
             T.copy(products, Sums[token : token + tile.m, split, :count])
             T.copy(energy, Sums[token : token + tile.m, split, count])
 
@@ -166,6 +145,7 @@ def _merge(dtype: torch.dtype, streams: int, width: int, splits: int, tile: RowT
             if block < gates:
                 comb = T.alloc_fragment((group, streams, streams), T.float32)
                 first = block * group
+                T.pdl_sync()
                 for t, s in T.Parallel(group, streams):
                     Post[first + t, s] = T.sigmoid(logit(first + t, 1, s)) * post_scale
                 for t, i, j in T.Parallel(*comb.shape):
@@ -180,6 +160,8 @@ def _merge(dtype: torch.dtype, streams: int, width: int, splits: int, tile: RowT
                     # This is its last use, and L2 may still hold parts that are yet to be read.
                     start = Residual[token, stream, part * tile.columns]
                     T.copy(start, row, eviction_policy="evict_first")
+                # The projection may still be running, but it only reads the residual.
+                T.pdl_sync()
                 for s in T.Parallel(streams):
                     pre[s] = T.sigmoid(logit(token, 0, s)) + eps
                 for j in T.Parallel(tile.columns):
@@ -265,7 +247,8 @@ def mhc_pre(
         room = max(1, resident * processors(x.device) // cdiv(tokens, tile.m))
         splits = min(_MOST_SPLITS, cdiv(depth, 512), 1 << room.bit_length() - 1)
         sums = weight.new_empty(tokens, splits, count + 1)
-        _project(chip, dtype, depth, count, splits, _split_for(chip, dtype), tile)(
+        has_tf32 = CHIPS[chip].multiplies("tf32")
+        _project(chip, dtype, depth, count, splits, has_tf32, tile)(
             x.view(tokens, depth), dense(weight), sums
         )
         inputs = x.view(tokens, streams, width), sums, dense(scale), dense(base)

@@ -17,7 +17,7 @@ from tegula.ops._rows import RowTile
 # Up to these, taking the best element k times beats a radix selection.
 _MOST_PICKS, _WIDEST_PICKING = 32, 4096
 _DIGIT_BITS = 8
-_SELECTING = RowTile(1, 4096, 512)
+_SELECTING, _SELECTING_LONG = RowTile(1, 4096, 512), RowTile(1, 8192, 512)
 
 
 def _key_type(dtype: torch.dtype) -> Any:
@@ -190,16 +190,17 @@ def _fill(
 ) -> None:
     chip, width, k = chip_of(x), x.shape[-1], values.shape[-1]
     x, outputs = x.view(-1, width), (values.view(-1), indices.view(-1))
+    selecting = _SELECTING if width <= _SELECTING.columns else _SELECTING_LONG
     if k <= _MOST_PICKS and width <= _WIDEST_PICKING:
         columns = max(32, next_power_of_2(width))
         tile = RowTile(max(1, 1024 // columns), columns, max(128, columns // 16))
         _pick(chip, x.dtype, largest, tile)(x, *outputs, k)
     elif is_sorted:
         unsorted = [torch.empty_like(output) for output in outputs]
-        _select(chip, x.dtype, largest, _SELECTING)(x, *unsorted, k)
+        _select(chip, x.dtype, largest, selecting)(x, *unsorted, k)
         _sort(chip, x.dtype, largest)(*unsorted, *outputs, len(x), k)
     else:
-        _select(chip, x.dtype, largest, _SELECTING)(x, *outputs, k)
+        _select(chip, x.dtype, largest, selecting)(x, *outputs, k)
 
 
 def topk(
