@@ -1,5 +1,6 @@
 """Times a kernel from its definition to its loaded code. A process does so once, on a cue."""
 
+import gc
 import sys
 import time
 from collections.abc import Callable
@@ -55,6 +56,8 @@ def seconds_to_load(name: str, wait: Callable[[], object] = lambda: None) -> flo
     # Torch's allocator then has memory at hand, for large results and for small ones.
     empty(1 << 25), empty(1)
     torch.cuda.synchronize()
+    # A full collection walks all of torch's objects, and would fall into one kernel's time.
+    gc.collect()
     wait()
     start = time.perf_counter()
     define(load)

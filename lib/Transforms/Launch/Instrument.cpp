@@ -99,6 +99,9 @@ private:
           for (Block &inner : region)
             findSpans(inner);
         followsSpan = false;
+      } else if (isa<WarpBarrierOp>(op)) {
+        // The first lane would count the elected lane's time again.
+        followsSpan = false;
       } else if (json::Value own = describe(&op); followsSpan && spans.back().description == own) {
         spans.back().last = &op;
       } else {

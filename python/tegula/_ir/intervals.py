@@ -127,10 +127,11 @@ class Reach(NamedTuple):
 
 
 def parts_of(formula: Formula) -> Iterator[Formula]:
-    yield formula
-    if not isinstance(formula, int | str):
-        for operand in formula[1:]:
-            yield from parts_of(operand)
+    pending = [formula]
+    while pending:
+        yield (part := pending.pop())
+        if not isinstance(part, int | str):
+            pending += part[:0:-1]
 
 
 def _factors(formula: Formula) -> Counter[Formula]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
-import statistics
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -83,20 +83,19 @@ class LaunchProfile:
         if not self.blocks:
             yield f"{self.name}: no block ran"
             return
-        whole = statistics.fmean(block.cycles for block in self.blocks)
-        yield f"{self.name}: {whole:,.0f} cycles in a block, as the mean of {len(self.blocks)}"
-        role = None
-        for row in self.rows:
-            if row.threads != role:
-                role = row.threads
-                yield f"  threads {role[0]} to {role[1] - 1}"
-                yield f"    {'share':>6} {'working':>11} {'waiting':>11}"
-            place = SourceLine(row.file, row.line)
-            cycles = f"{row.working:11,.0f} {sum(row.waiting.values()):11,.0f}"
-            yield f"    {row.cycles / whole:6.1%} {cycles}  {place}: {place.text}"
-            if row.waiting:
-                waits = (f"{name} ({each:,.0f})" for name, each in row.waiting.items())
-                yield f"{'':36}  waits for {', '.join(waits)}"
+        yield f"{self.name}: the mean of {len(self.blocks)} blocks"
+        for (begin, end), members in itertools.groupby(self.rows, lambda row: row.threads):
+            rows = list(members)
+            total = sum(row.cycles for row in rows)
+            yield f"  threads {begin} to {end - 1}: {total:,.0f} cycles"
+            yield f"    {'share':>6} {'working':>11} {'waiting':>11}"
+            for row in rows:
+                place = SourceLine(row.file, row.line)
+                cycles = f"{row.working:11,.0f} {sum(row.waiting.values()):11,.0f}"
+                yield f"    {row.cycles / total:6.1%} {cycles}  {place}: {place.text}"
+                if row.waiting:
+                    waits = (f"{name} ({each:,.0f})" for name, each in row.waiting.items())
+                    yield f"{'':36}waits for {', '.join(waits)}"
 
     def _trace_events(self, process: int) -> Iterator[dict[str, Any]]:
         block = max(self.blocks, key=lambda each: each.cycles)
