@@ -42,10 +42,10 @@ static bool needsWholeWarp(Operation *op) {
 
 static void rejoinWarps(KernelOp kernel) {
   Divergence divergence(kernel);
-  DenseSet<Operation *> spinning;
+  DenseMap<Operation *, Operation *> spinsIn;
   kernel.walk([&](Operation *op) {
     if (maySpinInSomeLanes(op, divergence))
-      spinning.insert(statementOf(op, divergence));
+      spinsIn[statementOf(op, divergence)] = op;
   });
   kernel.walk([&](Block *block) {
     // As late as can be, since the statements between may be what the spinning lanes wait for.
@@ -59,7 +59,7 @@ static void rejoinWarps(KernelOp kernel) {
     for (Operation &op : *block) {
       if (cause && (op.hasTrait<OpTrait::IsTerminator>() || containsOp(&op, needsWholeWarp)))
         rejoinAt(op.getIterator());
-      cause = spinning.contains(&op) ? &op : cause;
+      cause = spinsIn.lookup_or(&op, cause);
     }
     if (cause && isa<RolesOp>(block->getParentOp()))
       rejoinAt(block->end());
