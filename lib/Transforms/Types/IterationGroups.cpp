@@ -219,12 +219,14 @@ void IterationGroups::merge(StoreFn storeGroup) {
       return;
     }
     SmallVector<Value> conditions = ofEachMember(branch.getCondition());
+    // A second clone with one mapping would drop the arguments of the loops inside the branch.
+    SmallVector<IRMapping> outside(members);
     auto together = [&] {
       emit(statementsOf(branch.thenBlock()));
       return SmallVector<Value>();
     };
     auto apart = [&] {
-      for (IRMapping &member : members)
+      for (IRMapping &member : outside)
         b.clone(*branch, member);
       return SmallVector<Value>();
     };
