@@ -192,7 +192,9 @@ class Language:
 
     def _atomic(self, op, dst, value):
         if not (_is_tile(dst) or _is_tile(value)):
-            return dst.buffer.update(op, dst.starts, self.mask, _value(value))
+            # Outside a parallel loop it counts once for each thread, even if they all agree.
+            mask = self.mask if np.ndim(self.mask) else np.full(self.threads, self.mask)
+            return dst.buffer.update(op, dst.starts, mask, _value(value))
         src, dst, shape = _pair(value, dst)
         (sources, is_read), (targets, is_written) = src.cover(shape), dst.cover(shape)
         values = src.buffer.read(sources, is_read)
