@@ -88,12 +88,6 @@ Value Emitter::stringConstant(StringRef text) {
   return b.createOrFold<LLVM::AddrSpaceCastOp>(LLVM::LLVMPointerType::get(b.getContext()), address);
 }
 
-std::pair<StringRef, unsigned> Emitter::sourceOf(Operation *op) {
-  auto place = op->getLoc()->findInstanceOf<FileLineColLoc>();
-  return place ? std::pair(place.getFilename().getValue(), place.getLine())
-               : std::pair(StringRef(), 0U);
-}
-
 void Emitter::bindBlockIndices(ValueRange indices) {
   for (auto [original, index] : llvm::zip(kernel.getBody()->getArguments(), indices))
     uniform.values[original] = index;

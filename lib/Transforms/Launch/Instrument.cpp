@@ -39,10 +39,10 @@ static StringRef awaitedBy(Operation *op) {
 
 /// Reading the clock in a loop of single accesses would cost more than the loop does.
 static bool isTimedInParts(Operation *op) {
-  return op->getNumRegions() > 0 && !isa<ParallelOp>(op) && containsOp(op, [&](Operation *inner) {
-           return inner != op && (isCollective(inner) || asyncUnitOf(inner) != AsyncUnit::None ||
-                                  isa<RolesOp, ParallelOp>(inner) || !awaitedBy(inner).empty());
-         });
+  return !isa<ParallelOp>(op) && containsOp(op, [&](Operation *inner) {
+    return inner != op && (isCollective(inner) || asyncUnitOf(inner) != AsyncUnit::None ||
+                           !awaitedBy(inner).empty());
+  });
 }
 
 /// Arithmetic counts towards the statement that follows it.
@@ -117,8 +117,7 @@ private:
 
   void addRecords() {
     auto function = kernel->getParentOfType<func::FuncOp>();
-    int64_t warps =
-        llvm::divideCeilSigned(threadsOf(&kernel.getBody()->front()).end, chip.warpSize);
+    auto warps = static_cast<int64_t>(llvm::divideCeil(kernel.getThreads(), chip.warpSize));
     auto type = MemRefType::get({1 << kSampleBits, warps, 2, numWords()}, b.getI64Type());
     unsigned position = function.getNumArguments();
     (void)function.insertArgument(position, type, {}, kernel.getLoc());

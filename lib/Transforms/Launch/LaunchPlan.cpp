@@ -49,10 +49,15 @@ void setProfile(KernelOp kernel, const json::Value &profile) {
 
 json::Value profileOf(KernelOp kernel) { return toJson(kernel.getProfileAttr()); }
 
-json::Object describePlace(Operation *op) {
+std::pair<StringRef, unsigned> sourceOf(Operation *op) {
   auto place = op->getLoc()->findInstanceOf<FileLineColLoc>();
-  return json::Object{{"file", json::fixUTF8(place ? place.getFilename().getValue() : "")},
-                      {"line", place ? place.getLine() : 0}};
+  return place ? std::pair(place.getFilename().getValue(), place.getLine())
+               : std::pair(StringRef(), 0U);
+}
+
+json::Object describePlace(Operation *op) {
+  auto [file, line] = sourceOf(op);
+  return json::Object{{"file", json::fixUTF8(file)}, {"line", line}};
 }
 
 json::Value describeAssertion(AssertOp assertion) {

@@ -14,6 +14,7 @@ from tegula._launch import arrays
 from tegula._launch.arguments import Call
 from tegula._launch.launcher import Launcher
 from tegula._profiling.profile import BlockTrace, Event, LaunchProfile, Profile, Span
+from tegula.math import cdiv
 
 
 def _read(launch: dict[str, Any], records: torch.Tensor, lanes: int) -> LaunchProfile:
@@ -25,7 +26,7 @@ def _read(launch: dict[str, Any], records: torch.Tensor, lanes: int) -> LaunchPr
     spans = []
     for number, each in enumerate(form["spans"]):
         begin, end = each["threads"]
-        by_warp = totals[:, begin // lanes : -(-end // lanes), number]
+        by_warp = totals[:, begin // lanes : cdiv(end, lanes), number]
         cycles = by_warp.mean().item() if len(sampled) else 0.0
         spans.append(Span(each["file"], each["line"], (begin, end), each["waits_for"], cycles))
 

@@ -113,8 +113,6 @@ protected:
   /// Declares a function of another library, or finds its declaration.
   LLVM::LLVMFuncOp declare(StringRef name, Type result, ArrayRef<Type> arguments,
                            bool isVariadic = false);
-  /// The file and line that `op` comes from.
-  static std::pair<StringRef, unsigned> sourceOf(Operation *op);
 
   /// Locates what follows at `op`, under the name of `buffer`.
   void locate(Operation *op, Value buffer);

@@ -20,7 +20,9 @@ void setLaunchPlan(KernelOp kernel, const llvm::json::Value &plan);
 /// The same for the kernel's `profile`, which its plan repeats.
 void setProfile(KernelOp kernel, const llvm::json::Value &profile);
 llvm::json::Value profileOf(KernelOp kernel);
-/// The `file` and `line` of an op.
+/// The file and line that `op` comes from.
+std::pair<StringRef, unsigned> sourceOf(Operation *op);
+/// The same as the `file` and `line` of an entry in a plan.
 llvm::json::Object describePlace(Operation *op);
 /// How a plan lists an assertion.
 llvm::json::Value describeAssertion(AssertOp assertion);
