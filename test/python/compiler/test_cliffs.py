@@ -298,4 +298,4 @@ def test_lanes_read_neighbours_where_no_vector_is_aligned():
     )
     sectors = re.search(r"(\d+) sectors where (\d+) would do", report)
     # A row that starts within a sector takes one more than an aligned one.
-    assert not sectors or int(sectors[1]) <= 1.5 * int(sectors[2])
+    assert int(sectors[1]) <= 1.5 * int(sectors[2])

@@ -161,8 +161,6 @@ class Case:
     schedule: dict[str, str] | None = None
     #: The mutants that are still correct programs, and why.
     harmless: dict[str, str] = dataclasses.field(default_factory=dict)
-    #: Which of its warp barriers only follow the wait of an elected lane.
-    rejoins: tuple[int, ...] = ()
 
 
 def at_exit(commit, wait):
@@ -170,6 +168,11 @@ def at_exit(commit, wait):
     return dict.fromkeys(
         [f"delete cp.async.bulk.commit_group #{commit}", f"groups +1 #{wait}"], reason
     )
+
+
+def rejoins(*numbers):
+    reason = "it rejoins a warp for the sake of ptxas, and orders nothing that the program needs"
+    return dict.fromkeys([f"delete bar.warp.sync #{number}" for number in numbers], reason)
 
 
 LAST_RELEASE = {
@@ -192,22 +195,24 @@ CASES = {
     "sm_80": Case("sm_80"),
     "sm_80-two-tiles": Case("sm_80", tiles=2, harmless=NEXT_PROLOGUE),
     "sm_80-serial": Case("sm_80", stages=0, harmless=TWO_COPIES),
-    "sm_90a": Case("sm_90a", harmless=LAST_RELEASE, rejoins=(1,)),
-    "sm_90a-two-tiles": Case("sm_90a", tiles=2, harmless=at_exit(2, 3), rejoins=(1,)),
+    "sm_90a": Case("sm_90a", harmless=LAST_RELEASE | rejoins(1)),
+    "sm_90a-two-tiles": Case("sm_90a", tiles=2, harmless=at_exit(2, 3) | rejoins(1)),
     "sm_90a-serial": Case("sm_90a", stages=0, harmless=SET_UP),
     "sm_90a-one-role": Case("sm_90a", without="tl.disable_warp_specialized"),
     "sm_90a-cp.async": Case("sm_90a", without="tl.disable_tma_lower", harmless=LAST_RELEASE),
-    "sm_90a-mma.sync": Case("sm_90a", without="tl.disable_wgmma", rejoins=(1,)),
+    "sm_90a-mma.sync": Case("sm_90a", without="tl.disable_wgmma", harmless=rejoins(1)),
     "sm_90a-overlap": Case(
-        "sm_90a", program=overlapped_gemms, schedule={"name": "gemm-overlaps-compute"}, rejoins=(1,)
+        "sm_90a",
+        program=overlapped_gemms,
+        schedule={"name": "gemm-overlaps-compute"},
+        harmless=rejoins(1),
     ),
     "sm_90a-pairs": Case(
         "sm_90a",
         tiles=5,
         program=lambda: grid_of_gemms(adds=False),
         schedule={"name": "multicast"},
-        harmless=at_exit(3, 5) | PAIR_SET_UP,
-        rejoins=(1, 2),
+        harmless=at_exit(3, 5) | PAIR_SET_UP | rejoins(1, 2),
     ),
     "sm_90a-persistent": Case(
         "sm_90a",
@@ -215,8 +220,7 @@ CASES = {
         program=lambda: grid_of_gemms(adds=True),
         schedule={"name": "transfer", "operation": "add", "dest": "C", "engine": "TMA"},
         without="tegula.disable_multicast",
-        harmless=at_exit(3, 5),
-        rejoins=(1,),
+        harmless=at_exit(3, 5) | rejoins(1),
     ),
 }
 
@@ -250,6 +254,4 @@ def test_every_mutant_is_caught_or_harmless(case):
     survivors = {name for name, mutant in mutants.items() if survives(mutant)}
     print(f"{len(mutants)} mutants, {len(survivors)} harmless: {', '.join(mutants)}")
     assert any(name.startswith("delete") for name in mutants)
-    # These rejoin a warp for the sake of ptxas, and order nothing that the program relies on.
-    rejoins = {f"delete bar.warp.sync #{number}" for number in case.rejoins}
-    assert survivors == set(case.harmless) | rejoins
+    assert survivors == set(case.harmless)
