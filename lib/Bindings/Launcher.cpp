@@ -367,6 +367,10 @@ NB_MODULE(_launcher, m) {
   pthread_atfork(nullptr, nullptr, [] { ++forks; });
   defineRunOnCpu(m);
   m.def("use_torch", useTorch);
+  m.def("getenv", [](const char *name) -> nb::object {
+    const char *value = std::getenv(name);
+    return value ? nb::steal(PyUnicode_DecodeFSDefault(value)) : nb::none();
+  });
   m.def("key_of", [](const nb::tuple &arguments) {
     Signature signature;
     return signature.read(arguments.ptr(), {})

@@ -25,6 +25,9 @@ _SCALAR_BYTES, _TENSOR_MAP_BYTES = 8, 128
 #: A `__call__` for objects that have the `_table` of their shortcuts, and `_call_in_full(args)`.
 call_method = _launcher.call_method
 
+#: `os.environ.get` takes a microsecond to find that a variable is not set.
+getenv: Callable[[str], str | None] = _launcher.getenv
+
 #: The range of a free integer, `float` for a free float, or None for what belongs to the key.
 Freedom = tuple[int, int] | type[float] | None
 

@@ -330,6 +330,8 @@ class EagerFunction(_JitFunction):
         self._static = [name for name in self._signature.parameters if name not in self._runtime]
         #: By the key of a call, the newest first.
         self._calls: dict[Hashable, list[_Repeat]] = {}
+        #: From the last call that passed just the kernel's own arguments.
+        self._latest: tuple[Guard, dict[str, Any], JITKernel, str | None] | None = None
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
         try:
@@ -409,12 +411,22 @@ class EagerFunction(_JitFunction):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _is_read_by_dynamo():
             return _uncompiled(self, args, kwargs)
-        flat = *args, *kwargs.values(), tuple(kwargs), os.environ.get("TEGULA_TARGET")
-        call = cache.reuses_kernels() and (shortcuts.key_of_call(flat) or _key_with_objects(flat))
+        target, reuses = shortcuts.getenv("TEGULA_TARGET"), cache.reuses_kernels()
+        if self._latest and reuses and not kwargs:
+            holds, statics, kernel, earlier_target = self._latest
+            # The kernel repeats only calls that suit it, so it can be asked without a key.
+            if target == earlier_target and holds(statics):
+                results = kernel._table.repeat(args)
+                if results is not NotImplemented:
+                    return results
+        flat = *args, *kwargs.values(), tuple(kwargs), target
+        call = reuses and (shortcuts.key_of_call(flat) or _key_with_objects(flat))
         for holds, statics, objects, kernel, positions in self._calls.get(call, ()):
             if objects:
                 statics = statics | {name: flat[position] for name, position in objects.items()}
             if holds(statics):
+                if not kwargs and positions == [*range(len(args))]:
+                    self._latest = holds, statics, kernel, target
                 return kernel(*[flat[position] for position in positions])
         given = self._bind(args, kwargs)
         arguments = self._pick(given, self._runtime).values()

@@ -433,3 +433,28 @@ def test_a_repeated_call_zeroes_its_output(cuda):
     kernel(x).fill_(7)
     checks = cuda.checks
     assert not kernel(x).any() and cuda.checks == checks
+
+
+def test_a_decorated_function_is_repeated_only_while_its_kernel_is_the_right_one(cuda):
+    blocks = 2
+
+    @tegula.jit(target="sm_90a")
+    def fill(A, threads=32):
+        n = T.const("n")
+        A: T.Tensor(n)
+        with T.Kernel(n * blocks, threads=threads) as block:
+            A[block] = 1
+
+    def launch(grid, threads):
+        kernel = fill.compile(torch.empty(grid // blocks), threads)
+        kernel(torch.empty(grid // blocks))
+        return cuda.launches()[-1][:2]
+
+    for blocks, n, *rest in [(2, 8), (2, 12), (2, 12, 64), (2, 12), (3, 12), (2, 12), (2, 8)]:
+        for _ in range(4):
+            fill(torch.empty(n), *rest)
+        actual = [each[:2] for each in cuda.launches()]
+        assert actual == 4 * [launch(n * blocks, *rest or [32])]
+    assert fill._latest
+    with pytest.raises(TypeError, match="float32"):
+        fill(torch.empty(8, dtype=torch.int32))
