@@ -17,6 +17,8 @@ from tegula.ops._rows import RowTile
 # Up to these, taking the best element k times beats a radix selection.
 _MOST_PICKS, _WIDEST_PICKING = 32, 4096
 _DIGIT_BITS = 8
+#: So many elements are sorted by one block.
+_RUN = 2048
 _SELECTING, _SELECTING_LONG = RowTile(1, 4096, 512), RowTile(1, 8192, 512)
 
 
@@ -149,12 +151,12 @@ def _select(dtype: torch.dtype, largest: bool, tile: RowTile) -> Any:
 
 
 @kernels()
-def _sort(dtype: torch.dtype, largest: bool) -> Any:
-    """A stable sort in which each element counts those that go before it."""
-    total, chunk = T.dynamic("total", "int64"), 128
+def _sort_runs(dtype: torch.dtype, largest: bool) -> Any:
+    """A stable, bitonic sort of each run of a row."""
+    total, key_type, run = T.dynamic("total", "int64"), _key_type(dtype), _RUN
 
     @T.prim_func
-    def sort(
+    def sort_runs(
         Values: T.Tensor(total, dtype),
         Indices: T.Tensor(total, T.int64),
         SortedValues: T.Tensor(total, dtype),
@@ -162,27 +164,69 @@ def _sort(dtype: torch.dtype, largest: bool) -> Any:
         rows: T.int32,
         k: T.int32,
     ) -> None:
-        chunks = T.ceildiv(k, chunk)
-        with T.Kernel(rows * chunks, threads=chunk) as block:
-            others = T.alloc_shared(chunk, _key_type(dtype))
-            keys = T.alloc_fragment(chunk, _key_type(dtype))
-            ranks = T.alloc_fragment(chunk, T.int32)
-            origin, first = T.int64(block // chunks) * k, block % chunks * chunk
-            for i in T.Parallel(chunk):
-                keys[i], ranks[i] = _key(Values[origin + first + i], largest), 0
-            for start in range(0, k, chunk):
-                for j in T.Parallel(chunk):
-                    others[j] = _key(Values[origin + start + j], largest) if start + j < k else 0
-                for i in T.Parallel(chunk):
-                    for j in range(chunk):
-                        is_earlier = start + j < first + i
-                        ranks[i] += (others[j] > keys[i]) | ((others[j] == keys[i]) & is_earlier)
-            for i in T.Parallel(chunk):
-                if first + i < k:
-                    SortedValues[origin + ranks[i]] = Values[origin + first + i]
-                    SortedIndices[origin + ranks[i]] = Indices[origin + first + i]
+        runs = T.ceildiv(k, run)
+        with T.Kernel(rows * runs, threads=512) as block:
+            keys, places = T.alloc_fragment(run, key_type), T.alloc_fragment(run, T.int32)
+            all_keys, all_places = T.alloc_shared(run, key_type), T.alloc_shared(run, T.int32)
+            first = block % runs * run
+            origin = T.int64(block // runs) * k + first
+            for i in T.Parallel(run):
+                keys[i] = _key(Values[origin + i], largest) if i < k - first else 0
+                places[i] = i
+            for level in range(32 - T.clz(T.min(run, k - first) - 1)):
+                for step in range(level + 1):
+                    T.copy(keys, all_keys)
+                    T.copy(places, all_places)
+                    distance = 1 << level - step
+                    for i in T.Parallel(run):
+                        partner = (i ^ distance) & (run - 1)
+                        key, place = all_keys[partner], all_places[partner]
+                        is_better = (key > keys[i]) | ((key == keys[i]) & (place < places[i]))
+                        wants_better = (i & distance == 0) == (i & (2 << level) == 0)
+                        if is_better == wants_better:
+                            keys[i], places[i] = key, place
+            for i in T.Parallel(run):
+                if i < k - first:
+                    SortedValues[origin + i] = Values[origin + places[i]]
+                    SortedIndices[origin + i] = Indices[origin + places[i]]
 
-    return sort
+    return sort_runs
+
+
+@kernels()
+def _merge_runs(dtype: torch.dtype, largest: bool) -> Any:
+    """Each element finds by bisection how many of each sorted run go before it."""
+    total, threads, run = T.dynamic("total", "int64"), 256, _RUN
+
+    @T.prim_func
+    def merge_runs(
+        Values: T.Tensor(total, dtype),
+        Indices: T.Tensor(total, T.int64),
+        SortedValues: T.Tensor(total, dtype),
+        SortedIndices: T.Tensor(total, T.int64),
+        rows: T.int32,
+        k: T.int32,
+    ) -> None:
+        pieces = T.ceildiv(k, threads)
+        with T.Kernel(rows * pieces, threads=threads) as block:
+            origin, first = T.int64(block // pieces) * k, block % pieces * threads
+            for i in T.Parallel(threads):
+                if i < k - first:
+                    own, rank = _key(Values[origin + first + i], largest), 0
+                    for start in range(0, k, run):
+                        before = 0
+                        for level in range(run.bit_length()):
+                            count = before + (run >> level)
+                            if count <= T.min(run, k - start):
+                                other = start + count - 1
+                                key = _key(Values[origin + other], largest)
+                                if (key > own) | ((key == own) & (other < first + i)):
+                                    before = count
+                        rank += before
+                    SortedValues[origin + rank] = Values[origin + first + i]
+                    SortedIndices[origin + rank] = Indices[origin + first + i]
+
+    return merge_runs
 
 
 def _fill(
@@ -196,9 +240,13 @@ def _fill(
         tile = RowTile(max(1, 1024 // columns), columns, max(128, columns // 16))
         _pick(chip, x.dtype, largest, tile)(x, *outputs, k)
     elif is_sorted:
-        unsorted = [torch.empty_like(output) for output in outputs]
-        _select(chip, x.dtype, largest, selecting)(x, *unsorted, k)
-        _sort(chip, x.dtype, largest)(*unsorted, *outputs, len(x), k)
+        spare = tuple(map(torch.empty_like, outputs))
+        # Each step moves the elements to the other pair of tensors.
+        first, second = (spare, outputs) if k <= _RUN else (outputs, spare)
+        _select(chip, x.dtype, largest, selecting)(x, *first, k)
+        _sort_runs(chip, x.dtype, largest)(*first, *second, len(x), k)
+        if k > _RUN:
+            _merge_runs(chip, x.dtype, largest)(*second, *first, len(x), k)
     else:
         _select(chip, x.dtype, largest, selecting)(x, *outputs, k)
 

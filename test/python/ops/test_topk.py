@@ -77,3 +77,8 @@ def test_bad_arguments():
         ops.topk(random(2, 8), 9)
     with pytest.raises(TypeError, match="'k' must be an int"):
         ops.topk(random(2, 8), 2.0)
+
+
+@pytest.mark.parametrize("k", [33, 2048, 2049, 4200])
+def test_long_results_with_many_ties_are_sorted(target, k):
+    check(target, torch.randint(-50, 50, (1, 4200)).bfloat16(), k)
