@@ -1,6 +1,7 @@
 #include "tile/Analysis/Contiguity.h"
 
 #include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/AlignmentGuess.h"
 
 namespace mlir::tile {
 
@@ -11,6 +12,12 @@ ContiguityAnalysis::Behaviour ContiguityAnalysis::behaviourOf(Value value, int64
     return cached->second;
   Behaviour behaviour = compute(value, width);
   return cache[{value, width}] = behaviour;
+}
+
+bool ContiguityAnalysis::isUnchanged(Value buffer) {
+  if (!effects)
+    effects = Effects::of(body->getParentOp());
+  return !effects->mayWrite(buffer);
 }
 
 ContiguityAnalysis::Behaviour ContiguityAnalysis::compute(Value value, int64_t width) {
@@ -30,9 +37,9 @@ ContiguityAnalysis::Behaviour ContiguityAnalysis::compute(Value value, int64_t w
 
   Operation *op = value.getDefiningOp();
   auto load = dyn_cast<LoadOp>(op);
-  // Each iteration has its own view of a local buffer.
-  bool isFunction = load ? spaceOf(load.getBuffer()) != Space::Local
-                         : op->getNumRegions() == 0 && isMemoryEffectFree(op);
+  bool isFunction = load
+                        ? spaceOf(load.getBuffer()) != Space::Local || isUnchanged(load.getBuffer())
+                        : op->getNumRegions() == 0 && isMemoryEffectFree(op);
   if (!isFunction)
     return kOther;
   // An iteration that skips a load does not get its value, and cannot stand for those that do.
@@ -84,6 +91,12 @@ int64_t ContiguityAnalysis::constancy(Value value, int64_t limit) {
   while (width > 1 && behaviourOf(value, width).kind != Kind::Constant)
     width /= 2;
   return width;
+}
+
+bool ContiguityAnalysis::countsWithRun(Value value, int64_t width) {
+  Behaviour behaviour = behaviourOf(value, width);
+  return behaviour.kind == Kind::Consecutive && behaviour.repeats == 1 &&
+         behaviour.multiple >= width;
 }
 
 bool ContiguityAnalysis::isContiguous(Value buffer, ValueRange indices) {
@@ -139,10 +152,24 @@ std::optional<int64_t> vectorLoopLength(Operation *op) {
   return length;
 }
 
-Vectorization preferredVectorization(IntegerFacts &facts, ParallelOp loop, const Chip &chip) {
+/// Whether the iterations along some dimension read the same element, so that few accesses are
+/// made.
+static bool isBroadcast(IntegerFacts &facts, ParallelOp loop, const ElementAccess &access) {
+  return isa<LoadOp>(access.op) &&
+         llvm::any_of(llvm::enumerate(loop.getExtents()), [&](auto extent) {
+           ContiguityAnalysis along(facts, loop, static_cast<int64_t>(extent.index()));
+           return extent.value() != 1 && along.constancy(access.op->getResult(0), 2) == 2;
+         });
+}
+
+Vectorization preferredVectorization(IntegerFacts &known, ParallelOp loop, const Chip &chip) {
+  AlignmentGuess guess = AlignmentGuess::of(loop);
+  IntegerFacts tested = guess.facts(), &facts = guess.empty() ? known : tested;
+  int64_t instructions = 0;
+  loop->walk([&](Operation *op) { instructions += op->getNumResults() == 1 && !isa<LoadOp>(op); });
   auto rank = static_cast<int64_t>(loop.getExtents().size());
   SmallVector<ElementAccess> accesses = elementAccessesIn(loop);
-  Vectorization best{rank - 1, 1};
+  Vectorization best{rank - 1, 1, {.instructions = instructions}};
   int64_t bestScore = 0;
   bool touchesFragment = llvm::any_of(accesses, [](const ElementAccess &access) {
     return spaceOf(access.buffer) == Space::Fragment;
@@ -153,13 +180,17 @@ Vectorization preferredVectorization(IntegerFacts &facts, ParallelOp loop, const
       continue;
     ContiguityAnalysis contiguity(facts, loop, dim);
     int64_t score = 0, width = 1, widestGlobal = 0;
+    Workload workload{.instructions = instructions};
     for (const ElementAccess &access : accesses) {
       Space space = spaceOf(access.buffer);
       // Packed elements, two to a byte, ask for longer runs, but decide nothing else.
       if (space != Space::Local && space != Space::Fragment && !access.isWrite &&
           elementBytes(access.buffer) == 1 && !access.indices.empty())
-        if (int64_t bytes = contiguity.vectorWidth(access.buffer, access.indices, 8, 2); bytes > 1)
+        if (int64_t bytes = contiguity.vectorWidth(access.buffer, access.indices, 8, 2);
+            bytes > 1) {
           widestGlobal = width = std::max(width, 2 * bytes);
+          workload.streams.push_back({1, 2 * bytes, false});
+        }
       if (space == Space::Local || !contiguity.isContiguous(access.buffer, access.indices))
         continue;
       // Scattered global accesses cost far more than bank conflicts, and stores most of all.
@@ -167,6 +198,9 @@ Vectorization preferredVectorization(IntegerFacts &facts, ParallelOp loop, const
       int64_t limit = chip.vectorBytes / elementBytes(access.buffer);
       int64_t own = contiguity.vectorWidth(access.buffer, access.indices, limit);
       width = std::max(width, own);
+      if (space != Space::Fragment && !isBroadcast(facts, loop, access))
+        workload.streams.push_back(
+            {elementBytes(access.buffer), own, space == Space::Global && access.isWrite});
       if (space == Space::Global)
         widestGlobal = std::max(widestGlobal, own);
     }
@@ -180,7 +214,7 @@ Vectorization preferredVectorization(IntegerFacts &facts, ParallelOp loop, const
       width = std::min(width, multipleOfConstant(static_cast<int64_t>(*hint)));
     if (score > bestScore) {
       bestScore = score;
-      best = {dim, width};
+      best = {dim, width, workload};
     }
   }
   return best;
@@ -190,13 +224,6 @@ Vectorization vectorizationOf(const Layout &layout) {
   constexpr int64_t kLongestRun = 16;
   Digit fastest = layout.registers().empty() ? Digit{0, 1, 1} : layout.registers().front();
   return {fastest.dim, fastest.weight == 1 ? std::gcd(fastest.radix, kLongestRun) : 1};
-}
-
-Layout blockedLayout(ArrayRef<int64_t> shape, int64_t threads, Vectorization wanted) {
-  int64_t width = wanted.width;
-  while (width > 1 && width * threads > ShapedType::getNumElements(shape))
-    width /= 2;
-  return Layout::blocked(shape, threads, width, wanted.dim);
 }
 
 } // namespace mlir::tile

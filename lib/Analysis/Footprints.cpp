@@ -57,6 +57,18 @@ static Footprint footprintOf(Value buffer, ArrayRef<Interval> reach, bool isWrit
   return {rootOf(buffer), {begin, end}, isWrite};
 }
 
+/// Whether the thread that has the indices makes the access, and other indices mean other bytes. A
+/// parallel loop may reach shared memory by instructions in which the lanes act for each other.
+static bool isMadeByItsThread(const ElementAccess &access, const Divergence &divergence) {
+  bool isParallel = !!access.op->getParentOfType<ParallelOp>();
+  if (!isa<LoadOp, StoreOp>(access.op) || (!isParallel && !divergence.varies(access.indices)))
+    return false;
+  if (spaceOf(access.buffer) != Space::Global)
+    return !isParallel && spaceOf(access.buffer) == Space::Shared;
+  return isa<BlockArgument>(access.buffer) &&
+         cast<MemRefType>(access.buffer.getType()).getLayout().isIdentity();
+}
+
 SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts,
                                     const Divergence *divergence) {
   auto isCommon = [](Value tile) {
@@ -77,8 +89,7 @@ SmallVector<Footprint> footprintsOf(Operation *op, IntegerFacts &facts,
     if (auto atomic = dyn_cast<AtomicOp>(access.op);
         atomic && atomic->use_empty() && atomic.getKind() != AtomicKind::Store)
       footprints.back().update = atomic.getKind();
-    if (divergence && isa<LoadOp, StoreOp>(access.op) && spaceOf(access.buffer) == Space::Shared &&
-        !access.op->getParentOfType<ParallelOp>() && divergence->varies(access.indices))
+    if (divergence && isMadeByItsThread(access, *divergence))
       footprints.back().visit = access.op;
   }
 

@@ -117,7 +117,7 @@ MissingSync Hazards::missingSyncOf(const StatementAccesses &statement,
   MissingSync missing;
   missing.barrier =
       pending.unordered.conflictsWith(statement.needsOrder, Space::Shared, &visitors) ||
-      pending.unordered.conflictsWith(statement.needsOrder, Space::Global) ||
+      pending.unordered.conflictsWith(statement.needsOrder, Space::Global, &visitors) ||
       pending.unordered.conflictsWith(statement.needsOrder, Space::TensorMemory);
   missing.globalFence = pending.unfenced.conflictsWith(statement.needsFence, Space::Global);
   // Writers fence before the barrier that publishes their data, where it will be needed anyway.

@@ -155,15 +155,13 @@ int64_t IntegerFacts::computeMultiple(Value value) {
   return 1;
 }
 
-/// The alignment in elements of a buffer's first element and of its run-time pitches.
-static int64_t promisedMultiple(Value buffer) {
-  constexpr int64_t kAlignment = 16;
+int64_t IntegerFacts::promisedMultiple(Value buffer) const {
   Value root = rootOf(buffer);
-  bool aligned = spaceOf(root) == Space::Shared;
+  bool aligned = spaceOf(root) == Space::Shared || alignedTensors.contains(root);
   if (auto argument = dyn_cast<BlockArgument>(root))
     if (auto function = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()))
       aligned = !!function.getArgAttr(argument.getArgNumber(), kAlignedAttr);
-  return aligned ? std::max<int64_t>(1, kAlignment / elementBytes(buffer)) : 1;
+  return aligned ? std::max<int64_t>(1, kAlignedBytes / elementBytes(buffer)) : 1;
 }
 
 int64_t IntegerFacts::sizeMultiple(Value buffer, int64_t dim) {
@@ -172,9 +170,11 @@ int64_t IntegerFacts::sizeMultiple(Value buffer, int64_t dim) {
     return multipleOfConstant(type.getDimSize(dim));
   if (auto view = buffer.getDefiningOp<ViewOp>())
     return multipleOf(view.getDynamicSizes()[type.getDynamicDimIndex(dim)]);
+  bool isRowLength = dim > 0 && dim == type.getRank() - 1;
   if (auto tensor = buffer.getDefiningOp<FromAddressOp>())
-    return multipleOf(tensor.getDynamicSizes()[type.getDynamicDimIndex(dim)]);
-  if (dim == 0 || dim != type.getRank() - 1 || !isa<BlockArgument>(buffer))
+    return std::max(multipleOf(tensor.getDynamicSizes()[type.getDynamicDimIndex(dim)]),
+                    isRowLength && type.getLayout().isIdentity() ? promisedMultiple(buffer) : 1);
+  if (!isRowLength || !isa<BlockArgument>(buffer))
     return 1;
   // `tile.aligned` also covers a row's length where that is its pitch, and with buffer accesses.
   const Chip *chip = findChip(buffer.getParentBlock()->getParentOp());
@@ -192,10 +192,11 @@ int64_t IntegerFacts::strideMultiple(Value buffer, int64_t dim) {
     int64_t stride = strided.getStrides()[dim];
     if (ShapedType::isStatic(stride))
       return multipleOfConstant(stride);
+    int64_t promised = dim + 1 < type.getRank() ? promisedMultiple(buffer) : 1;
     if (auto tensor = buffer.getDefiningOp<FromAddressOp>())
-      return multipleOf(tensor.getDynamicStrides()[llvm::count_if(
-          strided.getStrides().take_front(dim), ShapedType::isDynamic)]);
-    return dim + 1 < type.getRank() ? promisedMultiple(buffer) : 1;
+      return std::max(promised, multipleOf(tensor.getDynamicStrides()[llvm::count_if(
+                                    strided.getStrides().take_front(dim), ShapedType::isDynamic)]));
+    return promised;
   }
   int64_t multiple = 1;
   for (int64_t inner = dim + 1; inner < type.getRank(); ++inner)
@@ -210,9 +211,8 @@ bool hasUnitInnerStride(Value buffer) {
 
 bool IntegerFacts::isAlignedRun(Value buffer, ArrayRef<int64_t> indexMultiples, int64_t width) {
   auto tensor = rootOf(buffer).getDefiningOp<FromAddressOp>();
-  int64_t first = tensor
-                      ? std::max<int64_t>(1, multipleOf(tensor.getAddress()) / elementBytes(buffer))
-                      : promisedMultiple(buffer);
+  int64_t first = std::max(promisedMultiple(buffer),
+                           tensor ? multipleOf(tensor.getAddress()) / elementBytes(buffer) : 1);
   if (!hasUnitInnerStride(buffer) || first < width ||
       (!isRowMajor(buffer) && !sharedLayoutOf(buffer).keepsRunsOf(width * elementBytes(buffer))))
     return false;

@@ -2,6 +2,7 @@
 
 #include "Layouts.h"
 
+#include "tile/Layout/AccessCosts.h"
 #include "tile/Layout/ConversionPlan.h"
 
 #include "nanobind/operators.h"
@@ -111,9 +112,30 @@ static void bindConversions(nb::module_ &module) {
       });
 }
 
+static void bindCosts(nb::module_ &module) {
+  auto pairOf = [](Transactions count) { return std::pair(count.taken, count.least); };
+  module.def("sectors_of", [=](const std::vector<int64_t> &addresses, int64_t bytes) {
+    return pairOf(sectorsOf(addresses, bytes));
+  });
+  module.def("bank_cycles_of",
+             [=](const std::vector<int64_t> &addresses, int64_t bytes, int64_t banks) {
+               return pairOf(bankCyclesOf(addresses, bytes, banks));
+             });
+  module.def("cheapest_blocked",
+             [](const Coordinates &shape, int64_t threads, int64_t dim, int64_t longestRun,
+                const SmallVector<std::tuple<int64_t, int64_t, bool>> &streams,
+                int64_t instructions, bool isReduced) {
+               Workload workload{{}, instructions, isReduced};
+               for (auto [elementBytes, widest, isGlobalStore] : streams)
+                 workload.streams.push_back({elementBytes, widest, isGlobalStore});
+               return cheapestBlocked(shape, threads, dim, longestRun, workload);
+             });
+}
+
 void bindLayouts(nb::module_ &module) {
   bindAlgebra(module);
   bindConversions(module);
+  bindCosts(module);
 }
 
 } // namespace mlir::tile

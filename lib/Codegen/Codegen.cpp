@@ -10,6 +10,7 @@
 #include "llvm/Analysis/ScalarEvolutionExpressions.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -76,6 +77,24 @@ static void markAssemblyConvergent(llvm::Module &module) {
       }
 }
 
+static bool hasWarpgroupGemm(llvm::Module &module) {
+  return llvm::any_of(module, [](llvm::Function &function) {
+    return llvm::any_of(llvm::instructions(function), isWarpgroupGemm);
+  });
+}
+
+/// LLVM divides 64-bit numbers in 32 bits when it finds them small. It does not try that for the
+/// result of an XOR, which it takes for a hash, but which is how we round down. A freeze hides it.
+static void shortenDivisions(llvm::Module &module) {
+  for (llvm::Function &function : module)
+    for (llvm::Instruction &division : llvm::instructions(function))
+      if (division.isIntDivRem() && division.getType()->isIntegerTy(64))
+        for (llvm::Use &use : division.operands())
+          if (auto *op = dyn_cast<llvm::Instruction>(use);
+              op && op->getOpcode() == llvm::Instruction::Xor)
+            use.set(llvm::IRBuilder<>(&division).CreateFreeze(op));
+}
+
 /// Of the kernel with that name, or else of the first.
 static Location locationOfKernel(ModuleOp module, StringRef name = "") {
   if (Operation *named = module.lookupSymbol(name))
@@ -92,8 +111,9 @@ struct ErrorForwarder : llvm::DiagnosticHandler {
   explicit ErrorForwarder(ModuleOp source) : source(source) {}
 
   bool handleDiagnostics(const llvm::DiagnosticInfo &info) override {
+    // A loop that it cannot unroll as advised is no concern of the user's.
     if (info.getSeverity() != llvm::DS_Error)
-      return false;
+      return info.getKind() == llvm::DK_OptimizationFailure;
     std::string text;
     llvm::raw_string_ostream stream(text);
     llvm::DiagnosticPrinterRawOStream printer(stream);
@@ -209,10 +229,16 @@ static FailureOr<GeneratedCode> runBackEnd(ModuleOp source, const CodegenOptions
   optimize(*module, *machine, *chip);
   if (context.getDiagHandlerPtr()->HasErrors)
     return failure();
-  if (chip->vendor == Vendor::Nvidia)
+  if (chip->vendor == Vendor::Nvidia) {
+    shortenDivisions(*module);
     avoidPtxMiscompiles(*module);
+  }
   if (cutLongChains(*module))
     skipper.names.push_back("slsr");
+  // These move an accumulator's updates down to the loop's last block, where the phi uses them, and
+  // so keep all their terms in registers until then. Between warpgroup gemms they do more good.
+  if (chip->vendor == Vendor::Nvidia && !hasWarpgroupGemm(*module))
+    skipper.names.append({"sink", "machine-sink"});
 
   GeneratedCode result;
   llvm::raw_string_ostream(result.llvm) << *module;

@@ -22,14 +22,20 @@ static void maskWideShiftCounts(llvm::Module &module) {
         shift.setOperand(1, llvm::IRBuilder<>(&shift).CreateAnd(shift.getOperand(1), 63));
 }
 
+bool isWarpgroupGemm(const llvm::Instruction &instruction) {
+  const auto *call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+  auto *assembly = call ? llvm::dyn_cast<llvm::InlineAsm>(call->getCalledOperand()) : nullptr;
+  return assembly && assembly->getAsmString().contains("wgmma.mma_async");
+}
+
 /// The registers from which inline `wgmma` instructions read A and its metadata. Descriptors are
 /// wider, and accumulators are tied to outputs. Empty for any other instruction.
 static SmallVector<llvm::Value *> wgmmaOperandWords(llvm::Instruction &instruction) {
-  auto *call = llvm::dyn_cast<llvm::CallInst>(&instruction);
-  auto *assembly = call ? llvm::dyn_cast<llvm::InlineAsm>(call->getCalledOperand()) : nullptr;
   SmallVector<llvm::Value *> words;
-  if (!assembly || !assembly->getAsmString().contains("wgmma.mma_async"))
+  if (!isWarpgroupGemm(instruction))
     return words;
+  auto *call = llvm::cast<llvm::CallInst>(&instruction);
+  auto *assembly = llvm::cast<llvm::InlineAsm>(call->getCalledOperand());
   unsigned position = 0;
   for (const llvm::InlineAsm::ConstraintInfo &constraint : assembly->ParseConstraints()) {
     if (!constraint.hasArg())

@@ -97,6 +97,15 @@ LogicalResult ReduceOp::verify() {
   return success();
 }
 
+LogicalResult ScanOp::verify() {
+  FragmentType type = getFragment().getType();
+  if (!appliesTo(getCombiner(), type.getElementType()))
+    return emitOpError("cannot combine elements of that type in that way");
+  if (getDim() >= static_cast<uint64_t>(type.getRank()))
+    return emitOpError("needs one of its fragment's dimensions");
+  return success();
+}
+
 OpFoldResult ModOp::fold(FoldAdaptor adaptor) {
   auto rhs = dyn_cast_if_present<IntegerAttr>(adaptor.getRhs());
   if (!rhs || rhs.getInt() <= 0)

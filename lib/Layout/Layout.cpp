@@ -298,6 +298,17 @@ int64_t Layout::shuffledLaneBits(int64_t dim, int64_t warpSize) const {
   return bits;
 }
 
+int64_t Layout::shuffledRun(int64_t dim, int64_t warpSize) const {
+  int64_t run = paddedExtent(dim), stride = 1;
+  for (const Digit &digit : threadDigits) {
+    if (int64_t joined = laneBitsRadix(digit, stride, warpSize);
+        digit.dim == dim && joined < digit.radix)
+      run = std::min(run, digit.weight * joined);
+    stride *= digit.radix;
+  }
+  return run;
+}
+
 llvm::hash_code hash_value(const Layout &layout) {
   llvm::hash_code hash = llvm::hash_value(layout.registers().size());
   for (ArrayRef<Digit> digits : {layout.registers(), layout.threads()})

@@ -9,7 +9,7 @@ using enum Feature;
 
 constexpr int64_t kKiB = 1024;
 
-constexpr FeatureSet kAmpere{AsyncCopy, NamedBarriers, Mbarriers, MmaSync};
+constexpr FeatureSet kAmpere{AsyncCopy, NamedBarriers, Mbarriers, WarpReduction, MmaSync};
 constexpr FeatureSet kAda = kAmpere.with({Fp8Conversion, MmaSyncFp8});
 /// What Hopper brought, and later chips keep.
 constexpr FeatureSet kHopper =
@@ -101,6 +101,7 @@ StringRef featureName(Feature feature) {
       {RegisterBudgets, "register_budgets"},
       {MatrixStore, "matrix_store"},
       {VectorAtomics, "vector_atomics"},
+      {WarpReduction, "warp_reduction"},
       {Fp8Conversion, "fp8_conversion"},
       {DependentLaunch, "dependent_launch"},
       {MmaSync, "mma_sync"},

@@ -80,6 +80,11 @@ func.func @compute(%a: memref<64x32xf16, #tile.shared>, %b: memref<64x32xf16, #t
   return
 }
 
+func.func @scan(%decay: !tile.fragment<16x64xf32>) {
+  tile.scan <add> %decay dim 1 {reverse} : !tile.fragment<16x64xf32>
+  return
+}
+
 func.func @transfers(%A: memref<?x64xf16>, %rows: !tile.region<16x64xf16>,
                      %tile: memref<16x64xf16, #tile.shared>, %r: i32, %c: i32) {
   tile.copy %rows to %tile : !tile.region<16x64xf16> to memref<16x64xf16, #tile.shared>

@@ -45,6 +45,14 @@ func.func @reduction_along_no_dimension(%f: !f) {
 
 // -----
 
+func.func @scan_along_no_dimension(%f: !tile.fragment<8xf32>) {
+  // expected-error @+1 {{one of its fragment's dimensions}}
+  tile.scan <add> %f dim 1 : !tile.fragment<8xf32>
+  return
+}
+
+// -----
+
 !f = !tile.fragment<8x8xf32>
 func.func @reduction_along_the_other_dimension(%f: !f, %row: !tile.fragment<1x8xf32>) {
   // expected-error @+1 {{cannot reduce}}

@@ -22,7 +22,8 @@
 // AMPERE: llvm.func @tegula_gemm
 
 // HOPPER: tile.target = "sm_90a"
-// HOPPER: tile.channel <tma> depth 3
+// So few blocks leave shared memory for a fourth stage.
+// HOPPER: tile.channel <tma> depth 4
 // HOPPER-NOT: tile.channel
 // HOPPER: tile.roles
 // HOPPER-COUNT-2: tile.tma_load

@@ -91,6 +91,10 @@ class Target:
         return self.name != "cpu" and can_launch(self.name)
 
     @property
+    def device(self):
+        return "cuda" if self.is_launched else "cpu"
+
+    @property
     def lanes(self):
         return 64 if self.is_amd else 32
 
@@ -103,6 +107,7 @@ class Target:
         """On AMD's chips, plain loads run ahead in registers and not in a multi-buffer."""
         is_staged = self.is_amd and has_remark(kernel, "prefetched-in-registers", buffer=tile)
         pipelined = remarks(kernel, "pipelined", stages=stages)
+        pipelined += remarks(kernel, "pipelined", asked=stages)
         assert (
             self.name == "cpu" or is_staged or any(tile in x.fields["buffers"] for x in pipelined)
         )
@@ -113,6 +118,10 @@ class Target:
         run = functools.partial(self.run, kernel)
         run.kernel = kernel
         return run
+
+    def run_in_place(self, kernel, *args):
+        """For addresses, which cannot be moved to the GPU afterwards."""
+        return kernel.simulate(*args) if self.is_simulated else kernel(*args)
 
     def run(self, kernel, *args):
         if self.name == "cpu":

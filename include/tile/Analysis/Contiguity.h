@@ -3,8 +3,10 @@
 #ifndef TILE_ANALYSIS_CONTIGUITY_H
 #define TILE_ANALYSIS_CONTIGUITY_H
 
+#include "tile/Analysis/Effects.h"
 #include "tile/Analysis/Integers.h"
 #include "tile/Dialect/Target.h"
+#include "tile/Layout/AccessCosts.h"
 
 namespace mlir::tile {
 
@@ -12,14 +14,14 @@ namespace mlir::tile {
 /// starting at a multiple of `width`.
 class ContiguityAnalysis {
 public:
-  ContiguityAnalysis(IntegerFacts &facts, ParallelOp loop, int64_t dim)
-      : facts(facts), body(loop.getBody()), dim(dim) {}
-  /// For a loop that counts up from zero in steps of one.
-  ContiguityAnalysis(IntegerFacts &facts, scf::ForOp loop)
-      : facts(facts), body(loop.getBody()), dim(0) {}
+  /// For a parallel loop, or a serial one that counts up from zero in steps of one.
+  ContiguityAnalysis(IntegerFacts &facts, Operation *loop, int64_t dim = 0)
+      : facts(facts), body(&loop->getRegion(0).front()), dim(dim) {}
 
   /// The longest run, up to `limit`, over which `value` does not change.
   int64_t constancy(Value value, int64_t limit);
+  /// Whether over a run of `width` it goes up in ones from a multiple of that.
+  bool countsWithRun(Value value, int64_t width);
   /// Whether neighbouring iterations index neighbouring elements, aligned or not.
   bool isContiguous(Value buffer, ValueRange indices);
   /// The most elements, up to `limit`, that a run accesses as one aligned vector, if each
@@ -38,11 +40,14 @@ private:
 
   Behaviour behaviourOf(Value value, int64_t width);
   Behaviour compute(Value value, int64_t width);
+  /// Whether a thread's iterations all find the same contents in a private buffer.
+  bool isUnchanged(Value buffer);
 
   IntegerFacts &facts;
   Block *body;
   int64_t dim;
   DenseMap<std::pair<Value, int64_t>, Behaviour> cache;
+  std::optional<Effects> effects;
 };
 
 /// If the loop asks to be vectorised, and one thread may run its iterations side by side, how many
@@ -52,14 +57,19 @@ std::optional<int64_t> vectorLoopLength(Operation *op);
 /// The dimension of a loop along which its accesses make vectors, and the width of those.
 struct Vectorization {
   int64_t dim, width;
+  /// What a shorter run would have to be weighed against.
+  Workload workload;
 };
-Vectorization preferredVectorization(IntegerFacts &facts, ParallelOp loop, const Chip &chip);
+/// It counts on any alignment that the loop can test when it runs.
+Vectorization preferredVectorization(IntegerFacts &known, ParallelOp loop, const Chip &chip);
 
 /// The runs that a layout gives each thread.
 Vectorization vectorizationOf(const Layout &layout);
 
-/// A blocked layout with runs as long as `wanted`, unless that would leave threads idle.
-Layout blockedLayout(ArrayRef<int64_t> shape, int64_t threads, Vectorization wanted);
+/// The cheapest blocked layout whose runs are no longer than `wanted`.
+inline Layout blockedLayout(ArrayRef<int64_t> shape, int64_t threads, const Vectorization &wanted) {
+  return cheapestBlocked(shape, threads, wanted.dim, wanted.width, wanted.workload);
+}
 
 } // namespace mlir::tile
 

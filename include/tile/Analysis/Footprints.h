@@ -18,7 +18,7 @@ struct Footprint {
   std::optional<AtomicKind> update;
   /// Set for a load or store that each thread makes at an element of its own.
   Operation *perThread = nullptr;
-  /// Likewise in shared memory, but it stays set from one iteration of a loop to the next.
+  /// Set for a load or store about which `Visitors` can be asked, in any iteration of a loop.
   Operation *visit = nullptr;
   /// The explicit role that makes the access, if any, and whether that role's own barriers already
   /// order it for the role's threads.

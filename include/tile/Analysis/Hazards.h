@@ -77,7 +77,7 @@ private:
   StatementAccesses describeChannelOp(Operation *op, ChannelOp channel);
 
   IntegerFacts facts;
-  mutable Visitors visitors;
+  mutable Visitors visitors{divergence};
   /// The shared buffers that the asynchronous proxy reads, and all its accesses.
   DenseSet<Value> asyncReads;
   AccessSet ofAsyncProxy;

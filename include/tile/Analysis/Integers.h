@@ -15,6 +15,9 @@ struct Interval {
 /// The power of two that stands for "divisible by anything that matters".
 constexpr int64_t kAnyMultiple = int64_t{1} << 20;
 
+/// What `tile.aligned` promises of a tensor's address and of its run-time pitches.
+constexpr int64_t kAlignedBytes = 16;
+
 /// The largest power of two that divides `value`.
 inline int64_t multipleOfConstant(int64_t value) {
   return std::gcd(value % kAnyMultiple, kAnyMultiple);
@@ -40,12 +43,19 @@ public:
   /// Whether some element of the window may be out of bounds.
   bool mayOverhang(const Window &window);
 
+  /// These two must come before any question.
+  void assumeMultiple(Value value, int64_t multiple) { multiples[value] = multiple; }
+  void assumeAligned(Value tensor) { alignedTensors.insert(tensor); }
+
 private:
+  /// The alignment in elements of a buffer's first element and of its run-time pitches.
+  int64_t promisedMultiple(Value buffer) const;
   Interval computeRange(Value value);
   int64_t computeMultiple(Value value);
 
   DenseMap<Value, Interval> ranges;
   DenseMap<Value, int64_t> multiples;
+  DenseSet<Value> alignedTensors;
 };
 
 /// Whether neighbours along the last dimension of `buffer` are neighbours in memory.

@@ -1,9 +1,10 @@
-// Which thread visits each element of a buffer, where an author indexes it by the thread's number.
+// Which thread visits each element of a buffer.
 
 #ifndef TILE_ANALYSIS_VISITORS_H
 #define TILE_ANALYSIS_VISITORS_H
 
-#include "tile/Dialect/Dialect.h"
+#include "tile/Analysis/Divergence.h"
+#include "tile/Analysis/Evaluator.h"
 
 namespace mlir::tile {
 
@@ -11,20 +12,34 @@ namespace mlir::tile {
 /// which sees through any swizzle. It gives up where that would take long.
 class Visitors {
 public:
-  /// Whether two loads or stores outside parallel loops never bring two threads to one element.
+  explicit Visitors(const Divergence &divergence) : divergence(divergence) {}
+
+  /// Whether two loads or stores never bring two threads to one element.
   bool areApart(Operation *first, Operation *second);
 
 private:
-  /// From an element's position to its only thread, or to `kSeveral`.
-  using Map = DenseMap<int64_t, int64_t>;
-  static constexpr int64_t kSeveral = -1;
+  static constexpr int64_t kSeveral = -1, kNobody = -2;
 
-  std::optional<Map> enumerate(Operation *op);
-  const std::optional<Map> &mapOf(Operation *op);
+  struct Visits {
+    /// For each dimension, the fixed value to which its index adds a known number. That is null if
+    /// the whole index is known. An index of any other form is left out, as if it were always
+    /// equal.
+    SmallVector<std::optional<Value>> bases;
+    /// From a hash of those numbers to their only thread, or to `kSeveral`. Empty if not known.
+    DenseMap<uint64_t, int64_t> threads;
 
-  std::map<Operation *, std::optional<Map>> maps;
+    /// Gives false if the visits cannot be described.
+    bool add(ValueRange indices, Evaluator &evaluator, int64_t thread,
+             const Divergence &divergence);
+  };
+
+  Visits enumerate(Operation *op);
+  const Visits &visitsOf(Operation *op);
+
+  const Divergence &divergence;
+  std::map<Operation *, Visits> visits;
   DenseMap<std::pair<Operation *, Operation *>, bool> answers;
-  int64_t stepsLeft = 1 << 17;
+  int64_t stepsLeft = 1 << 18;
 };
 
 } // namespace mlir::tile

@@ -82,6 +82,23 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Tile_Collective<>]> {
   let hasVerifier = 1;
 }
 
+def Tile_ScanOp : Tile_Op<"scan", [Tile_Collective<>]> {
+  let summary = "Combines each element of a fragment with those before it along one dimension";
+  let description = [{
+    With `reverse` it takes those after it. Layout inference sets `segment` where a line leaves its
+    warp: each run of so many elements is then scanned by itself, and other ops join the runs.
+
+    ```mlir
+    tile.scan <add> %decay dim 1 {reverse} : !tile.fragment<16x64xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Combiner:$combiner,
+                       Arg<Tile_FragmentType, "", [MemRead, MemWrite]>:$fragment, I64Attr:$dim,
+                       UnitAttr:$reverse, OptionalAttr<I64Attr>:$segment);
+  let assemblyFormat = "$combiner $fragment `dim` $dim attr-dict `:` qualified(type($fragment))";
+  let hasVerifier = 1;
+}
+
 def Tile_ConvertLayoutOp : Tile_Op<"convert_layout", [
     AllShapesMatch<["source", "dest"]>, AllElementTypesMatch<["source", "dest"]>, Tile_Collective<>,
     Tile_Internal]> {

@@ -10,6 +10,8 @@ def Tile_KernelOp : Tile_Op<"kernel", [RecursiveMemoryEffects, SingleBlock, NoTe
     `resident` blocks must fit the registers of a multiprocessor. `cluster` is the blocks of a
     cluster along each dimension. `scratch` is the place in shared memory of the conversion's own
     words, once allocated: the address of tensor memory, or the counters that stand in for barriers.
+    `min_blocks`, `producer_registers` and `consumer_registers` are the author's wishes for the
+    blocks on a multiprocessor and for the budgets of automatic roles. A budget of zero asks for none.
     A `persistent` kernel is launched with no more blocks than run at once, whatever its grid.
     `launch` is the kernel's entry in the launch plan, once that is made. `profile` is the part of
     that entry which describes what an instrumented kernel records.
@@ -25,6 +27,9 @@ def Tile_KernelOp : Tile_Op<"kernel", [RecursiveMemoryEffects, SingleBlock, NoTe
                        UnitAttr:$raster_columns,
                        OptionalAttr<I64Attr>:$shared_bytes,
                        DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$resident,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$min_blocks,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$producer_registers,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$consumer_registers,
                        OptionalAttr<DenseI64ArrayAttr>:$cluster,
                        OptionalAttr<I64Attr>:$scratch, UnitAttr:$persistent,
                        OptionalAttr<DictionaryAttr>:$launch,

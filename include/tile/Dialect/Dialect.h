@@ -36,8 +36,11 @@ constexpr StringLiteral kOptionsAttr = "tile.options";
 constexpr StringLiteral kNameAttr = "tile.name";
 constexpr StringLiteral kAlignedAttr = "tile.aligned";
 constexpr StringLiteral kAliasedAttr = "tile.aliased";
-/// On `scf.for`: hints to unroll it, and to merge its accesses.
+/// On `scf.for`: hints to unroll it, in full or by a factor, and to merge its accesses.
 constexpr StringLiteral kUnrollAttr = "tile.unroll", kVectorizeAttr = "tile.vectorize";
+/// On an integer argument, or the op that gives an integer: its author expects it to be a multiple
+/// of this. Nothing relies on that without testing it, so a pass may drop the attribute.
+constexpr StringLiteral kAssumedMultipleAttr = "tile.assumed_multiple";
 /// On `scf.for`: how many copies of its tiles the loop may use.
 constexpr StringLiteral kStagesAttr = "tile.num_stages";
 /// On `scf.for`: the author's own schedule, with an entry for each statement.

@@ -79,6 +79,8 @@ public:
   Layout reduced(int64_t dim, int64_t warpSize) const;
   /// The bits of the lane number over which `reduced` joins threads.
   int64_t shuffledLaneBits(int64_t dim, int64_t warpSize) const;
+  /// The length of the aligned runs along `dim` that registers and shuffles can join.
+  int64_t shuffledRun(int64_t dim, int64_t warpSize) const;
 
   bool operator==(const Layout &) const = default;
 

@@ -32,6 +32,8 @@ enum class Feature : uint8_t {
   RegisterBudgets,
   MatrixStore,
   VectorAtomics,
+  /// One instruction combines a 32-bit integer of each lane.
+  WarpReduction,
   /// From float32 to the OCP formats of 8 bits.
   Fp8Conversion,
   /// A kernel can start before the one ahead of it in the stream has ended.

@@ -5,6 +5,8 @@
 
 namespace mlir::tile {
 
+constexpr int64_t kFanIn = 32;
+
 /// Makes `operand` a whole buffer of `element`, copying it if it is not one.
 static Value densify(ScalarBuilder &b, OpOperand &operand, Type element, bool transpose) {
   Value original = operand.get();
@@ -44,7 +46,6 @@ static void prepareGemm(GemmOp gemm) {
 /// tree, since the error of a running total grows with the number of its terms.
 static Value reduceRange(ScalarBuilder &b, ReduceOp reduce, ValueRange position, Value first,
                          int64_t count) {
-  constexpr int64_t kFanIn = 32;
   Combiner combiner = reduce.getCombiner();
   Type type = getValueType(reduce.getSource().getType());
   int64_t part = 1;
@@ -77,9 +78,37 @@ static void expandReduce(ReduceOp reduce) {
   reduce.erase();
 }
 
+/// As a tree too. In each pass, every part of a run takes in the end of the part before it.
+static void expandScan(ScanOp scan) {
+  ScalarBuilder b(scan);
+  Value x = scan.getFragment();
+  SmallVector<int64_t> lines(shapedTypeOf(x).getShape());
+  int64_t length = std::exchange(lines[scan.getDim()], 1);
+  auto join = [&](ValueRange line, Value start, int64_t part) {
+    auto at = [&](Value step) {
+      SmallVector<Value> indices(line);
+      indices[scan.getDim()] = scan.getReverse() ? b.sub(b.i32(length - 1), step) : step;
+      return indices;
+    };
+    Value before = LoadOp::create(b, x, at(b.add(start, -1)));
+    b.loop(start, b.min(b.add(start, part), b.i32(length)), b.i32(1), [&](Value step) {
+      Value own = LoadOp::create(b, x, at(step));
+      StoreOp::create(b, b.combine(scan.getCombiner(), before, own), x, at(step));
+    });
+  };
+  for (int64_t part = 1; part < length; part *= kFanIn)
+    b.parallel(lines, [&](ValueRange line) {
+      b.loop(b.i32(part), b.i32(length), b.i32(part), [&](Value start) {
+        b.when(b.negate(b.equal(b.rem(start, part * kFanIn), 0)), [&] { join(line, start, part); });
+      });
+    });
+  scan.erase();
+}
+
 LogicalResult CpuEmitter::prepare(KernelOp kernel) {
   llvm::for_each(collect<GemmOp>(kernel), prepareGemm);
   llvm::for_each(collect<ReduceOp>(kernel), expandReduce);
+  llvm::for_each(collect<ScanOp>(kernel), expandScan);
   expandCopiesAndFills(kernel);
 
   // Half of a thread's usual stack.

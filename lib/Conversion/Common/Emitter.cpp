@@ -195,6 +195,8 @@ void Emitter::emitFor(scf::ForOp loop, Instances instances) {
   auto copy =
       scf::ForOp::create(b, bounds[0], bounds[1], bounds[2], gather(loop.getInitArgs()), body);
   scatter(loop.getResults(), copy.getResults(), instances);
+  if (chip.isGpu())
+    requestUnrolling(loop, copy);
 }
 
 void Emitter::emitBranch(scf::IfOp branch, Instances instances) {

@@ -49,21 +49,19 @@ Value Emitter::divide(Operation *op, Value lhs, Value rhs) {
     return b.createOrFold<arith::DivUIOp>(roundsUp ? b.add(lhs, b.sub(rhs, one)) : lhs, rhs);
   }
 
-  // The smallest integer over minus one traps as well.
-  Value negates = b.equal(rhs, -1);
-  lhs = b.select(negates, b.sub(zero, lhs), lhs);
-  rhs = b.select(negates, one, rhs);
-  Value quotient = b.createOrFold<arith::DivSIOp>(lhs, rhs),
-        rest = b.sub(lhs, b.mul(quotient, rhs));
-  if (truncates)
-    return isa<arith::RemSIOp>(op) ? rest : quotient;
-  Value inexact = b.negate(b.equal(rest, zero));
-  Value negative = b.less(b.createOrFold<arith::XOrIOp>(rest, rhs), zero);
-  if (roundsUp)
-    return b.select(b.both(inexact, b.negate(negative)), b.add(quotient, 1), quotient);
-  Value tooHigh = b.both(inexact, negative);
-  return isa<ModOp>(op) ? b.select(tooHigh, b.add(rest, rhs), rest)
-                        : b.select(tooHigh, b.add(quotient, -1), quotient);
+  // Rounding down, x / y is ~(~x / y) for a negative x, and x / -y is ~((x - 1) / y). That leaves a
+  // division of magnitudes, which cannot trap, and which is done in 32 bits when they are small.
+  auto flip = [&](Value x, Value y) { return b.createOrFold<arith::XOrIOp>(x, y); };
+  auto mask = [&](Value condition) { return b.createOrFold<arith::ExtSIOp>(type, condition); };
+  Value negates = mask(b.less(rhs, zero)), inverts = mask(b.less(lhs, b.sub(zero, negates)));
+  Value dividend = flip(b.add(lhs, negates), inverts), divisor = b.sub(flip(rhs, negates), negates);
+  Value quotient = flip(b.div(dividend, divisor), flip(inverts, negates));
+  Value rest = b.sub(lhs, b.mul(quotient, rhs));
+  if (!roundsUp && !truncates)
+    return isa<ModOp>(op) ? rest : quotient;
+  Value goesUp = b.both(b.negate(b.equal(rest, zero)), roundsUp ? Value() : b.less(quotient, zero));
+  return isa<arith::RemSIOp>(op) ? b.select(goesUp, b.sub(rest, rhs), rest)
+                                 : b.select(goesUp, b.add(quotient, 1), quotient);
 }
 
 Value Emitter::callMath(Operation *op, ValueRange operands) {

@@ -189,15 +189,17 @@ void GpuEmitter::emitAccess(const ElementAccess &access, Instances instances) {
   }
   if (mergedAccesses.contains(access.op))
     return;
+  int64_t bytes = elementBytes(access.buffer);
   if (SmallVector<ElementAccess> lanes = adjacentAccesses(access); lanes.size() > 1) {
     for (const ElementAccess &lane : llvm::drop_begin(lanes))
       mergedAccesses.insert(lane.op);
+    costs.record(access.op, {std::ssize(lanes) * bytes, 1});
     for (Instance &instance : instances)
       emitAdjacent(lanes, instance);
     return;
   }
   if (distribution && isa<LoadOp, StoreOp>(access.op) && tryMatrixAccess(access, instances))
-    return;
+    return costs.record(access.op, {chip.vectorBytes, chip.vectorBytes / bytes, false});
 
   int64_t run = distribution && space != Space::Local ? distribution->run : 1;
   int64_t width = run == 1
@@ -214,9 +216,12 @@ void GpuEmitter::emitAccess(const ElementAccess &access, Instances instances) {
                                  access.buffer, access.indices,
                                  std::min(run / repeats, widestAccess(access)), repeats);
     for (; span > repeats && !instances.empty() && shareConditions(instances.take_front(span));
-         instances = instances.drop_front(span))
+         instances = instances.drop_front(span)) {
+      costs.record(access.op, {span / repeats * bytes, span});
       emitRepeated(access, instances.take_front(span), repeats);
+    }
   }
+  costs.record(access.op, {width * bytes, std::max(width, repeats)});
   for (; !instances.empty(); instances = instances.drop_front(std::max(width, repeats))) {
     Instances group = instances.take_front(std::max(width, repeats));
     // Instances that load the same element under the same conditions load it once.
@@ -240,15 +245,14 @@ void GpuEmitter::emitVectorLoop(scf::ForOp loop, int64_t length) {
   for (Operation &op : loop.getBody()->without_terminator()) {
     SmallVector<ElementAccess> accesses = elementAccessesIn(&op);
     if (accesses.empty() || spaceOf(accesses.front().buffer) == Space::Fragment) {
-      b.setLoc(op.getLoc());
-      if (!tryPairwise(&op, instances))
-        emitOp(&op, instances);
+      emitOp(&op, instances);
       continue;
     }
     const ElementAccess &access = accesses.front();
     locate(access.op, access.buffer);
     int64_t width = contiguity.vectorWidth(access.buffer, access.indices,
                                            std::gcd(length, widestAccess(access)));
+    costs.record(access.op, {width * elementBytes(access.buffer), width});
     for (Instances rest = instances; !rest.empty(); rest = rest.drop_front(width))
       emitContiguous(access, rest.take_front(width));
   }
@@ -257,6 +261,7 @@ void GpuEmitter::emitVectorLoop(scf::ForOp loop, int64_t length) {
 void GpuEmitter::emitAsyncVector(AsyncLoadOp copy, Instance &instance, int64_t width) {
   Value source = copy.getSource(), dest = copy.getDest();
   int64_t bytes = elementBytes(source), last = shapedTypeOf(source).getRank() - 1;
+  costs.record(copy, {width * bytes, copy.getWidth() ? 1 : width});
   SmallVector<Value> from = valuesOf(copy.getSourceIndices(), instance);
   Value isInside = b.all(boundsChecks(source, copy.getSourceIndices(), instance));
   Value validBytes;

@@ -1,5 +1,5 @@
-// Makes one instruction of the loads or stores of neighbouring elements that stand next to each
-// other, as those of a vector's lanes do.
+// Makes one instruction of the loads, stores or atomic additions of neighbouring elements that
+// stand next to each other, as those of a vector's lanes do.
 
 #include "tile/Analysis/Neighbours.h"
 #include "tile/Conversion/GPU/GpuEmitter.h"
@@ -9,7 +9,7 @@ namespace mlir::tile {
 /// Whether `op` does what `first` does, to the element that is `distance` further along the row.
 static bool continues(const ElementAccess &first, Operation *op, int64_t distance,
                       bool masksMayDiffer) {
-  if (!op || op->getName() != first.op->getName())
+  if (!op || op->getName() != first.op->getName() || onlyAdds(op) != onlyAdds(first.op))
     return false;
   if (auto load = dyn_cast<LoadOp>(op), leader = dyn_cast<LoadOp>(first.op);
       load && (load.getFill() != leader.getFill() ||
@@ -23,7 +23,7 @@ SmallVector<ElementAccess> GpuEmitter::adjacentAccesses(const ElementAccess &acc
   SmallVector<ElementAccess> accesses{access};
   // A tensor that is made inside a parallel loop has an address and sizes for each instance.
   Operation *maker = access.buffer.getDefiningOp();
-  if (!isa<LoadOp, StoreOp>(access.op) || access.indices.empty() ||
+  if ((!isa<LoadOp, StoreOp>(access.op) && !isVendorAtomic(access)) || access.indices.empty() ||
       (maker && maker->getParentOfType<ParallelOp>()))
     return accesses;
   // `emitAdjacent` gives the column and the stored value another meaning in each lane.

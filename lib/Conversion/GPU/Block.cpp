@@ -11,6 +11,8 @@ constexpr unsigned kSharedAddressSpace = 3;
 void GpuEmitter::emitKernel() {
   bindBlockIndices({emitBlockIndex(0), emitBlockIndex(1), emitBlockIndex(2)});
   emitBlock(*kernel.getBody(), uniform);
+  if (!hasFailed)
+    costs.report(kernel);
 
   // `noalias` on a tensor that is written would let LLVM move its accesses across barriers.
   SmallVector<Attribute> attributes;
@@ -128,6 +130,8 @@ void GpuEmitter::emitTileOp(Operation *op, Instances instances) {
     return emitParallel(loop);
   if (auto reduce = dyn_cast<ReduceOp>(op))
     return emitReduce(reduce);
+  if (auto scan = dyn_cast<ScanOp>(op))
+    return emitScan(scan);
   if (auto conversion = dyn_cast<ConvertLayoutOp>(op))
     return emitConvertLayout(conversion);
   if (auto roles = dyn_cast<RolesOp>(op))

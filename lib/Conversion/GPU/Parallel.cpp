@@ -46,16 +46,17 @@ void GpuEmitter::emitParallel(ParallelOp loop) {
     stride *= digit.radix;
   }
   bool allCopiesRun = isSequential || touches(effects.writes, Space::Fragment, loop);
-  b.when(allCopiesRun ? Value() : elected, [&] {
-    distribution.emplace(Distribution{loop, layout, ContiguityAnalysis(facts, loop, fastest.dim),
-                                      run, allCopiesRun ? elected : Value(),
-                                      decltype(Distribution::registers)(),
-                                      indicesOfAccumulations(loop)});
+  auto emit = [&] {
+    distribution.emplace(
+        Distribution{loop, layout, ContiguityAnalysis(facts, loop, fastest.dim), run,
+                     allCopiesRun ? elected : Value(), decltype(Distribution::registers)(),
+                     indicesOfAccumulations(loop), decltype(Distribution::paddingTests)()});
     SmallVector<Value> origin = coordinatesOf(layout.threads(), thread, loop.getExtents().size());
     tradeIterations(loop, origin);
     repeatAlong(0, origin);
     distribution.reset();
-  });
+  };
+  b.when(allCopiesRun ? Value() : elected, [&] { emitVersions(loop, {fastest.dim, run}, emit); });
 }
 
 void GpuEmitter::repeatAlong(size_t dim, SmallVector<Value> origin) {
@@ -132,6 +133,8 @@ void GpuEmitter::emitIterations(ArrayRef<Digit> registers, ArrayRef<Value> origi
                                               b.add(origin[dim], offsets[dim] + lane),
                                               valueOf(dynamic, uniform))
                                   : b.less(coordinates[dim], b.i32(loop.getExtents()[dim]));
+          if (inside[dim] && !dynamic)
+            distribution->paddingTests[inside[dim]] = static_cast<int64_t>(dim);
         }
         instance.values[loop.getIndices()[dim]] = coordinates[dim];
         if (inside[dim])
@@ -199,18 +202,18 @@ void GpuEmitter::emitDivergent(Operation *op, Instances instances) {
 
 void GpuEmitter::emitOp(Operation *op, Instances instances) {
   if (std::optional<int64_t> length = vectorLoopLength(op))
-    return emitVectorLoop(cast<scf::ForOp>(op), *length);
-  if (!distribution || !distribution->loop->isAncestor(op))
-    return Emitter::emitOp(op, instances);
+    return emitVersions(op, {0, multipleOfConstant(*length)},
+                        [&] { emitVectorLoop(cast<scf::ForOp>(op), *length); });
+  if (!distribution || !distribution->loop->isAncestor(op)) {
+    b.setLoc(op->getLoc());
+    return tryPacked(op, instances) ? void() : Emitter::emitOp(op, instances);
+  }
   if (distribution->unneeded.contains(op))
     return;
   b.setLoc(op->getLoc());
   if (auto update = dyn_cast<AccumulateOp>(op))
     return emitAccumulate(update, instances);
-  auto isInvariant = [&](Value value) {
-    return !distribution->loop.getBodyRegion().isAncestor(value.getParentRegion()) ||
-           getConstantIntValue(value);
-  };
+  auto isInvariant = [&](Value value) { return isInvariantIn(distribution->loop, value); };
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
     bool isShared = isInvariant(loop.getLowerBound()) && isInvariant(loop.getUpperBound()) &&
                     isInvariant(loop.getStep());
@@ -230,8 +233,16 @@ void GpuEmitter::emitOp(Operation *op, Instances instances) {
 
   Value result = op->getResult(0);
   int64_t width = distribution->contiguity.constancy(result, distribution->run);
-  if (width == 1 && tryPairwise(op, instances))
+  if (width == 1 && tryPacked(op, instances))
     return;
+  // Such as which half of a byte holds an element.
+  if (int64_t period = isa<ModOp>(op) ? getConstantIntValue(op->getOperand(1)).value_or(0) : 0;
+      period > 1 && distribution->run % period == 0 &&
+      distribution->contiguity.countsWithRun(op->getOperand(0), period)) {
+    for (Instance &instance : instances)
+      instance.values[result] = b.integer(lowered(result.getType()), instance.reg % period);
+    return;
+  }
   for (; !instances.empty(); instances = instances.drop_front(width)) {
     Emitter::emitOp(op, instances.front());
     Value value = valueOf(result, instances.front());

@@ -81,6 +81,20 @@ GpuEmitter::registersNamedBy(const ElementAccess &access) {
   return entry->second;
 }
 
+/// Padding holds nothing, so the loop's may overwrite the fragment's. Its old value then need not
+/// stay alive. Words that have both padding and elements are left out.
+bool GpuEmitter::guardsElement(Value condition, const ElementAccess &store) {
+  if (!distribution || !distribution->paddingTests.contains(condition))
+    return true;
+  ParallelOp loop = distribution->loop;
+  int64_t packing = packingOf(store.buffer), dim = distribution->paddingTests[condition];
+  return !llvm::equal(store.indices, loop.getIndices()) ||
+         shapedTypeOf(store.buffer).getShape() != loop.getExtents() ||
+         *layoutOf(store.buffer) != distribution->layout || distribution->run % packing != 0 ||
+         (dim == vectorizationOf(distribution->layout).dim &&
+          loop.getExtents()[dim] % packing != 0);
+}
+
 void GpuEmitter::emitFragmentAccess(const ElementAccess &access, Instance &instance) {
   Value fragment = access.buffer;
   const Layout &layout = *layoutOf(fragment);
@@ -103,7 +117,9 @@ void GpuEmitter::emitFragmentAccess(const ElementAccess &access, Instance &insta
   }
 
   if (auto store = dyn_cast<StoreOp>(access.op)) {
-    Value value = valueOf(store.getValue(), instance), isActive = b.all(instance.conditions);
+    Value value = valueOf(store.getValue(), instance);
+    Value isActive = b.all(llvm::filter_to_vector(
+        instance.conditions, [&](Value condition) { return guardsElement(condition, access); }));
     for (auto [reg, isIt] : candidates) {
       Value condition = b.both(isActive, isIt);
       writeRegister(fragment, reg,
@@ -153,6 +169,11 @@ void GpuEmitter::emitAccumulate(AccumulateOp op, Instances instances) {
   Combiner combiner = op.getCombiner();
   Value identity = exactIdentity(b, combiner, op.getValue().getType());
   arith::MulFOp product = fusableProductOf(op);
+  // A 64-bit count of small terms need not carry for each of them.
+  Type type = identity.getType(), termType = type;
+  if (combiner == Combiner::Add && type.isInteger(64))
+    if (auto [lo, hi] = facts.rangeOf(op.getValue()); llvm::isInt<17>(lo) && llvm::isInt<17>(hi))
+      termType = b.getI32Type();
   for (auto &[reg, group] : groups) {
     // Fused products make a chain, which starts from the register only if it is short.
     bool isChained = group.size() == 1 || (product && group.size() == 2);
@@ -161,7 +182,7 @@ void GpuEmitter::emitAccumulate(AccumulateOp op, Instances instances) {
     for (Instance *instance : group) {
       Value isActive = b.all(instance->conditions), term = valueOf(op.getValue(), *instance);
       if (!product && !isChained) {
-        terms.push_back(b.select(isActive, term, identity));
+        terms.push_back(b.convert(b.select(isActive, term, identity), type, termType));
         continue;
       }
       Value next = product ? math::FmaOp::create(b, valueOf(product.getLhs(), *instance),
@@ -170,9 +191,25 @@ void GpuEmitter::emitAccumulate(AccumulateOp op, Instances instances) {
       total = b.select(isActive, next, total);
     }
     if (!isChained)
-      total = b.combine(combiner, old, product ? total : combineAsTree(b, combiner, terms));
+      total =
+          b.combine(combiner, old,
+                    product ? total : b.convert(combineAsTree(b, combiner, terms), termType, type));
     writeRegister(partial, reg, total);
   }
+}
+
+SmallVector<Value> GpuEmitter::readWithoutPadding(Operation *op, Value fragment, int64_t dim,
+                                                  Value neutral) {
+  const Layout &layout = *layoutOf(fragment);
+  size_t rank = shapedTypeOf(fragment).getRank();
+  int64_t extent = shapedTypeOf(fragment).getDimSize(dim);
+  int64_t threadReach = layout.elementAt(layout.numThreads() - 1, 0, rank)[dim];
+  Value start = coordinatesOf(layout.threads(), threadWithin(op), rank)[dim];
+  return llvm::map_to_vector(llvm::seq(layout.numRegisters()), [&](int64_t reg) {
+    int64_t offset = layout.elementAt(0, reg, rank)[dim];
+    Value isReal = offset + threadReach < extent ? Value() : b.less(start, extent - offset);
+    return b.select(isReal, readRegister(fragment, reg), neutral);
+  });
 }
 
 void GpuEmitter::emitReduce(ReduceOp reduce) {
@@ -183,26 +220,21 @@ void GpuEmitter::emitReduce(ReduceOp reduce) {
       isEmulated(getElementTypeOrSelf(source)))
     return fail(reduce, "cannot be done by shuffles; run --tile-infer-layouts first");
   size_t rank = shapedTypeOf(source).getRank();
-  int64_t extent = shapedTypeOf(source).getDimSize(dim);
-  int64_t threadReach = layout.elementAt(layout.numThreads() - 1, 0, rank)[dim];
-  Value start = coordinatesOf(layout.threads(), threadWithin(reduce), rank)[dim];
   Value identity = b.identity(reduce.getCombiner(), getValueType(source.getType()));
 
   SmallVector<SmallVector<Value>> terms(layoutOf(dest)->numRegisters());
-  for (int64_t reg = 0; reg < layout.numRegisters(); ++reg) {
-    Coordinates element = layout.elementAt(0, reg, rank);
-    Value isReal =
-        element[dim] + threadReach < extent ? Value() : b.less(start, extent - element[dim]);
-    terms[layoutOf(dest)->registerOf(element)].push_back(
-        b.select(isReal, readRegister(source, reg), identity));
-  }
+  SmallVector<Value> held = readWithoutPadding(reduce, source, dim, identity);
+  for (int64_t reg : llvm::seq(layout.numRegisters()))
+    terms[layoutOf(dest)->registerOf(layout.elementAt(0, reg, rank))].push_back(held[reg]);
   for (auto [reg, values] : llvm::enumerate(terms)) {
     Value total = combineAsTree(b, reduce.getCombiner(), values);
-    for (int64_t bit = 1; bit < chip.warpSize; bit *= 2)
-      if (layout.shuffledLaneBits(dim, chip.warpSize) & bit)
+    int64_t lanes = layout.shuffledLaneBits(dim, chip.warpSize);
+    Value atOnce = lanes == chip.warpSize - 1 ? combineLanes(reduce.getCombiner(), total) : Value();
+    for (int64_t bit = 1; !atOnce && bit < chip.warpSize; bit *= 2)
+      if (lanes & bit)
         total = b.combine(reduce.getCombiner(), total,
                           shuffle(ShuffleMode::Xor, total, b.i32(bit), chip.warpSize));
-    writeRegister(dest, static_cast<int64_t>(reg), total);
+    writeRegister(dest, static_cast<int64_t>(reg), atOnce ? atOnce : total);
   }
 }
 

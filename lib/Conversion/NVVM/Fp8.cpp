@@ -40,8 +40,8 @@ Value NvvmEmitter::widen(Value bits, Type from) {
   return b.convert(widenPair(bits, bits, from).front(), b.getF16Type(), b.getF32Type());
 }
 
-bool NvvmEmitter::tryPairwise(Operation *op, Instances instances) {
-  if (!isa<arith::ExtFOp, arith::TruncFOp>(op) || instances.size() % 2 != 0)
+bool NvvmEmitter::tryFp8Pairs(Operation *op, Instances instances) {
+  if (instances.size() % 2 != 0)
     return false;
   Type from = op->getOperand(0).getType(), to = op->getResult(0).getType();
   bool widens = convertsInHardware(from) && !isEmulated(to);

@@ -1,6 +1,7 @@
 // The pass, the kernel's attributes, and the small instructions.
 
 #include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/Residency.h"
 #include "tile/Conversion/NVVM/NvvmEmitter.h"
 #include "tile/Conversion/Passes.h"
 
@@ -9,15 +10,46 @@ namespace mlir::tile {
 #define GEN_PASS_DEF_CONVERTTILETONVVM
 #include "tile/Conversion/Passes.h.inc"
 
+/// Whether something that the kernel sends to a peer may still be under way at its end.
+static bool mayArriveLate(KernelOp kernel) {
+  // A channel has waited for its peer's arrivals by itself.
+  auto sends = [](Operation *op) { return reachesPeer(op) && !usesGeneratedBarriers(op); };
+  auto sendsAsync = [&](Operation *op) { return sends(op) && !isa<PeerStoreOp, ArriveOp>(op); };
+  bool hasWaited = false;
+  for (Operation &op : llvm::reverse(*kernel.getBody())) {
+    hasWaited |= isa<ClusterWaitOp>(op);
+    if (hasWaited && isa<ClusterArriveOp>(op))
+      return containsOp(kernel, sendsAsync);
+    if (containsOp(&op, sends))
+      return true;
+  }
+  return false;
+}
+
 void NvvmEmitter::emitPrologue() {
   bool hasBarriers = initializeBarriers();
   if (kernel.getScratch())
     return allocateTensorMemory();
   // A peer must have started, and have its barriers ready, before anything reaches it.
-  if (hasPeers)
+  if (hasPeers && hasBarriers) {
     emitClusterBarrier(/*ordersMemory=*/false);
-  else if (hasBarriers)
+  } else if (hasPeers) {
+    // What comes before the first contact, such as the loads, need not wait.
+    auto meetsPeer = [](Operation *op) {
+      return reachesPeer(op) || syncScopeOf(op) == SyncScope::Cluster;
+    };
+    firstContact = &*llvm::find_if(*kernel.getBody(),
+                                   [&](Operation &op) { return containsOp(&op, meetsPeer); });
+    InlinePtx(b).emit("barrier.cluster.arrive.relaxed;");
+  } else if (hasBarriers) {
     NVVM::Barrier0Op::create(b);
+  }
+}
+
+void NvvmEmitter::emitOp(Operation *op, Instances instances) {
+  if (op == firstContact)
+    InlinePtx(b).emit("barrier.cluster.wait;");
+  GpuEmitter::emitOp(op, instances);
 }
 
 void NvvmEmitter::emitEpilogue() {
@@ -25,11 +57,9 @@ void NvvmEmitter::emitEpilogue() {
   // Shared memory goes when its block does, so stores and peers must be done with it.
   if (containsOp(kernel, isTmaStoreInFlight))
     InlinePtx(b).emit("cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;");
-  // A channel has waited for its peer's arrivals by itself.
-  auto mayArriveLate = [](Operation *op) { return reachesPeer(op) && !usesGeneratedBarriers(op); };
   if (kernel.getScratch())
     releaseTensorMemory();
-  else if (containsOp(kernel, mayArriveLate))
+  else if (mayArriveLate(kernel))
     emitClusterBarrier();
 }
 
@@ -70,9 +100,9 @@ void NvvmEmitter::emitKernel() {
   if (kernel.getClusterSize() > 1)
     function->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(),
                       b.getDenseI32ArrayAttr(llvm::to_vector_of<int32_t>(*kernel.getCluster())));
-  // Without this bound ptxas ignores setmaxnreg, and spills to make room for more blocks.
-  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                    b.getI32IntegerAttr(static_cast<int32_t>(kernel.getResident())));
+  if (std::optional<int64_t> blocks = residentBlocksOf(kernel, chip))
+    function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                      b.getI32IntegerAttr(static_cast<int32_t>(*blocks)));
 }
 
 std::string NvvmEmitter::mathFunction(StringRef name) const {

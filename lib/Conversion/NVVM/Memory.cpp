@@ -140,6 +140,18 @@ static bool hasInstructionTiles(const Layout &layout) {
          Layout({{1, 2, 1}, {0, 2, 8}, {1, 2, 8}}, {{1, 4, 2}, {0, 8, 1}});
 }
 
+/// What `index` adds to one of the loop's own, if all iterations agree on that. Null is zero.
+static std::optional<Value> offsetFrom(Value index, Value own, ParallelOp loop) {
+  if (index == own)
+    return Value();
+  if (auto sum = index.getDefiningOp<arith::AddIOp>())
+    for (unsigned side : {0, 1})
+      if (Value offset = sum->getOperand(1 - side);
+          sum->getOperand(side) == own && isInvariantIn(loop, offset))
+        return offset;
+  return std::nullopt;
+}
+
 bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Instances instances) {
   constexpr size_t kTileRegisters = 8;
   ParallelOp loop = distribution->loop;
@@ -150,12 +162,20 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Instances instanc
       access.op->getParentOp() != loop || loop.getExtents().size() != 2 ||
       !hasInstructionTiles(layout) || layout.paddedExtent(0) != loop.getExtents()[0] ||
       layout.paddedExtent(1) != loop.getExtents()[1] || instances.size() % kTileRegisters != 0 ||
-      access.indices.size() < 2 || !llvm::equal(access.indices.take_back(2), loop.getIndices()) ||
-      !areValuesDefinedAbove(access.indices.drop_back(2), loop.getBodyRegion()) ||
+      access.indices.size() < 2 ||
+      !llvm::all_of(access.indices.drop_back(2), [&](Value x) { return isInvariantIn(loop, x); }) ||
       distribution->contiguity.vectorWidth(access.buffer, access.indices, 8) != 8 ||
       !llvm::any_of(elementAccessesIn(loop),
                     [](const ElementAccess &a) { return spaceOf(a.buffer) == Space::Fragment; }))
     return false;
+  SmallVector<Value> offsets;
+  for (auto [index, own] : llvm::zip(access.indices.take_back(2), loop.getIndices())) {
+    std::optional<Value> offset = offsetFrom(index, own, loop);
+    // Lanes give the addresses of each other's rows.
+    if (!offset || (*offset && divergence.varies(*offset)))
+      return false;
+    offsets.push_back(*offset);
+  }
 
   remarkPassed(
       access.op, "matrix-access", "{buffer}: these accesses merge into {instruction}",
@@ -164,6 +184,8 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Instances instanc
   SmallVector<Digit> digits{{0, 16, 1}, {1, 2, 8}};
   llvm::append_range(digits, splitDigits(layout.threads(), 32).second);
   SmallVector<Value> start = coordinatesOf(digits, threadWithin(loop), 2);
+  for (auto [coordinate, offset] : llvm::zip(start, offsets))
+    coordinate = offset ? addExactly(coordinate, valueOf(offset, instances.front())) : coordinate;
   Type pairType = VectorType::get(2, storedType(access.buffer));
   // The warp makes the access as a whole, so a lane's own order does not cover it.
   bool hasDependence = llvm::any_of(elementAccessesIn(loop), [&](const ElementAccess &other) {
@@ -173,7 +195,7 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Instances instanc
   if (hasDependence)
     emitWarpBarrier();
   for (; !instances.empty(); instances = instances.drop_front(kTileRegisters)) {
-    SmallVector<Value> indices = valuesOf(access.indices.drop_back(2), uniform);
+    SmallVector<Value> indices = valuesOf(access.indices.drop_back(2), instances.front());
     for (auto [coordinate, offset] :
          llvm::zip(start, layout.elementAt(0, instances.front().reg, 2)))
       indices.push_back(addExactly(coordinate, b.i32(offset)));

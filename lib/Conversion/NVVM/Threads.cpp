@@ -18,13 +18,54 @@ Value NvvmEmitter::broadcastWord(Value word) {
   return shuffleWord(ShuffleMode::Index, word, b.i32(0), chip.warpSize);
 }
 
+Value NvvmEmitter::combineLanes(Combiner combiner, Value value) {
+  Type type = value.getType(), i32 = b.getI32Type(), f32 = b.getF32Type();
+  auto redux = [&](StringRef operation, Value word) {
+    InlinePtx ptx(b);
+    std::string result = ptx.output(i32);
+    return ptx.emit("redux.sync." + operation + " " + result + ", " + ptx.input(word) + ", -1;")
+        .front();
+  };
+  using enum Combiner;
+  bool isMax = combiner == Max || combiner == PropagatingMax;
+  bool isMin = combiner == Min || combiner == PropagatingMin;
+  if (!chip.has(Feature::WarpReduction) || combiner == Mul)
+    return {};
+  if (type == i32 && (isMax || isMin || combiner == Add))
+    return redux(isMax ? "max.s32" : isMin ? "min.s32" : "add.s32", value);
+  if (type == i32 && (combiner == UnsignedMax || combiner == UnsignedMin))
+    return redux(combiner == UnsignedMax ? "max.u32" : "min.u32", value);
+  if (type == i32)
+    return redux((stringifyCombiner(combiner) + ".b32").str(), value);
+  if (!isa<FloatType>(type) || bytesOf(type) > 4 || !(isMax || isMin))
+    return {};
+
+  // Floats are ordered as their bits are, once the negative ones have their magnitudes inverted.
+  // The two extreme integers are NaNs, one of which wins and one of which loses.
+  auto reorder = [&](Value bits) {
+    Value sign = b.createOrFold<arith::ShRSIOp>(bits, b.i32(31));
+    return b.createOrFold<arith::XOrIOp>(
+        bits, b.createOrFold<arith::AndIOp>(sign, b.i32(llvm::maxIntN(32))));
+  };
+  value = b.convert(value, type, f32);
+  Value isNan = arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, value, value);
+  bool isNanLargest = combiner == PropagatingMax || combiner == Min;
+  Value key = b.select(isNan, b.i32(isNanLargest ? llvm::maxIntN(32) : llvm::minIntN(32)),
+                       reorder(bitcast(value, i32)));
+  return b.convert(bitcast(reorder(redux(isMax ? "max.s32" : "min.s32", key)), f32), f32, type);
+}
+
 Value NvvmEmitter::emitBallot(Value predicate) {
   Value votes = NVVM::VoteSyncOp::create(b, b.getI32Type(), b.i32(kAllLanes), predicate,
                                          NVVM::VoteSyncKind::ballot);
   return arith::ExtUIOp::create(b, b.getI64Type(), votes);
 }
 
-void NvvmEmitter::emitBlockBarrier() { NVVM::Barrier0Op::create(b); }
+void NvvmEmitter::emitBlockBarrier() {
+  if (std::cmp_equal(kernel.getThreads(), chip.warpSize))
+    return emitWarpBarrier();
+  NVVM::Barrier0Op::create(b);
+}
 
 void NvvmEmitter::emitWarpBarrier() { NVVM::SyncWarpOp::create(b, b.i32(kAllLanes)); }
 

@@ -57,7 +57,7 @@ Layout chooseLayout(ParallelOp loop, const Chip &chip, IntegerFacts &facts) {
     return Layout::blocked(shape, threads, wanted.width, wanted.dim);
   Layout layout = blockedLayout(shape, threads, wanted);
   return shape.size() > 1 && descendsSharedColumns(loop, wanted.dim, facts)
-             ? withShortRows(layout, wanted.width)
+             ? withShortRows(layout, vectorizationOf(layout).width)
              : layout;
 }
 

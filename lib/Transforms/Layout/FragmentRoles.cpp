@@ -81,15 +81,19 @@ static void moveToShared(AllocOp fragment) {
   Type element = getElementTypeOrSelf(fragment);
   Value shared = allocShared(b, shapedTypeOf(fragment).getShape(), element, fragment.getName());
   for (OpOperand &use : llvm::make_early_inc_range(fragment->getUses())) {
-    auto reduce = dyn_cast<ReduceOp>(use.getOwner());
-    b.setInsertionPoint(use.getOwner());
-    use.set(reduce ? allocFragment(b, shared, element, fragment.getName()) : shared);
-    if (reduce && &use == &reduce.getSourceMutable()) {
-      buildCopyLoop(b, shared, use.get());
-    } else if (reduce) {
-      b.setInsertionPointAfter(reduce);
-      buildCopyLoop(b, use.get(), shared);
+    Operation *user = use.getOwner();
+    if (!isa<ReduceOp, ScanOp>(user)) {
+      use.set(shared);
+      continue;
     }
+    b.setInsertionPoint(user);
+    use.set(allocFragment(b, shared, element, fragment.getName()));
+    Effects effects = Effects::of(user);
+    if (effects.reads.contains(use.get()))
+      buildCopyLoop(b, shared, use.get());
+    b.setInsertionPointAfter(user);
+    if (effects.writes.contains(use.get()))
+      buildCopyLoop(b, use.get(), shared);
   }
   fragment.erase();
 }

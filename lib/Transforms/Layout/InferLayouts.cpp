@@ -107,6 +107,7 @@ struct InferLayouts : impl::TileInferLayoutsBase<InferLayouts> {
       foldPartials(kernel);
       if (failed(checkRegisters(kernel, chip)) || failed(repairFragmentUses(kernel, chip)))
         return failure();
+      splitScans(kernel, chip);
       inferSharedLayouts(kernel, chip);
       return success();
     };

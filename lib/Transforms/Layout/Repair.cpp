@@ -17,6 +17,8 @@
 
 namespace mlir::tile {
 
+constexpr int64_t kNegligibleBytes = 4096;
+
 static SmallVector<ElementAccess> accessesOf(Value buffer, Operation *statement) {
   return llvm::filter_to_vector(elementAccessesIn(statement),
                                 [&](const ElementAccess &a) { return a.buffer == buffer; });
@@ -25,9 +27,8 @@ static SmallVector<ElementAccess> accessesOf(Value buffer, Operation *statement)
 /// Where a statement only reads a large fragment, and along some dimensions at one constant index,
 /// just that part is copied to shared memory.
 static bool stagePartInShared(Operation *statement, Value fragment) {
-  constexpr int64_t kNegligible = 4096;
   SmallVector<ElementAccess> reads = accessesOf(fragment, statement);
-  if (totalBytes(fragment) <= kNegligible || Effects::of(statement).writes.contains(fragment))
+  if (totalBytes(fragment) <= kNegligibleBytes || Effects::of(statement).writes.contains(fragment))
     return false;
   SmallVector<int64_t> shape(shapedTypeOf(fragment).getShape());
   SmallVector<std::pair<unsigned, int64_t>> fixed;
@@ -62,13 +63,23 @@ static bool stagePartInShared(Operation *statement, Value fragment) {
   return true;
 }
 
+/// A small fragment is copied ahead of the serial loops that leave it unchanged.
+static Operation *placeToCopy(Operation *statement, Value fragment) {
+  while (totalBytes(fragment) <= kNegligibleBytes && isa<scf::ForOp>(statement->getParentOp()) &&
+         !statement->getParentOp()->isAncestor(fragment.getDefiningOp()) &&
+         !Effects::of(statement->getParentOp()).mayWrite(fragment))
+    statement = statement->getParentOp();
+  return statement;
+}
+
 /// Makes the statement use a copy of the fragment in shared memory. Returns that copy, or null if
 /// only a part was copied.
 static Value stageInShared(Operation *statement, Value fragment, FragmentCopies &copies) {
   remarkThroughSharedMemory(statement, fragment, "no-layout",
                             "no layout gives its elements to the threads that use them here");
-  ScalarBuilder b(statement);
-  Value scratch = copies.find(fragment, nullptr, statement);
+  Operation *start = placeToCopy(statement, fragment);
+  ScalarBuilder b(statement->getLoc(), start);
+  Value scratch = copies.find(fragment, nullptr, start);
   if (!scratch && stagePartInShared(statement, fragment))
     return {};
   if (!scratch) {
@@ -76,7 +87,7 @@ static Value stageInShared(Operation *statement, Value fragment, FragmentCopies 
     if (!overwrites(statement, fragment))
       setLayout(buildCopyLoop(b, fragment, scratch), *layoutOf(fragment));
   }
-  copies.add(fragment, scratch, statement);
+  copies.add(fragment, scratch, start);
   b.setInsertionPointAfter(statement);
   if (Effects::of(statement).writes.contains(fragment))
     setLayout(buildCopyLoop(b, scratch, fragment), *layoutOf(fragment));

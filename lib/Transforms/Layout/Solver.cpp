@@ -192,7 +192,7 @@ private:
   }
 
   /// A blocked layout of `extentsToSpread`, with the rest of the loop in registers.
-  static Layout spreadLayout(ParallelOp loop, Vectorization wanted) {
+  static Layout spreadLayout(ParallelOp loop, const Vectorization &wanted) {
     SmallVector<int64_t> extents = extentsToSpread(loop);
     SmallVector<Link> links;
     for (int64_t dim : llvm::seq(std::ssize(extents)))
@@ -229,20 +229,28 @@ private:
     return false;
   }
 
-  /// The loops of one shape tend to share fragments, so the widest access among them decides.
+  /// The loops of one shape tend to share fragments, so their accesses are weighed together.
   std::vector<Layout> freeChoicesFor(ParallelOp loop) {
     std::vector<Layout> decided = suggestionsFor(loop);
     IntegerFacts facts;
     Vectorization wanted = preferredVectorization(facts, loop, chip);
+    std::map<int64_t, Workload> workloads;
     for (ParallelOp other : loops) {
       if (other.getExtents() != loop.getExtents() || threadsOf(other) != threadsOf(loop))
         continue;
-      if (other.getLayout())
+      if (other.getLayout()) {
         decided.push_back(other.getLayoutAttr().getValue());
-      else if (Vectorization its = preferredVectorization(facts, other, chip);
-               its.width > wanted.width)
+        continue;
+      }
+      Vectorization its = preferredVectorization(facts, other, chip);
+      workloads[its.dim].add(its.workload);
+      if (its.width > wanted.width)
         wanted = its;
     }
+    wanted.workload = workloads[wanted.dim];
+    wanted.workload.isReduced = llvm::any_of(reductions, [&](ReduceOp reduce) {
+      return reduce.getSource().getType().getNumElements() == sizeOf(loop);
+    });
     decided.insert(decided.begin(), spreadLayout(loop, wanted));
     return decided;
   }

@@ -7,6 +7,7 @@
 //                           gemm S, ...
 
 #include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/AlignmentGuess.h"
 #include "tile/Analysis/Channels.h"
 #include "tile/Analysis/Explicit.h"
 #include "tile/Analysis/Rectangles.h"
@@ -34,8 +35,33 @@ static StringRef titleOf(Engine engine, const Chip &chip) {
                                        : "plain accesses";
 }
 
-static FailureOr<Engine> chooseEngine(const Transfer &transfer, IntegerFacts &facts,
-                                      const Chip &chip) {
+/// Why `cp.async` would be faster for a load that TMA can do, or the empty string.
+static std::string tmaDrawback(const Transfer &transfer, IntegerFacts &facts, const Chip &chip) {
+  constexpr int64_t kMostBoxes = 32, kSmallBoxBytes = 1024;
+  if (!transfer.sourceWindow || !transfer.refusal(Engine::AsyncCopy, facts, chip).empty())
+    return "";
+  int64_t box = ShapedType::getNumElements(tmaBox(*transfer.destWindow));
+  if (transfer.elements / box > kMostBoxes && box * elementBytes(transfer.dest) <= kSmallBoxBytes)
+    return "one thread would have to issue " + std::to_string(transfer.elements / box) + " boxes";
+  // TMA must first fetch its tensor map and set up a barrier, which only more work can hide.
+  auto kernel = transfer.op->getParentOfType<KernelOp>();
+  if (transfer.elements <= transfer.vector * threadsOf(transfer.op).size() &&
+      !transfer.op->getParentOfType<LoopLikeOpInterface>() &&
+      !containsOp(kernel, llvm::IsaPred<GemmOp>))
+    return "one instruction of each thread starts sooner";
+  return "";
+}
+
+/// Threads can take wider accesses where they find the tile aligned when they run.
+static void widenByGuess(Transfer &transfer, const Chip &chip) {
+  AlignmentGuess guess = AlignmentGuess::of(transfer.op);
+  if (guess.empty())
+    return;
+  IntegerFacts tested = guess.facts();
+  transfer.vector = Transfer::of(transfer.op, tested, chip)->vector;
+}
+
+static FailureOr<Engine> chooseEngine(Transfer &transfer, IntegerFacts &facts, const Chip &chip) {
   bool isLoad = transfer.goes(Space::Global, Space::Shared);
   Engine engine = Engine::Threads;
   std::string notTma, notAsync;
@@ -52,6 +78,8 @@ static FailureOr<Engine> chooseEngine(const Transfer &transfer, IntegerFacts &fa
       if (faster == Engine::Tma && chip.vendor != Vendor::Nvidia)
         continue;
       std::string reason = transfer.refusal(faster, facts, chip);
+      if (reason.empty() && faster == Engine::Tma && isLoad)
+        reason = tmaDrawback(transfer, facts, chip);
       if (reason.empty()) {
         engine = faster;
         break;
@@ -59,6 +87,8 @@ static FailureOr<Engine> chooseEngine(const Transfer &transfer, IntegerFacts &fa
       (faster == Engine::Tma ? notTma : notAsync) = reason;
     }
   }
+  if (engine == Engine::Threads || (engine == Engine::AsyncCopy && !chip.landsContiguously()))
+    widenByGuess(transfer, chip);
   Value inMemory = spaceOf(transfer.source) == Space::Fragment ? transfer.dest : transfer.source;
   bool isInRegisters = spaceOf(inMemory) == Space::Fragment;
   std::optional<int64_t> bytes;

@@ -103,7 +103,10 @@ namespace {
 struct AssignThreads : impl::TileAssignThreadsBase<AssignThreads> {
   void runOnOperation() override {
     auto assign = [](KernelOp kernel, const Chip &chip) {
-      return failure(failed(assignThreads(kernel, chip)) || failed(assignRegisters(kernel, chip)));
+      if (failed(assignThreads(kernel, chip)) || failed(assignRegisters(kernel, chip)))
+        return failure();
+      dissolveHandshakes(kernel);
+      return success();
     };
     if (failed(forEachKernel(getOperation(), assign)))
       signalPassFailure();

@@ -32,6 +32,7 @@ constexpr StringLiteral kOptions[] = {"disable_async_gemms",
                                       "disable_async_stores",
                                       "disable_barriers",
                                       "disable_bounds_checks",
+                                      "disable_extra_stages",
                                       "disable_multicast",
                                       "disable_persistence",
                                       "disable_tma",
@@ -155,7 +156,7 @@ static LogicalResult checkPlace(Operation *op) {
 }
 
 static bool computes(Operation *op) {
-  return isa<ReduceOp, AccumulateOp>(op) ||
+  return isa<ReduceOp, ScanOp, AccumulateOp>(op) ||
          (isScalarOp(op) && !isConversion(op) && !movesLanes(op) && !isa<arith::SelectOp>(op));
 }
 
@@ -201,13 +202,16 @@ static bool isIntegerIn(Attribute value, int64_t least, int64_t most) {
 static bool isKnownHint(Operation *op, StringRef name, Attribute value) {
   auto isStage = [](int64_t stage) { return stage <= kMostStages; };
   auto list = dyn_cast<DenseI64ArrayAttr>(value);
+  if (name == kAssumedMultipleAttr)
+    return op->getNumResults() == 1 && isIntegerIn(value, 1, llvm::maxIntN(32));
   if (isa<BarrierOp>(op))
     return name == kAfterReturnAttr && isa<UnitAttr>(value);
   if (isa<func::FuncOp>(op))
     return name == kCppAttr && isa<ArrayAttr>(value);
   if (isa<scf::ForOp>(op))
     return llvm::StringSwitch<bool>(name)
-        .Cases({kUnrollAttr, kVectorizeAttr}, isa<UnitAttr>(value))
+        .Case(kUnrollAttr, isa<UnitAttr>(value) || isIntegerIn(value, 1, llvm::maxIntN(32)))
+        .Case(kVectorizeAttr, isa<UnitAttr>(value))
         .Case(kStagesAttr, isIntegerIn(value, 0, kMostStages))
         .Case(kStageListAttr, list && llvm::all_of(list.asArrayRef(), isStage))
         .Case(kOrderListAttr, list && op->hasAttr(kStageListAttr))
@@ -378,6 +382,7 @@ static StringRef formRefusal(Operation *op) {
         return unless(reduce.getDest().getType().getDimSize(reduce.getDim()) == 1,
                       "must leave one element along its dimension");
       })
+      .Case([&](ScanOp scan) { return unless(!scan.getSegment(), "must scan whole lines"); })
       .Case<Im2colOp, AsyncLoadOp>([&](auto load) {
         return unless(isIn(op->getOperand(0), Space::Global) && isIn(load.getDest(), Space::Shared),
                       "goes from global to shared memory");
@@ -447,9 +452,12 @@ static LogicalResult checkArgument(func::FuncOp function, BlockArgument argument
   DictionaryAttr attributes = function.getArgAttrDict(argument.getArgNumber());
   for (NamedAttribute attribute : attributes ? attributes.getValue() : ArrayRef<NamedAttribute>()) {
     StringRef name = attribute.getName();
-    if (name == kNameAttr ? !isa<StringAttr>(attribute.getValue())
-                          : (name != kAlignedAttr && name != kAliasedAttr) ||
-                                !isa<UnitAttr>(attribute.getValue()))
+    Attribute value = attribute.getValue();
+    if (!llvm::StringSwitch<bool>(name)
+             .Case(kNameAttr, isa<StringAttr>(value))
+             .Cases({kAlignedAttr, kAliasedAttr}, isa<UnitAttr>(value))
+             .Case(kAssumedMultipleAttr, isIntegerIn(value, 1, llvm::maxIntN(32)))
+             .Default(false))
       return refuseAttribute(function, attribute);
   }
   return success();

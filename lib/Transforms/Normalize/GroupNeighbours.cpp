@@ -22,7 +22,8 @@ static ElementAccess accessOf(Operation *op) { return elementAccessesIn(op).fron
 static Operation *findNeighbour(const ElementAccess &first, Operation *last, int64_t distance) {
   Operation *op = last->getNextNode();
   for (int64_t steps = 0; op && steps < kFarthest; ++steps, op = op->getNextNode()) {
-    if (op->getName() == last->getName() && distanceAlongRow(first, accessOf(op)) == distance)
+    if (op->getName() == last->getName() && onlyAdds(op) == onlyAdds(last) &&
+        distanceAlongRow(first, accessOf(op)) == distance)
       return op;
     if (op->getNumRegions() != 0 || synchronizes(op) || isObservable(op))
       return nullptr;
@@ -58,9 +59,13 @@ static bool hoistOperands(Operation *load, Operation *first) {
 }
 
 static void groupIn(Block *block, IntegerFacts &facts, const Chip &chip) {
+  // Elsewhere the order of plain accesses says which threads may see each other's writes.
+  Operation *owner = block->getParentOp();
+  bool isParallel = isa<ParallelOp>(owner) || owner->getParentOfType<ParallelOp>();
   DenseSet<Operation *> grouped;
   for (Operation *op : llvm::to_vector(llvm::make_pointer_range(*block))) {
-    if (!isa<LoadOp, StoreOp>(op) || grouped.contains(op))
+    bool mayMove = isa<AtomicOp>(op) ? onlyAdds(op) : isParallel && isa<LoadOp, StoreOp>(op);
+    if (!mayMove || grouped.contains(op))
       continue;
     ElementAccess first = accessOf(op);
     if (first.indices.empty() ||
@@ -85,9 +90,7 @@ static void groupIn(Block *block, IntegerFacts &facts, const Chip &chip) {
 
 void groupNeighbours(KernelOp kernel, const Chip &chip) {
   IntegerFacts facts;
-  // Elsewhere the order of the statements says which threads may see each other's writes.
-  for (ParallelOp loop : collect<ParallelOp>(kernel))
-    loop->walk([&](Block *block) { groupIn(block, facts, chip); });
+  kernel->walk([&](Block *block) { groupIn(block, facts, chip); });
 }
 
 } // namespace mlir::tile

@@ -34,6 +34,13 @@ Value exactIdentity(ScalarBuilder &b, Combiner combiner, Type type) {
                                              : b.identity(combiner, type);
 }
 
+Value neutralOf(ScalarBuilder &b, Combiner combiner, Type type) {
+  auto floats = dyn_cast<FloatType>(type);
+  return floats && llvm::is_contained({Combiner::Max, Combiner::Min}, combiner)
+             ? b.constant(b.getFloatAttr(floats, APFloat::getQNaN(floats.getFloatSemantics())))
+             : exactIdentity(b, combiner, type);
+}
+
 /// The type of partial results. Sums and products of narrow floats would lose too much in their
 /// own.
 static Type partialTypeOf(AccumulateOp op) {

@@ -1,23 +1,13 @@
-// Registers can be named only by constants, so a loop whose index selects in a fragment or a local
-// buffer is worth unrolling before layouts are inferred.
+// Registers can be named only by constants, so a loop whose index selects in a fragment is worth
+// unrolling before layouts are inferred. Other loops are left to LLVM, which the emitter advises.
 #include "tile/Analysis/Contiguity.h"
-#include "tile/Analysis/Remarks.h"
+#include "tile/Analysis/Subscripts.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
 
 #define GEN_PASS_DEF_TILEUNROLL
 #include "tile/Transforms/Passes.h.inc"
-
-static bool selectsIn(Space space, Value index, DenseSet<Operation *> &seen) {
-  return llvm::any_of(index.getUsers(), [&](Operation *user) {
-    if (!isa<LoadOp, StoreOp, SliceOp>(user))
-      return user->getNumResults() == 1 && user->getNumRegions() == 0 && seen.insert(user).second &&
-             selectsIn(space, user->getResult(0), seen);
-    OperandRange place = user->getOperands().drop_front(isa<StoreOp>(user) ? 1 : 0);
-    return spaceOf(place.front()) == space && llvm::is_contained(place, index);
-  });
-}
 
 /// Whether the loop holds parallel loops, all of which stay short for each thread when repeated.
 static bool sweepsParts(scf::ForOp loop) {
@@ -52,20 +42,12 @@ static bool loadsParts(scf::ForOp loop) {
 }
 
 static bool isWorthUnrolling(scf::ForOp loop) {
-  DenseSet<Operation *> seen;
-  bool selects = selectsIn(Space::Fragment, loop.getInductionVar(), seen);
-  if (loop->hasAttr(kUnrollAttr) || loop->hasAttr(kVectorizeAttr))
+  bool selects = selectsIn(Space::Fragment, loop.getInductionVar());
+  if (loop->hasAttrOfType<UnitAttr>(kUnrollAttr) || loop->hasAttr(kVectorizeAttr))
     return !vectorLoopLength(loop) && (selects || !containsOp(loop, isCollective));
   if (selects && loop->getParentOfType<ParallelOp>())
     return true;
-  if (loop->hasAttr(kStagesAttr))
-    return false;
-  if ((selects && sweepsParts(loop)) || loadsParts(loop))
-    return true;
-  // LLVM unrolls other loops over private arrays, but takes inline assembly to be too long.
-  seen.clear();
-  return containsOp(loop, llvm::IsaPred<CallExternOp, WarpMmaOp, LoadMatrixOp>) &&
-         !containsOp(loop, isCollective) && selectsIn(Space::Local, loop.getInductionVar(), seen);
+  return !loop->hasAttr(kStagesAttr) && ((selects && sweepsParts(loop)) || loadsParts(loop));
 }
 
 static void unroll(scf::ForOp loop) {
@@ -77,7 +59,7 @@ static void unroll(scf::ForOp loop) {
     return;
   auto count = static_cast<int64_t>(trips->getZExtValue());
   if (count * static_cast<int64_t>(collect<Operation *>(loop).size()) > kMostOps)
-    return remarkMissed(loop, "not-unrolled", "loop: not unrolled, as the code would be too long");
+    return;
   ScalarBuilder b(loop);
   SmallVector<Value> carried = loop.getInitArgs();
   for (int64_t iteration = 0; iteration < count; ++iteration) {

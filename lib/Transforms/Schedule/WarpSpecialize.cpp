@@ -96,18 +96,42 @@ struct RolePlan {
 };
 } // namespace
 
+static bool starvesGemms(KernelOp kernel, int64_t registers) {
+  return llvm::any_of(collect<GemmOp>(kernel), [&](GemmOp gemm) {
+    return gemm.getMmaAttr() && registersAtLaunchFor(gemm, gemm.getMmaAttr()) > registers;
+  });
+}
+
+/// The plan with the author's budgets, if those can be had. One that is left out takes the rest.
+static std::optional<RolePlan> planAsAsked(KernelOp kernel, int64_t workers, int64_t resident,
+                                           const Chip &chip) {
+  constexpr int64_t kFewest = 24, kMost = 256;
+  auto consumers = static_cast<int64_t>(kernel.getThreads());
+  int64_t producer = static_cast<int64_t>(kernel.getProducerRegisters().value_or(kFewest));
+  if (producer == 0 || kernel.getConsumerRegisters() == 0)
+    return starvesGemms(kernel, chip.registersPerThread(resident * (consumers + workers)))
+               ? std::nullopt
+               : std::optional(RolePlan{workers, workers});
+  int64_t threads = consumers + chip.warpgroupSize, granule = chip.processor.registerGranule;
+  int64_t atLaunch = chip.registersPerThread(resident * threads) / granule * granule;
+  if (producer < kFewest || producer > atLaunch || producer % granule != 0 ||
+      starvesGemms(kernel, atLaunch))
+    return std::nullopt;
+  int64_t rest = std::min(kMost, (atLaunch * threads - producer * chip.warpgroupSize) / consumers /
+                                     granule * granule);
+  auto consumer = static_cast<int64_t>(kernel.getConsumerRegisters().value_or(rest));
+  if (consumer <= atLaunch || consumer > rest || consumer % granule != 0)
+    return std::nullopt;
+  return RolePlan{workers, chip.warpgroupSize, producer, consumer, resident};
+}
+
 static std::optional<RolePlan> planRoles(KernelOp kernel, bool onlyTma, int64_t resident,
                                          const Chip &chip) {
   auto consumers = static_cast<int64_t>(kernel.getThreads());
   int64_t fragments = peakFragmentRegisters(kernel);
   int64_t workers = onlyTma ? chip.warpSize : chip.warpgroupSize;
   int64_t atLaunch = chip.registersPerThread(resident * (consumers + workers));
-  auto starvesGemms = [&](int64_t registers) {
-    return llvm::any_of(collect<GemmOp>(kernel), [&](GemmOp gemm) {
-      return gemm.getMmaAttr() && registersAtLaunchFor(gemm, gemm.getMmaAttr()) > registers;
-    });
-  };
-  if (starvesGemms(atLaunch))
+  if (starvesGemms(kernel, atLaunch))
     return std::nullopt;
   if (withHeadroom(fragments, Headroom::Ample) <= atLaunch ||
       atLaunch == chip.registersPerThread(resident * consumers))
@@ -123,10 +147,33 @@ static std::optional<RolePlan> planRoles(KernelOp kernel, bool onlyTma, int64_t 
     if (withHeadroom(fragments, Headroom::Ample) <= plan.consumerRegisters)
       break;
   }
-  if (starvesGemms(atLaunch) || plan.consumerRegisters <= atLaunch ||
+  if (starvesGemms(kernel, atLaunch) || plan.consumerRegisters <= atLaunch ||
       withHeadroom(fragments, Headroom::Least) > plan.consumerRegisters)
     return std::nullopt;
   return plan;
+}
+
+static std::optional<RolePlan> choosePlan(KernelOp kernel, bool onlyTma, const Chip &chip) {
+  auto threads = static_cast<int64_t>(kernel.getThreads());
+  // A lone warpgroup leaves the tensor cores idle between its gemms, so producers should not push a
+  // second block off the multiprocessor.
+  int64_t blocks = onlyTma && threads == chip.warpgroupSize ? 2 : 1;
+  blocks = std::min(static_cast<int64_t>(kernel.getMinBlocks().value_or(blocks)),
+                    chip.processor.warps * chip.warpSize / (threads + chip.warpgroupSize));
+  while (blocks > 1 && sharedBytesWithProducers(kernel) > chip.sharedBytesAmong(blocks))
+    --blocks;
+  if (kernel.getProducerRegisters() || kernel.getConsumerRegisters()) {
+    int64_t workers = onlyTma ? chip.warpSize : chip.warpgroupSize;
+    for (int64_t resident = blocks; resident > 0; --resident)
+      if (std::optional<RolePlan> plan = planAsAsked(kernel, workers, resident, chip))
+        return plan;
+    remarkMissed(kernel, "register-budgets-declined",
+                 "kernel: the register budgets that were asked for do not suit its threads");
+  }
+  for (; blocks > 0; --blocks)
+    if (std::optional<RolePlan> plan = planRoles(kernel, onlyTma, blocks, chip))
+      return plan;
+  return std::nullopt;
 }
 
 /// Erases what the producer does not need from its copy of the kernel.
@@ -225,15 +272,7 @@ static LogicalResult specialize(KernelOp kernel, const Chip &chip) {
   ProducerSlice slice(kernel, loads);
   if (!slice.refusal.empty())
     return decline("dependence", slice.refusal);
-  // A lone warpgroup leaves the tensor cores idle between its gemms, so producers should not push a
-  // second block off the multiprocessor.
-  bool onlyTma = llvm::all_of(loads, usesTma);
-  std::optional<RolePlan> plan;
-  if (onlyTma && threads == chip.warpgroupSize &&
-      sharedBytesWithProducers(kernel) <= chip.sharedBytesAmong(2))
-    plan = planRoles(kernel, onlyTma, 2, chip);
-  if (!plan)
-    plan = planRoles(kernel, onlyTma, 1, chip);
+  std::optional<RolePlan> plan = choosePlan(kernel, llvm::all_of(loads, usesTma), chip);
   if (!plan)
     return decline("registers", "they would leave too few registers");
   if (sharedBytesWithProducers(kernel, /*maxDepth=*/1) > chip.sharedBytes)

@@ -1,6 +1,7 @@
 """What `kernel.explain()` gives: the compiler's decisions, and what each launch occupies."""
 
 import html
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from tegula._compiler.pipeline import Compiled
 from tegula._errors import SourceLine
 
 _CELL = 'style="text-align:left;vertical-align:top;padding:2px 12px 2px 0"'
+_MOST_COSTLY = 5
 _COLUMNS = ("Launch", "Threads", "Registers", "Spilled bytes", "Shared bytes", "Occupancy")
 
 
@@ -63,13 +65,36 @@ def _launches(chip: str, compiled: Compiled) -> list[tuple[Any, ...]]:
     return rows
 
 
+def _costliest(compiled: Compiled) -> list[tuple[SourceLine, str]]:
+    """Each with its share of the work, and whatever slow was needed there."""
+    shares = [remark for remark in compiled.remarks if remark.name == "costly"]
+    lines = []
+    for share in sorted(shares, key=lambda remark: -remark.fields["percent"])[:_MOST_COSTLY]:
+        span = range(share.line, max(share.line, share.fields.get("last_line", 0)) + 1)
+        slow = (
+            remark.message
+            for remark in compiled.remarks
+            if remark.kind == "missed" and remark.file == share.file and remark.line in span
+        )
+        lines.append(
+            (SourceLine(share.file, share.line), "\n".join([share.message, *dict.fromkeys(slow)]))
+        )
+    return lines
+
+
 def explain(title: str, chip: str, compiled: Compiled) -> Explanation:
     by_line: dict[SourceLine, dict[str, None]] = {}
     for remark in compiled.remarks:
-        by_line.setdefault(SourceLine(remark.file, remark.line), {})[remark.message] = None
+        if remark.name != "costly":
+            by_line.setdefault(SourceLine(remark.file, remark.line), {})[remark.message] = None
     decisions = sorted(by_line.items())
     launches, warnings = _launches(chip, compiled), toolkit.warnings_in(compiled.assembler_log)
-    text = [title]
+    text, costliest = [title], _costliest(compiled)
+    if costliest:
+        text.append("What probably costs the most:")
+        for line, reasons in costliest:
+            text += [f"{line}: {line.text}", textwrap.indent(reasons, "    ")]
+        text.append("What the compiler decided:")
     for line, messages in decisions:
         text += [f"{line}: {line.text}", *(f"    {message}" for message in messages)]
     for name, threads, registers, spilled, shared, fit in launches:
@@ -79,6 +104,7 @@ def explain(title: str, chip: str, compiled: Compiled) -> Explanation:
     statements = [(line, line.text, "\n".join(messages)) for line, messages in decisions]
     markup = [
         f"<p><b>{html.escape(title)}</b></p>",
+        _table(((x, x.text, why) for x, why in costliest), ("Line", "Statement", "Probable cost")),
         _table(launches, _COLUMNS),
         _table(statements, ("Line", "Statement", "Decision")),
         _table(([warning] for warning in warnings), ("The assembler says",)),

@@ -47,6 +47,7 @@ class PassConfigKey(enum.StrEnum, metaclass=_OpenEnum):
     TEGULA_DISABLE_MULTICAST = "tegula.disable_multicast"
     TEGULA_DISABLE_ASYNC_GEMMS = "tegula.disable_async_gemms"
     TEGULA_DISABLE_ASYNC_STORES = "tegula.disable_async_stores"
+    TEGULA_DISABLE_EXTRA_STAGES = "tegula.disable_extra_stages"
 
 
 _SWITCHES = {
@@ -60,6 +61,7 @@ _SWITCHES = {
     PassConfigKey.TEGULA_DISABLE_MULTICAST: "disable_multicast",
     PassConfigKey.TEGULA_DISABLE_ASYNC_GEMMS: "disable_async_gemms",
     PassConfigKey.TEGULA_DISABLE_ASYNC_STORES: "disable_async_stores",
+    PassConfigKey.TEGULA_DISABLE_EXTRA_STAGES: "disable_extra_stages",
 }
 
 

@@ -123,7 +123,16 @@ def convertible(value: Any) -> Any:
 
 def both(first: Any, second: Thunk) -> Any:
     first = first.snapshot() if isinstance(first, Expr) else first
-    return choose(first, second, lambda: _known(first, False))
+    sides = [first]
+
+    def rest() -> Any:
+        sides.append(second())
+        return sides[-1]
+
+    result = choose(first, rest, lambda: _known(first, False))
+    if isinstance(first, Expr) and isinstance(result, Expr) and all(result is not x for x in sides):
+        result._conjuncts = tuple(sides)
+    return result
 
 
 def either(first: Any, second: Thunk) -> Any:

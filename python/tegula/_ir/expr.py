@@ -54,6 +54,8 @@ class Expr:
     _holder: widening.Holder | None = None
     #: For the thread's index along one dimension of the block, which.
     _thread_axis: int | None = None
+    #: For the result of Python's `and`, its two sides.
+    _conjuncts: tuple[Any, ...] = ()
 
     def __init__(self, op: str, operands: tuple[Any, ...], kind: dtype) -> None:
         self.op, self.operands, self.dtype = op, operands, kind

@@ -66,6 +66,8 @@ class Range(DeviceRange):
         self.stages = stages
         self.schedule: dict[str, Sequence[int]] = {}
         self.hint: str | None = None
+        #: By how much to unroll it, if not in full.
+        self.factor: int | None = None
 
     def open(self) -> Expr:
         trace = block_trace("T.Pipelined") if self.stages else kernel_trace("a loop")
@@ -88,7 +90,8 @@ class Range(DeviceRange):
         for name, entries in self.schedule.items():
             loop.attributes[name] = ir.DenseI64ArrayAttr.get(list(entries))
         if self.hint:
-            loop.attributes[self.hint] = ir.UnitAttr.get()
+            factor = self.factor and ir.IntegerAttr.get(value_type(int64), self.factor)
+            loop.attributes[self.hint] = factor if self.factor else ir.UnitAttr.get()
         scope = trace.open("loop", loop.regions[0].blocks.append(value_type(kind)))
         is_static = all(isinstance(bound, int) for bound in self.bounds)
         scope.is_empty = is_static and not range(*map(int, self.bounds))

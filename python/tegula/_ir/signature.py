@@ -61,6 +61,7 @@ class Signature:
         self.attrs: dict[str, Any] = {}
         self._buffers: dict[int, Buffer] = {}
         self._aliased: set[int] = set()
+        self._marks: dict[int, dict[str, ir.Attribute]] = {}
         self._symbols: dict[str, tuple[ir.Value, dtype]] = {}
         trace.open("host", self.block)
 
@@ -101,6 +102,11 @@ class Signature:
     def mark_aliased(self, buffer: Buffer) -> None:
         """Says that a tensor may overlap the others that are so marked."""
         self._aliased.update(n for n, each in self._buffers.items() if each._root is buffer._root)
+
+    def mark_argument(self, value: ir.Value, name: str, attribute: ir.Attribute) -> None:
+        """Gives an argument of the function an attribute. One of any other block gets none."""
+        if value.owner == self.block:
+            self._marks.setdefault(ir.BlockArgument(value).arg_number, {})[name] = attribute
 
     def output(self, name: str | None, tensor: TensorType, is_zeroed: bool = False) -> Buffer:
         """A tensor that each call allocates and returns."""
@@ -175,6 +181,7 @@ class Signature:
     def _attributes(self, position: int) -> ir.DictAttr:
         parameter = self.parameters[position]
         entries = {"tile.name": ir.StringAttr.get(parameter.name)}
+        entries |= self._marks.get(position, {})
         if position in self._aliased or self._shares_its_pointer(parameter):
             entries["tile.aliased"] = ir.UnitAttr.get()
         return ir.DictAttr.get(entries)

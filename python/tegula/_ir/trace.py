@@ -121,6 +121,8 @@ class Trace:
         self.fragments: list[Any] = []
         #: The open kernel's random generator, once `T.rng_init` has made it.
         self.generator: Any = None
+        #: The attributes that hints outside any kernel have asked of the next one.
+        self.wishes: dict[str, ir.Attribute] = {}
         #: The run-time `assert`s before the first kernel, which that kernel checks.
         self.preconditions: list[tuple[Any, str, ir.Location]] = []
         self.signature: Any = None

@@ -38,6 +38,7 @@ from tegula._ir.program import PrimFunc
 from tegula._support import tilelang_names as _tilelang_names
 from tegula.language import fp8
 from tegula.language._allreduce import comm_reducer, tvm_thread_allreduce
+from tegula.language._assume import assume
 from tegula.language._async_gemm import (
     tcgen05_gemm,
     tcgen05_gemm_blockscaled,
@@ -118,7 +119,6 @@ from tegula.language._directives import (
     annotate_l2_hit_ratio,
     annotate_min_blocks_per_sm,
     annotate_producer_reg_dealloc,
-    assume,
     evaluate,
     likely,
     no_set_max_nreg,

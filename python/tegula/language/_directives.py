@@ -1,33 +1,39 @@
-"""Statements that advise a compiler. This one works these things out, so they are only checked."""
+"""Statements that advise a compiler. None of them can change a result."""
 
 import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 from tegula._ir.buffer import Buffer
-from tegula._ir.expr import Expr, is_number
-from tegula._ir.trace import current_trace
+from tegula._ir.dtypes import int64
+from tegula._ir.expr import is_number
+from tegula._ir.trace import current_trace, value_type
+from tegula._mlir import ir
 
 
-def _check_count(what: str, count: Any) -> None:
-    current_trace(what)
+def _wish(what: str, name: str, count: Any, *, least: int = 0) -> None:
+    """Outside a kernel, it is for the next one."""
+    trace = current_trace(what)
     if not isinstance(count, int) or count < 0:
         raise ValueError(f"{what} takes a static int, zero or more, not {count!r}")
+    if count >= least:
+        wishes = trace.wishes if trace.kernel is None else trace.kernel.attributes
+        wishes[name] = ir.IntegerAttr.get(value_type(int64), min(count, 1 << 16))
 
 
 def annotate_min_blocks_per_sm(n: int) -> None:
-    """A hint on how many blocks should fit a multiprocessor."""
-    _check_count("T.annotate_min_blocks_per_sm", n)
+    """Limits each thread's registers so that `n` blocks fit a multiprocessor."""
+    _wish("T.annotate_min_blocks_per_sm", "min_blocks", n, least=1)
 
 
 def annotate_producer_reg_dealloc(reg_count: int = 24) -> None:
-    """A hint on the registers of the warps that load."""
-    _check_count("T.annotate_producer_reg_dealloc", reg_count)
+    """The registers of the warps that the compiler adds to load."""
+    _wish("T.annotate_producer_reg_dealloc", "producer_registers", reg_count)
 
 
 def annotate_consumer_reg_alloc(reg_count: int = 240) -> None:
-    """A hint on the registers of the warps that compute."""
-    _check_count("T.annotate_consumer_reg_alloc", reg_count)
+    """The registers of the warps that compute, where others load for them."""
+    _wish("T.annotate_consumer_reg_alloc", "consumer_registers", reg_count)
 
 
 def annotate_l2_hit_ratio(l2_hit_ratio_map: Mapping[Buffer, float]) -> None:
@@ -43,15 +49,8 @@ def annotate_l2_hit_ratio(l2_hit_ratio_map: Mapping[Buffer, float]) -> None:
 
 
 def no_set_max_nreg() -> None:
-    """A hint against moving registers between warps."""
-    current_trace("a register hint")
-
-
-def assume(cond: Any) -> None:
-    """Promises that a condition holds."""
-    current_trace("T.assume")
-    if not isinstance(cond, Expr) and not cond:
-        raise ValueError("the condition of T.assume is statically false")
+    """Keeps the compiler from moving registers between the warps that load and the others."""
+    _wish("a register hint", "producer_registers", 0)
 
 
 def evaluate(value: Any) -> None:

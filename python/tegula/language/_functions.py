@@ -250,6 +250,9 @@ class Kernel:
             cluster_trace("a cluster")
         trace.grid_counter = trace.generator = None
         trace.kernel_count += 1
+        while trace.wishes:
+            name, wish = trace.wishes.popitem()
+            trace.kernel.attributes[name] = wish
         while trace.preconditions:
             condition, message, location = trace.preconditions.pop(0)
             tile.AssertOp(condition.value(), message, loc=location, ip=trace.scope.end)

@@ -88,7 +88,7 @@ def unroll(
     if unroll_factor is not None and (not isinstance(unroll_factor, int) or unroll_factor < 1):
         raise ValueError(f"unroll_factor must be a positive, static int, not {unroll_factor!r}")
     loop = Range(start, stop, step)
-    loop.hint = None if unroll_factor else "tile.unroll"
+    loop.hint, loop.factor = "tile.unroll", unroll_factor and min(unroll_factor, 1 << 30)
     return loop
 
 

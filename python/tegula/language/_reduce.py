@@ -89,7 +89,7 @@ def identity_of(op: str, kind: dtype) -> Expr:
     return min_value(kind) if op == "max" else max_value(kind)
 
 
-def _combiner(op: str, kind: dtype) -> ir.Attribute:
+def combiner_of(op: str, kind: dtype) -> ir.Attribute:
     is_unsigned = kind.kind in ("uint", "bool") and op in ("max", "min")
     return enum_attribute("combiner", "u" + op if is_unsigned else op)
 
@@ -97,7 +97,7 @@ def _combiner(op: str, kind: dtype) -> ir.Attribute:
 def accumulate(op: str, buffer: Buffer, indices: Sequence[Size], value: Any) -> None:
     """Combines `value` into an element, once for each iteration of the parallel loop."""
     trace, term = kernel_trace("a reducer"), convert(value, buffer.dtype).value()
-    combiner, coordinates = _combiner(op, buffer.dtype), buffer._coordinates(indices)
+    combiner, coordinates = combiner_of(op, buffer.dtype), buffer._coordinates(indices)
     trace.emit(tile.AccumulateOp, combiner, buffer._handle(), coordinates, term)
     trace.memory_version += 1
 
@@ -105,7 +105,7 @@ def accumulate(op: str, buffer: Buffer, indices: Sequence[Size], value: Any) -> 
 def _reduced(op: str, source: Buffer, dim: int, name: str) -> Buffer:
     """A new fragment, which keeps `dim` with one element."""
     total = _fragment((*source.shape[:dim], 1, *source.shape[dim + 1 :]), source.dtype, name)
-    combiner = _combiner(op, source.dtype)
+    combiner = combiner_of(op, source.dtype)
     block_trace("a reduction").emit(tile.ReduceOp, combiner, source._handle(), total._handle(), dim)
     return total
 

@@ -1,7 +1,8 @@
 """Running sums and maxima.
 
-Each line is cut into chunks. One parallel loop finds the chunks' totals, those are scanned in the
-same way, and a second loop scans each chunk, starting from the total of those before it.
+A fragment is scanned in its registers, by `tile.scan`. A large shared tile is scanned where it
+lies. Each of its lines is cut into chunks. One parallel loop finds the chunks' totals, those are
+scanned in the same way, and a second loop scans each chunk, from the total of those before it.
 """
 
 import dataclasses
@@ -14,16 +15,19 @@ from tegula._ir.control import choose, when
 from tegula._ir.dtypes import dtype, float32
 from tegula._ir.expr import Expr, binary, convert
 from tegula._ir.trace import block_trace
+from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._annotations import with_annotations
 from tegula.language._copy_mapping import static_bound
 from tegula.language._loops import each_position, serial, unroll
-from tegula.language._reduce import identity_of
+from tegula.language._reduce import combiner_of, identity_of
 from tegula.language.copy import copy
 
 _BANKS = 32
 #: Up to this length, one serial pass is quicker than two more barriers.
 _LONGEST_SERIAL = 32
 _SHORTEST_CHUNK = 5
+#: The elements of a shared tile that a thread may take into its registers.
+_MOST_HELD = 16
 
 
 def _bounds(region: Region) -> list[int]:
@@ -36,9 +40,9 @@ def _bounds(region: Region) -> list[int]:
 def _scratch(bounds: Sequence[int], extents: Sequence[Size], dim: int, kind: dtype) -> Region:
     """Rows that are scanned get an odd pitch, so that their starts lie in different banks."""
     pitch = bounds[-1] | (dim == len(bounds) - 1)
-    tile = Buffer._allocate((*bounds[:-1], pitch), kind, "shared")
-    tile._christen("scan")
-    return Region(tile, (0,) * len(bounds), tuple(extents), (1,) * len(bounds))
+    scratch = Buffer._allocate((*bounds[:-1], pitch), kind, "shared")
+    scratch._christen("scan")
+    return Region(scratch, (0,) * len(bounds), tuple(extents), (1,) * len(bounds))
 
 
 def _reversed(region: Region, dim: int) -> Region:
@@ -62,10 +66,36 @@ def _chunking(source: Region, dim: int) -> tuple[int, int]:
     return -(-length // chunk), chunk
 
 
+def _running_type(result: dtype) -> dtype:
+    is_narrow = result.kind == "float" and result.bits < 32
+    return float32._times(result.lanes) if is_narrow else result._computed
+
+
+def _suits_registers(source: Region, dest: Region, dim: int) -> bool:
+    extents = (*source.extents, *dest.extents)
+    if not all(isinstance(extent, int) for extent in extents) or dest.dtype.lanes > 1:
+        return False
+    # Along a row, the layout that loads it best also keeps long runs within a warp.
+    is_small = math.prod(_bounds(source)) <= _MOST_HELD * math.prod(block_trace("a scan").threads)
+    return source.buffer._space == "fragment" or (is_small and dim == len(source.extents) - 1)
+
+
+def _scan_in_registers(op: str, source: Region, dest: Region, dim: int, reverse: bool) -> None:
+    shape, kind = _bounds(source), _running_type(dest.dtype)
+    terms = Buffer._allocate(tuple(shape), kind, "fragment")
+    terms._christen("scan")
+    with each_position(shape) as position:
+        element = Element(source.buffer, source.indices_at(range(len(shape)), position))
+        terms._store(position, convert(element, dest.dtype))
+    block_trace("a scan").emit(
+        tile.ScanOp, combiner_of(op, kind), terms._handle(), dim, reverse=reverse
+    )
+    copy(terms, dest)
+
+
 def _scan(op: str, source: Region, dest: Region, dim: int) -> None:
     """Both are in shared memory, and are the same elements or share none."""
-    is_narrow = dest.dtype.kind == "float" and dest.dtype.bits < 32
-    kind = float32._times(dest.dtype.lanes) if is_narrow else dest.dtype._computed
+    kind = _running_type(dest.dtype)
     # Of two floats `max` takes the one that is not NaN, so NaN changes nothing.
     start = kind(math.nan) if (op, kind.kind) == ("max", "float") else identity_of(op, kind)
     bounds, dims, extent = _bounds(source), range(len(source.extents)), source.extents[dim]
@@ -138,6 +168,9 @@ def _cumulative(name: str, op: str, src: Any, dst: Any, dim: Any, reverse: bool)
             f"T.{name} cannot count in '{dest.buffer.name}', which is bool; make it int32"
         )
     if 0 in _bounds(source):
+        return
+    if _suits_registers(source, dest, dim):
+        _scan_in_registers(op, source, dest, dim, bool(reverse))
         return
     sides = source, dest
     if not _can_scan_directly(source, dest):

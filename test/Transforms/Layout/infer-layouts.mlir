@@ -146,6 +146,23 @@ func.func @a_partial_that_starts_from_another_value_stays_whole(%v: f32, %n: i32
   return
 }
 
+// Each of four warps holds sixteen rows of the accumulator.
+// CHECK-LABEL: @only_a_scan_across_warps_needs_shared_memory(
+// CHECK: tile.scan <add> %c dim 1 :
+// CHECK-NEXT: tile.scan <max> %c dim 0 {reverse, segment = 16 : i64}
+// CHECK-NEXT: tile.alloc "c (totals)" : memref<3x64xf32, #tile.shared
+func.func @only_a_scan_across_warps_needs_shared_memory(%n: i32) {
+  tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
+    %s = tile.alloc "s" : !shared
+    %c = tile.alloc "c" : !acc
+    tile.gemm %s, %s, %c {policy = #tile.policy<full_row>} : !shared, !shared, !acc
+    tile.scan <add> %c dim 1 : !acc
+    // expected-remark @+1 {{[scan-across-warps segments=4]}}
+    tile.scan <max> %c dim 0 {reverse} : !acc
+  }
+  return
+}
+
 // CHECK-LABEL: @only_a_reduction_across_warps_needs_shared_memory(
 // CHECK-NOT: (partial)
 // CHECK: tile.reduce <max> %c into %peak dim 1

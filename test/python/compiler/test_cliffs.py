@@ -7,17 +7,8 @@ import torch
 
 import tegula
 import tegula.language as T
+from compiler.ptx import access_bytes, ptx_of
 from support import assert_equal, has_remark, integers
-
-
-def ptx_of(func, **options):
-    return tegula.compile(func, target="sm_90a", **options).asm["ptx"]
-
-
-def access_bytes(ptx, instruction):
-    """The widths of the instructions that start so, such as `ld.global`."""
-    found = re.findall(rf"{instruction}[\w.:]*?(?:\.v(\d))?\.[bufs](\d+)\s", ptx)
-    return {int(lanes or 1) * int(bits) // 8 for lanes, bits in found}
 
 
 def neighbours(size):

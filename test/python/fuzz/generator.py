@@ -14,6 +14,7 @@ from fuzz.values import UndefinedError
 _TILE_BYTES, _TILE_BYTES_ON = 80 * 1024, {"gfx942": 28 * 1024}
 _SWITCHES = ("tl.disable_tma_lower", "tl.disable_warp_specialized", "tl.disable_wgmma")
 _SWITCHES += ("tegula.disable_persistence", "tegula.disable_async_stores")
+_SWITCHES += ("tegula.disable_extra_stages",)
 #: The stages of every pipelined loop, and whether TMA and warp specialization are off.
 SETTINGS = list(itertools.product((1, 2, 4), (False, True), (False, True)))
 #: The percentage of programs that may use each feature.
@@ -260,6 +261,6 @@ def generate(random, target=None, is_simulated=False):
 def under(setting, source):
     """The same program with one of `SETTINGS`, which must not change its result."""
     stages, *are_off = setting
-    switches = dict(zip(_SWITCHES, are_off, strict=False))
+    switches = dict(zip(_SWITCHES, are_off, strict=False)) | {"tegula.disable_extra_stages": True}
     source = re.sub(r"num_stages=\d+", f"num_stages={stages}", source)
     return re.sub(r"(?m)^PASS_CONFIGS = .*", f"PASS_CONFIGS = {switches}", source)

@@ -85,6 +85,26 @@ def test_a_pushed_tile_is_multiplied_by_its_receiver(has_barrier):
     assert_equal(run_explicit("sm_90a", main, a), a.float() @ a.float().roll(1, 0))
 
 
+@pytest.mark.parametrize("pushes_last", [False, True])
+def test_a_block_waits_for_its_peers_only_where_it_must(pushes_last):
+    @T.prim_func
+    def main(A: T.Tensor((2, 64)), B: T.Tensor((2, 64))):
+        with T.ClusterKernel(2, cluster_dims=2, threads=32) as bx:
+            own, pushed, spare = (T.alloc_shared(64, "float32") for _ in "abc")
+            for j in T.Parallel(64):
+                own[j] = 2 * A[bx, j]
+            T.copy_cluster(own, pushed, dst_block=1 - bx)
+            T.cluster_sync()
+            T.copy(pushed, B[bx, :])
+            if pushes_last:
+                T.copy_cluster(own, spare, dst_block=1 - bx)
+
+    a, ptx = integers(2, 64), tegula.compile(main, target="sm_90a").asm["ptx"]
+    assert_equal(run_explicit("sm_90a", main, a), 2 * a.flip(0))
+    assert ptx.index("ld.global") < ptx.index("barrier.cluster.wait")
+    assert ptx.count("barrier.cluster.wait") == 2 + pushes_last
+
+
 def test_a_push_that_nobody_waits_for_is_reported():
     @T.prim_func
     def main(A: T.Tensor((2, 64)), B: T.Tensor((2, 64))):

@@ -222,7 +222,7 @@ def test_permuted_dimensions_keep_whole_tiles(target):
 
     @T.prim_func
     def main(A: T.Tensor((n, 3, 32)), B: T.Tensor((n, 3, 32))):
-        with T.Kernel(T.ceildiv(n, 16), 3, threads=128) as (bx, by):
+        with T.Kernel(T.ceildiv(n, 16), 3, threads=64) as (bx, by):
             T.annotate_layout({A: lambda row, head, column: [head, row, column]})
             tile = T.alloc_shared((16, 32), "float32")
             T.copy(A[bx * 16 : bx * 16 + 16, by, :], tile)

@@ -45,7 +45,8 @@ def chained(stage, order):
     ],
 )
 def test_a_schedule_keeps_the_result(target, stage, order):
-    run = target.compile(chained(stage, order), -1)
+    switches = {"tegula.disable_extra_stages": True}
+    run = target.compile(chained(stage, order), -1, pass_configs=switches)
     for count in (0, 1, 2, 7):
         a, b = (integers(count, 64, 32, dtype=torch.float16) for _ in range(2))
         weights = torch.arange(1, count + 1).view(-1, 1, 1)

@@ -7,7 +7,7 @@ import torch
 import tegula
 import tegula.language as T
 from frontend.harness import Cases, blames
-from support import Target, assert_equal, can_launch, has_remark, integers
+from support import Target, assert_equal, has_remark, integers
 
 
 def doubling(width=64):
@@ -24,16 +24,6 @@ def doubling(width=64):
     return main
 
 
-def device_of(target):
-    return "cuda" if target.name != "cpu" and can_launch(target.name) else "cpu"
-
-
-def run_in_place(target, kernel, *args):
-    """For addresses, which cannot be moved to the GPU afterwards."""
-    is_simulated = target.name != "cpu" and device_of(target) == "cpu"
-    return kernel.simulate(*args) if is_simulated else kernel(*args)
-
-
 @pytest.mark.parametrize("offset", [0, 1])
 def test_a_pointer_takes_a_tensor_of_any_shape(target, offset):
     a, b = integers(11 * 64 + offset)[offset:], torch.zeros(12, 64)
@@ -42,8 +32,8 @@ def test_a_pointer_takes_a_tensor_of_any_shape(target, offset):
 
 
 def test_a_pointer_takes_an_address(target):
-    a, b = integers(11, 64).to(device_of(target)), torch.zeros(11, 64, device=device_of(target))
-    run_in_place(target, target.compile(doubling()).kernel, a.data_ptr(), b.data_ptr(), 11)
+    a, b = integers(11, 64).to(target.device), torch.zeros(11, 64, device=target.device)
+    target.run_in_place(target.compile(doubling()).kernel, a.data_ptr(), b.data_ptr(), 11)
     assert_equal(b, 2 * a)
 
 
@@ -104,11 +94,11 @@ def test_addresses_and_sizes_from_a_table(target, table_type):
             A = T.make_tensor(Table[bx], (Rows[bx], 4), "float32", strides=(Rows[bx] + 4, 1))
             T.copy(A[0:6, :], Out[bx, :, :])
 
-    device, rows = device_of(target), [6, 1, 4]
+    device, rows = target.device, [6, 1, 4]
     parts = [integers(n, n + 4).to(device) for n in rows]
     table = torch.tensor([part.data_ptr() for part in parts], device=device)
     arguments = table.view(table_type.as_torch()), torch.tensor(rows, device=device).int()
-    actual = run_in_place(target, target.compile(main, -1).kernel, *arguments)
+    actual = target.run_in_place(target.compile(main, -1).kernel, *arguments)
     padded = [torch.nn.functional.pad(part[:, :4], (0, 0, 0, 6 - len(part))) for part in parts]
     assert_equal(actual, torch.stack(padded))
 
@@ -253,12 +243,12 @@ def test_asynchronous_copies_from_addresses_of_any_alignment(chip, is_strided):
                         Out[k - 1, i, j] = tiles[(k - 1) % 2, i, 63 - j]
 
     target, places = Target(chip), [(0, 64), (1, 64), (8, 72), (0, 67)]
-    device = device_of(target)
+    device = target.device
     parts = [integers(600, dtype=torch.float16).to(device)[at:][: 7 * n] for at, n in places]
     table = torch.tensor([part.data_ptr() for part in parts], device=device)
     pitches = torch.tensor([n for _, n in places], device=device).int()
     kernel = target.compile(main, -1).kernel
     expected, width = torch.zeros(4, 8, 64), 60 if is_strided else 64
     expected[:, :7, :width] = torch.stack([part.view(7, -1)[:, :width] for part in parts])
-    assert_equal(run_in_place(target, kernel, table, pitches).cpu(), expected.flip(2))
+    assert_equal(target.run_in_place(kernel, table, pitches).cpu(), expected.flip(2))
     assert has_remark(kernel, "transfer", engine="cp.async", bytes=16)

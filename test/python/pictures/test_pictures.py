@@ -40,7 +40,9 @@ def allocation(kernel, name):
 
 
 def gemm(target, K=256, **options):
-    return tegula.compile(matmul(64, 64, K, tile=(64, 64, 32), **options), -1, target=target)
+    program = matmul(64, 64, K, tile=(64, 64, 32), **options)
+    switches = {"tegula.disable_extra_stages": True}
+    return tegula.compile(program, -1, target=target, pass_configs=switches)
 
 
 def strided(rows=32):

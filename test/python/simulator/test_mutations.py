@@ -227,7 +227,8 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_every_mutant_is_caught_or_harmless(case):
-    configs = {case.without: True} if case.without else None
+    # A short loop must reuse its slots, or nothing would need their barriers.
+    configs = dict.fromkeys(filter(None, ["tegula.disable_extra_stages", case.without]), True)
     program = case.program() if case.program else gemm_of(case.tiles, case.stages)
     kernel = tegula.compile(program, target=case.target, pass_configs=configs)
     assert not case.schedule or has_remark(kernel, **case.schedule)

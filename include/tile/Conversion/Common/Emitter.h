@@ -136,6 +136,7 @@ private:
   Type typeOf(const LaunchPlan::Parameter &parameter);
   Address swizzledAddress(Value base, Value buffer, ValueRange indices);
   Value updateByExchange(AtomicOp atomic, Value pointer, Value operand);
+  void requestUnrolling(scf::ForOp original, scf::ForOp emitted);
   Value computeScalar(Operation *op, SmallVector<Value> operands);
 
   Effects effects;

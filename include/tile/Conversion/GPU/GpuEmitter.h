@@ -4,7 +4,9 @@
 #ifndef TILE_CONVERSION_GPU_GPUEMITTER_H
 #define TILE_CONVERSION_GPU_GPUEMITTER_H
 
+#include "tile/Analysis/AlignmentGuess.h"
 #include "tile/Analysis/Contiguity.h"
+#include "tile/Analysis/CostReport.h"
 #include "tile/Analysis/Divergence.h"
 #include "tile/Conversion/Common/Emitter.h"
 
@@ -19,6 +21,11 @@ struct MemoryAccess {
   /// The block of the cluster whose shared memory a store goes to; null for the thread's own.
   Value rank;
 };
+
+/// Whether all the iterations of the loop have the same `value`.
+inline bool isInvariantIn(ParallelOp loop, Value value) {
+  return !loop.getBodyRegion().isAncestor(value.getParentRegion()) || getConstantIntValue(value);
+}
 
 class GpuEmitter : public Emitter {
 public:
@@ -53,8 +60,10 @@ protected:
   virtual void emitFailure(AssertOp assertion) = 0;
   /// May move a whole instruction tile between registers and shared memory at once.
   virtual bool tryMatrixAccess(const ElementAccess &access, Instances instances) { return false; }
-  /// May compute a scalar op for two instances with each instruction.
-  virtual bool tryPairwise(Operation *op, Instances instances) { return false; }
+  /// What the values of all lanes combine to, or null if no instruction does that.
+  virtual Value combineLanes(Combiner combiner, Value value) { return {}; }
+  /// May compute a scalar op on words that hold several narrow elements.
+  virtual bool tryPacked(Operation *op, Instances instances) { return false; }
   /// Returns whether `op` is one with which an author asks for an instruction.
   virtual bool emitInstruction(Operation *op, Instances instances) { return isHint(op); }
   virtual void emitVendorOp(Operation *op) = 0;
@@ -104,14 +113,20 @@ protected:
     DenseMap<Operation *, std::optional<SmallVector<int64_t>>> registers;
     /// Ops whose results no emitted code needs.
     DenseSet<Operation *> unneeded;
+    /// The conditions that only keep iterations out of the padding, each with its dimension.
+    DenseMap<Value, int64_t> paddingTests;
   };
   std::optional<Distribution> distribution;
+  CostReport costs{chip};
 
 private:
   void emitAlloc(AllocOp alloc, Instances instances);
   void emitRoles(RolesOp roles, unsigned first);
   void emitAccumulate(AccumulateOp op, Instances instances);
   void emitReduce(ReduceOp reduce);
+  void emitScan(ScanOp scan);
+  /// Each register, or a neutral value where it is padding along `dim`.
+  SmallVector<Value> readWithoutPadding(Operation *op, Value fragment, int64_t dim, Value neutral);
   void emitConvertLayout(ConvertLayoutOp op);
   Value shuffle(ShuffleMode mode, Value value, Value lane, int64_t width);
   /// Returns whether `op` is one of a program that is written in terms of threads.
@@ -122,6 +137,10 @@ private:
   /// The most elements that one instruction can take for the access.
   int64_t widestAccess(const ElementAccess &access) const;
   bool isVendorAtomic(const ElementAccess &access) const;
+
+  /// Calls `emit` for each form that the loop needs.
+  void emitVersions(Operation *loop, const Vectorization &runs, function_ref<void()> emit);
+  Value test(const AlignmentGuess &guess);
 
   void emitParallel(ParallelOp loop);
   void repeatAlong(size_t dim, SmallVector<Value> origin);
@@ -135,6 +154,8 @@ private:
   void emitAdjacent(ArrayRef<ElementAccess> accesses, Instance &instance);
   /// `registersUsed` for an access of the loop being emitted.
   const std::optional<SmallVector<int64_t>> &registersNamedBy(const ElementAccess &access);
+  /// Whether a store to a fragment must keep the old value where `condition` is false.
+  bool guardsElement(Value condition, const ElementAccess &store);
   void emitFragmentAccess(const ElementAccess &access, Instance &instance);
   void emitContiguous(const ElementAccess &access, Instances run);
   /// For a load of which each `repeats` neighbouring instances want the same element.

@@ -34,6 +34,13 @@ private:
   SmallVector<std::pair<size_t, Value>> tied;
 };
 
+/// Some neighbouring bits of an emitted integer or vector, as a number.
+struct BitField {
+  Value source;
+  int64_t offset, bits;
+  bool isSigned = false;
+};
+
 class NvvmEmitter final : public GpuEmitter {
 public:
   using GpuEmitter::GpuEmitter;
@@ -44,6 +51,7 @@ private:
   Value emitThreadIndex() override;
   Value emitBlockIndex(unsigned dim) override;
   void enterRole(int64_t registers) override;
+  void emitOp(Operation *op, Instances instances) override;
   void emitVendorOp(Operation *op) override;
   void emitPrologue();
   void emitEpilogue();
@@ -55,13 +63,29 @@ private:
   // Fp8.cpp
   Value narrow(Value value, Type to) override;
   Value widen(Value bits, Type from) override;
-  bool tryPairwise(Operation *op, Instances instances) override;
+  bool tryFp8Pairs(Operation *op, Instances instances);
   bool convertsInHardware(Type type) const;
   /// From two f32 to two bytes, and from two bytes to two f16.
   SmallVector<Value> narrowPair(Value first, Value second, Type to);
   SmallVector<Value> widenPair(Value first, Value second, Type from);
 
+  // Packed.cpp
+  bool tryPacked(Operation *op, Instances instances) override;
+  bool tryIntegersToFloats(Operation *op, Instances instances);
+  bool tryWideningBfloats(Operation *op, Instances instances);
+  bool tryPairsOfHalves(Operation *op, Instances instances);
+  bool tryDotProducts(Operation *op, Instances instances);
+  /// The i32 that holds the field.
+  Value wordOf(const BitField &field);
+  /// A pure instruction from words to a word. `more` follows its operands.
+  Value onWords(StringRef instruction, ValueRange words, StringRef more = "");
+  /// `(word & mask) ^ flips`.
+  Value maskAndFlip(Value word, int64_t mask, int64_t flips);
+  Value fieldToSingle(const BitField &field);
+  SmallVector<Value> fieldsToHalves(ArrayRef<BitField> pair, FloatType type);
+
   // Threads.cpp
+  Value combineLanes(Combiner combiner, Value value) override;
   Value shuffleWord(ShuffleMode mode, Value word, Value lane, int64_t width) override;
   Value broadcastWord(Value word) override;
   Value emitBallot(Value predicate) override;
@@ -177,6 +201,8 @@ private:
   /// Stores to other blocks make barriers order memory across the cluster, which costs more.
   bool storesToPeers = containsOp(kernel, llvm::IsaPred<PeerStoreOp>);
   bool hasPeers = containsOp(kernel, reachesPeer);
+  /// The statement before which the peers must be known to have started, if that is not at once.
+  Operation *firstContact = nullptr;
   Value tmemBase;
 };
 

@@ -32,6 +32,9 @@ void foldPartials(KernelOp kernel);
 /// serve a use.
 LogicalResult repairFragmentUses(KernelOp kernel, const Chip &chip);
 
+/// Leaves each scan what registers and shuffles can do, and joins the rest in shared memory.
+void splitScans(KernelOp kernel, const Chip &chip);
+
 /// Swizzles a shared buffer if it is read across its rows, unless its author has laid it out.
 void inferSharedLayout(AllocOp alloc, const Chip &chip);
 void inferSharedLayouts(KernelOp kernel, const Chip &chip);

@@ -18,6 +18,8 @@ void makeStoresAtomic(ArrayRef<ElementAccess> stores);
 
 /// The value that changes no other, not even minus zero, so that combining with it folds away.
 Value exactIdentity(ScalarBuilder &b, Combiner combiner, Type type);
+/// The same, but it keeps a NaN too, where the combiner prefers a number to one.
+Value neutralOf(ScalarBuilder &b, Combiner combiner, Type type);
 
 /// Replaces an accumulation whose element no other iteration updates by a load and a store.
 void expandAccumulate(AccumulateOp op);

@@ -60,6 +60,10 @@ LogicalResult hoistBarriersAfterReturns(KernelOp kernel);
 /// Takes a branch apart into branches of one side. Each of a side's `cuts` starts a new one.
 void splitBranch(scf::IfOp branch, const std::array<SmallVector<Operation *>, 2> &cuts);
 
+/// Turns a pipelined loop, in which a role only loads for another through one slot, into a plain
+/// one.
+void dissolveHandshakes(KernelOp kernel);
+
 /// Makes each `tile.registers` the budget of its role, and checks that the chip can grant them all.
 LogicalResult assignRegisters(KernelOp kernel, const Chip &chip);
 

@@ -8,7 +8,7 @@ from tegula._simulator.faults import Fault, unsupported
 from tegula._simulator.instructions.table import Instruction, Op, instruction, op
 from tegula._simulator.lanes import WARP, WARPGROUP, Array
 from tegula._simulator.machine import Group, Stall, Step
-from tegula._simulator.values import bits, blend, mark, split, spread
+from tegula._simulator.values import bits, blend, mark, origin_of, split, spread
 
 _SOURCE_LANES = {
     "up": lambda lane, b, _: lane - b,
@@ -107,6 +107,37 @@ def _vote(operation: Op) -> Step:
             is_spoilt = voters & _lane_bits(poison != 0) != 0
             poison = spread(is_spoilt * poison[group.lanes.index].max(), outcome)
         group.registers[result] = mark(outcome, poison)
+        return None
+
+    return run
+
+
+_REDUCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+@instruction(r"redux\.sync\.(?:(add|min|max)\.([su])|(and|or|xor)\.b)32")
+def _reduce(parsed: Instruction, name: str | None, sign: str | None, logic: str) -> Step:
+    result, source = parsed.registers(parsed.operands[:2])
+    if parsed.number(parsed.operands[2]) != -1:
+        raise unsupported("a redux.sync of some of a warp's lanes")
+    combine = _REDUCTIONS[name or logic]
+
+    def run(group: Group) -> Stall | None:
+        if stall := group.converge(needs_all=True):
+            return stall
+        data, poison = split(group.registers[source])
+        rows = (bits(data) if sign == "u" else data).reshape(-1, WARP)
+        total = combine.reduce(rows, axis=1, dtype=rows.dtype).view(np.int32).repeat(WARP)
+        if poison is not None:
+            poison = spread(origin_of(poison).reshape(-1, WARP).max(axis=1).repeat(WARP), total)
+        group.registers[result] = mark(total, poison)
         return None
 
     return run
