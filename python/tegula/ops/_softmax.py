@@ -2,18 +2,25 @@
 
 # mypy: disable-error-code="valid-type"
 
+import functools
 from typing import Any
 
 import torch
 
 import tegula.language as T
-from tegula.math import next_power_of_2
+from tegula._compiler.chips import CHIPS
+from tegula.math import cdiv, next_power_of_2
 from tegula.ops._checks import FLOATS, check_dim, check_dtype, check_tensors
 from tegula.ops._launch import chip_of, kernels
 from tegula.ops._operands import dense
 from tegula.ops._operation import has_data, operation
 from tegula.ops._rows import RowTile, choose_row_tile
 from tegula.ops._tiles import accumulator_type
+
+_LARGEST_CLUSTER = 8
+#: A block of a cluster works through its part of a row in steps. More of them leave room for fewer
+#: blocks, and fewer do not repay the exchange.
+_STEP_BYTES, _BEST_STEPS, _MOST_STEPS = 4096, 8, 16
 
 
 @kernels(fast_math=True)
@@ -35,6 +42,56 @@ def _short_rows(dtype: torch.dtype, out_dtype: torch.dtype, tile: RowTile) -> An
             T.reduce_sum(x, total)
             for i, j in T.Parallel(tile.rows, tile.columns):
                 Y[block * tile.rows + i, j] = x[i, j] * (1 / total[i])
+
+    return softmax
+
+
+@kernels(fast_math=True)
+def _spread_rows(dtype: torch.dtype, out_dtype: torch.dtype, steps: int, parts: int) -> Any:
+    """The blocks of a cluster each hold a part of the row, so that memory is read only once."""
+    rows, width = T.dynamic("rows, width")
+    wide, columns = accumulator_type(out_dtype), _STEP_BYTES // dtype.itemsize
+
+    @T.prim_func
+    def softmax(X: T.Tensor((rows, width), dtype), Y: T.Tensor((rows, width), out_dtype)) -> None:
+        with T.ClusterKernel(rows * parts, cluster_dims=parts, threads=256) as block:
+            # Widened in registers, a part would leave room for too few blocks to keep memory busy.
+            x = T.alloc_shared(steps * columns, dtype)
+            running = T.alloc_fragment(columns, wide)
+            peak = T.alloc_fragment(1, wide)
+            total = T.alloc_fragment(1, wide)
+            # The peak and the total of each part.
+            own, known = T.alloc_shared(2, wide), T.alloc_shared((parts, 2), wide)
+            row, part = block // parts, block % parts
+            start = part * steps * columns
+
+            def element(step: Any, j: Any) -> Any:
+                at = step * columns + j
+                return T.if_then_else(start + at < width, T.cast(x[at], wide), -T.infinity(wide))
+
+            T.copy(X[row, start], x)
+            # A finite start keeps a part that is all minus infinity from making a NaN.
+            T.fill(running, T.min_value(wide))
+            for step in range(steps):
+                for j in T.Parallel(columns):
+                    running[j] = T.max(running[j], element(step, j))
+            T.reduce_max(running, peak)
+            T.clear(running)
+            for step in range(steps):
+                for j in T.Parallel(columns):
+                    running[j] += T.exp(element(step, j) - peak[0])
+            T.reduce_sum(running, total)
+            own[0], own[1] = peak[0], total[0]
+            for peer in list(range(parts)):
+                T.copy_cluster(own, known[part, :], dst_block=peer)
+            T.cluster_sync()
+            top = functools.reduce(T.max, [known[n, 0] for n in list(range(parts))])
+            whole = sum(known[n, 1] * T.exp(known[n, 0] - top) for n in list(range(parts)))
+            scale = 1 / whole
+            for step in range(steps):
+                for j in T.Parallel(columns):
+                    at = step * columns + j
+                    Y[row, start + at] = T.exp(T.cast(x[at], wide) - top) * scale
 
     return softmax
 
@@ -72,6 +129,17 @@ def _long_rows(dtype: torch.dtype, out_dtype: torch.dtype, tile: RowTile) -> Any
     return softmax
 
 
+def _kernel_for(chip: str, width: int, dtype: torch.dtype, out_dtype: torch.dtype) -> Any:
+    tile = choose_row_tile(max(32, next_power_of_2(width)), out_dtype)
+    if width <= tile.columns:
+        return _short_rows(chip, dtype, out_dtype, tile)
+    steps = cdiv(width * dtype.itemsize, _STEP_BYTES)
+    parts = min(cdiv(steps, _BEST_STEPS), _LARGEST_CLUSTER)
+    if CHIPS[chip].has("clusters") and steps <= parts * _MOST_STEPS:
+        return _spread_rows(chip, dtype, out_dtype, cdiv(steps, parts), parts)
+    return _long_rows(chip, dtype, out_dtype, tile)
+
+
 @operation()
 def softmax(
     input: torch.Tensor, dim: int = -1, *, dtype: torch.dtype | None = None
@@ -88,7 +156,5 @@ def softmax(
     y = x.new_empty(x.shape, dtype=dtype)
     if has_data(x) and x.numel():
         width = x.shape[-1] if x.dim() else 1
-        tile = choose_row_tile(max(32, next_power_of_2(width)), dtype)
-        program = _short_rows if width <= tile.columns else _long_rows
-        program(chip_of(x), x.dtype, dtype, tile)(dense(x).view(-1, width), y.view(-1, width))
+        _kernel_for(chip_of(x), width, x.dtype, dtype)(dense(x).view(-1, width), y.view(-1, width))
     return y if is_last else y.transpose(dim, -1).contiguous()

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from ops.harness import assert_within, kernels_of, run
 from ops.products import random
+from support import Target
 from tegula import ops
 
 CASES = [
@@ -52,6 +53,15 @@ def test_softmax_of_infinities(target, width):
     x = torch.randn(3, width)
     x[0, :-5], x[1], x[2, 3] = -math.inf, -math.inf, math.nan
     check_softmax(target, x)
+
+
+@pytest.mark.parametrize(
+    "width, dtype", [(50257, torch.bfloat16), (131072, torch.float16), (140000, torch.float32)]
+)
+def test_softmax_of_rows_that_a_cluster_shares(width, dtype):
+    x = random(2, width, dtype=dtype) * 4 - 100
+    x[1, : width // 2] = -math.inf
+    check_softmax(Target("sm_90a"), x)
 
 
 def test_softmax_of_a_scalar():
