@@ -7,7 +7,7 @@ import torch
 
 import tegula.language as T
 from compiler.ptx import ptx_of
-from support import assert_equal
+from support import assert_equal, integers
 
 HALVES = ["float16", "bfloat16"]
 
@@ -192,3 +192,18 @@ def test_a_wide_division_of_small_numbers_is_a_narrow_one():
 
     ptx = ptx_of(main)
     assert (ptx.count("div.u32"), ptx.count("div.u64")) == (1, 1)
+
+
+def test_the_padding_in_a_word_does_not_spoil_its_other_half(target):
+    @T.prim_func
+    def main(X: T.Tensor((2, 229), "bfloat16"), Y: T.Tensor((229,), "float16")):
+        with T.Kernel(1, threads=256):
+            x = T.alloc_fragment((2, 229), "bfloat16")
+            for i, j in T.Parallel(2, 229):
+                x[i, j] = X[i, j]
+            for i, j in T.Parallel(2, 229):
+                T.atomic_min(Y[j], T.cast(x[i, j], "float32"))
+
+    x, y = integers(2, 229, dtype=torch.bfloat16), torch.zeros(229, dtype=torch.float16)
+    target.compile(main)(x, y)
+    assert_equal(y, x.amin(0).clamp(max=0))

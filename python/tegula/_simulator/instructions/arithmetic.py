@@ -114,8 +114,6 @@ _INTEGER: dict[str, Function] = {
     "srem": np.fmod,
     "udiv": _unsigned(np.floor_divide),
     "urem": _unsigned(np.remainder),
-    "shl": _unsigned(np.left_shift),
-    "lshr": _unsigned(np.right_shift),
     "ashr": np.right_shift,
     "intr.abs": np.abs,
     "intr.ctpop": lambda a: _BITS_IN_BYTE[as_bytes(a)].reshape(*a.shape, -1).sum(-1, a.dtype),
@@ -181,6 +179,25 @@ def _masking(function: Function, lhs: Value, rhs: Value) -> Value:
 def _logic(operation: Op) -> Step:
     function = np.bitwise_and if operation.site.instruction == "and" else np.bitwise_or
     return pure_step(function, operation.inputs, operation.outputs[0], _masking)
+
+
+def _shifting(function: Function, value: Value, count: Value) -> Value:
+    """Undefined bytes move with the data, and may leave it."""
+    (data, poison), (steps, doubt) = split_fully(value), split(count)
+    if doubt is not None:
+        return _on_marked(function, value, count)
+    unknown = ((as_bytes(poison) != 0) * np.uint8(255)).view(poison.dtype).reshape(poison.shape)
+    origins = as_bytes(spread(origin_of(poison), poison))
+    moved = origins * (as_bytes(function(unknown, steps)) != 0)
+    return mark(function(data, steps), moved.view(poison.dtype).reshape(poison.shape))
+
+
+@op("llvm.shl", "llvm.lshr")
+def _shift(operation: Op) -> Step:
+    function = _unsigned(np.left_shift if operation.site.instruction == "shl" else np.right_shift)
+    if operation.result_type.element == np.bool_:
+        return _decode_integer(function, operation)
+    return pure_step(function, operation.inputs, operation.outputs[0], _shifting)
 
 
 @op("llvm.icmp")
