@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tegula._ir.equations import names_in, sizes_of, solve
 from tegula._ir.parameters import Parameter, Pointee, Scratch, ZeroedOutput, pointer
 from tegula._ir.sizes import evaluate, span, stored_geometry, symbols_in
-from tegula._launch import arrays, overlap, pointers
+from tegula._launch import arrays, limits, overlap, pointers
 from tegula._launch.accesses import Accesses
 from tegula._launch.arrays import HOST, Array, unpacked
 
@@ -154,6 +154,15 @@ def _has_aligned_pitches(parameter: Parameter, sizes: dict[str, Any]) -> bool:
     return _are_aligned(pitches, parameter, sizes)
 
 
+def _is_too_long_to_map(parameter: Parameter, sizes: dict[str, Any]) -> bool:
+    """The compiler judges static sizes for itself."""
+    return any(
+        evaluate(size, sizes, parameter.name) > limits.LARGEST_MAPPED_SIZE
+        for size in parameter.shape or ()
+        if not isinstance(size, int)
+    )
+
+
 def _may_count_as_aligned(parameter: Parameter, sizes: dict[str, Any]) -> bool:
     """For a tensor that was passed as None, and should not need a variant of its own.
 
@@ -200,10 +209,11 @@ class Binder:
         parameters: Sequence[Parameter],
         inputs: Sequence[int],
         outputs: Sequence[int],
-        span_limit: int | None = None,
+        span_limit: int | None,
+        has_tensor_maps: Callable[[], bool],
     ) -> None:
         """`span_limit` is for chips with buffer loads, on which `tile.aligned` promises more."""
-        self._span_limit = span_limit
+        self._span_limit, self._has_tensor_maps = span_limit, has_tensor_maps
         self.parameters, self.inputs, self.outputs = parameters, inputs, outputs
         self._scratch = {n: p for n, p in enumerate(parameters) if isinstance(p, Scratch)}
         self._pointees = {n: p for n, p in enumerate(parameters) if isinstance(p, Pointee)}
@@ -261,6 +271,9 @@ class Binder:
             for n, each in enumerate(parameters)
             if (_may_count_as_aligned if n in absent else _has_aligned_pitches)(each, sizes)
         ]
+        too_long = [n for n in aligned if _is_too_long_to_map(parameters[n], sizes)]
+        if too_long and self._has_tensor_maps():
+            aligned = [n for n in aligned if n not in too_long]
         if limit := self._span_limit:
             aligned = [
                 n

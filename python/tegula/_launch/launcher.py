@@ -42,6 +42,11 @@ def output_positions(func: PrimFunc, out_idx: int | Sequence[int] | None) -> tup
     return positions + func._returned
 
 
+def _has_tensor_maps(program: CompiledProgram) -> bool:
+    launches = program.compiled.launches
+    return any(each["type"] == "tensor_map" for x in launches for each in x["parameters"])
+
+
 class Launcher:
     """Checks a call's arguments, makes its outputs, and loads the variant that suits them."""
 
@@ -62,7 +67,13 @@ class Launcher:
         #: The variants that are in a device's memory.
         self.loaded: dict[Hashable, CpuProgram | GpuProgram] = {}
         self._on_gpu = chip != "cpu"
-        self._binder = Binder(func._parameters, inputs, outputs, targets.span_limit(chip))
+        self._binder = Binder(
+            func._parameters,
+            inputs,
+            outputs,
+            targets.span_limit(chip),
+            functools.partial(_has_tensor_maps, program),
+        )
         self._driver = devices.driver_for(chip)
         self._for_simulation: dict[str, Launcher] = {}
 

@@ -10,6 +10,8 @@ from tegula._launch.plan import TensorMap
 Extents = tuple[int, ...]
 
 _MAP_ALIGNMENT = 16
+#: The driver takes up to 2**32, but on Hopper a load through such a map is an illegal instruction.
+LARGEST_MAPPED_SIZE = 2**31 - 1
 
 
 def largest_part(launch: dict[str, Any], grid: Extents, is_amd: bool) -> Extents:
@@ -57,8 +59,8 @@ def check_tensor_map(tensor: TensorMap) -> None:
     """The rank and the box are static, so the compiler has checked those."""
     if tensor.address % _MAP_ALIGNMENT:
         needed = f"an address that is a multiple of {_MAP_ALIGNMENT}, unlike {tensor.address:#x}"
-    elif not all(0 < size <= 2**32 for size in tensor.sizes):
-        needed = f"sizes from 1 to 2**32, unlike {tensor.sizes}"
+    elif not all(0 < size <= LARGEST_MAPPED_SIZE for size in tensor.sizes):
+        needed = f"sizes from 1 to 2**31 - 1, unlike {tensor.sizes}"
     elif not all(map(_is_pitch, pitches := pitches_of(tensor))):
         needed = f"strides that are multiples of {_MAP_ALIGNMENT} bytes below 2**40, not {pitches}"
     else:

@@ -271,7 +271,7 @@ class _SavedProgram(CompiledProgram):
     def request_for(self, aligned: tuple[int, ...], aliased: tuple[int, ...]) -> Request:
         unaligned = [n for n in self.request.aligned if n not in aligned]
         if unaligned and self._why_no_general:
-            too_large = ", 2 GiB or larger," * targets.is_amd(self.target)
+            too_large = ", 2 GiB or larger," if targets.is_amd(self.target) else ", too long,"
             raise ValueError(
                 f"'{self._name_at(unaligned[0])}' is empty{too_large} or not aligned to 16 bytes, "
                 f"and this kernel could not be saved for that: {self._why_no_general}"

@@ -6,7 +6,7 @@ import torch
 import tegula
 import tegula.language as T
 from compiler.ptx import access_bytes, ptx_of
-from support import assert_equal, has_remark, integers
+from support import Target, assert_equal, has_remark, integers
 
 
 @T.prim_func
@@ -270,3 +270,19 @@ def test_tma_is_not_taken_for_a_tiny_tile_or_for_many_small_boxes(target, rows, 
     assert_equal(run(x), 2 * x[:rows, 1, :columns])
     if target.has_tma:
         assert has_remark(run.kernel, "transfer", source="X", engine=engine)
+
+
+@pytest.mark.parametrize("size", [2**31 - 1, 2**31, 2**31 + 5])
+def test_a_tensor_may_be_longer_than_a_tensor_map(size):
+    @T.prim_func
+    def main(X: T.Tensor((T.dynamic("n", "int64"),), "int8"), Y: T.Tensor((4096,), "int8")):
+        with T.Kernel(1):
+            tile = T.alloc_shared(4096, "int8")
+            T.copy(X[0], tile)
+            T.copy(tile, Y)
+
+    target, start = Target("sm_90a"), integers(4096, dtype=torch.int8)
+    x, run = torch.empty(size, dtype=torch.int8, device=target.device), target.compile(main, 1)
+    x[:4096] = start
+    assert has_remark(run.kernel, "transfer", source="X", engine="TMA")
+    assert_equal(target.run_in_place(run.kernel, x).cpu(), start)

@@ -249,7 +249,7 @@ def test_the_stride_of_a_single_row_may_be_anything(gpu):
     ("change", "message"),
     [
         ({"address": 1032}, "address that is a multiple of 16"),
-        ({"sizes": (2**32 + 1, 64)}, "sizes from 1"),
+        ({"sizes": (2**31, 64)}, "sizes from 1"),
         ({"sizes": (0, 64)}, "sizes from 1"),
         ({"strides": (2**38, 1)}, "below 2"),
         ({"strides": (-64, 1)}, "below 2"),
@@ -257,7 +257,7 @@ def test_the_stride_of_a_single_row_may_be_anything(gpu):
     ],
 )
 def test_the_limits_of_a_tensor_map(change, message):
-    largest = TensorMap(1024, 4, (2**32, 64), (2**38 - 4, 1), (8, 64), 0)
+    largest = TensorMap(1024, 4, (2**31 - 1, 64), (2**38 - 4, 1), (8, 64), 0)
     limits.check_tensor_map(largest)
     with pytest.raises(ValueError, match=message):
         limits.check_tensor_map(largest._replace(**change))

@@ -94,7 +94,7 @@ def _check_map(site: Site, tensor: TensorMap) -> None:
     rules = {
         "an address that is a multiple of 16": tensor.address % CHUNK == 0,
         "strides that are multiples of 16 bytes": all(n >= 0 and n % CHUNK == 0 for n in pitches),
-        "sizes from 1 to 2**32": all(1 <= size <= 2**32 for size in tensor.sizes),
+        "sizes from 1 to 2**31 - 1": all(1 <= size < 2**31 for size in tensor.sizes),
         f"a box of at most {limits}": all(
             1 <= n <= limit for n, limit in zip(tensor.box, limits, strict=True)
         ),
