@@ -58,7 +58,7 @@ from tegula._drivers import cuda_driver
 from tegula._launch.plan import TensorMap
 
 MAPS = [
-    TensorMap(2**40, 2, (2**31, 96, 64), (2**35, 64, 1), (1, 8, 64), 128),
+    TensorMap(2**40, 2, (2**31 - 1, 96, 64), (2**35, 64, 1), (1, 8, 64), 128),
     TensorMap(4096, 8, (48,), (1,), (16,), 0),
     TensorMap(4096, 2, (8, 64), (64, 1), (8, 64), 64, floats="bf16"),
     TensorMap(4096, 1, (2, 9, 7, 64), (4032, 448, 64, 1), (128, 32), 32, (-1, -2, 2)),

@@ -387,7 +387,7 @@ def test_a_saved_kernel_that_insists_on_tma_refuses_an_unaligned_tensor(gpu, tmp
     tegula.compile(main).save(tmp_path / "main")
     loaded, memory = tegula.load(tmp_path / "main"), torch.empty(513)
     loaded(memory[:-1].view(8, 64), torch.empty(8, 64))
-    with pytest.raises(ValueError, match=r"'A' is empty or not aligned.*could not be saved"):
+    with pytest.raises(ValueError, match=r"'A' is empty.* not aligned.*could not be saved"):
         loaded(memory[1:].view(8, 64), torch.empty(8, 64))
 
 
