@@ -68,7 +68,7 @@ def _check(name: str, source: Region, out: Region, dim: Any) -> int:
     return dim
 
 
-def _fragment(shape: Any, kind: dtype, name: str) -> Buffer:
+def named_fragment(shape: Any, kind: dtype, name: str) -> Buffer:
     fragment = Buffer._allocate(tuple(shape), kind, "fragment")
     fragment._christen(name)
     return fragment
@@ -104,7 +104,7 @@ def accumulate(op: str, buffer: Buffer, indices: Sequence[Size], value: Any) -> 
 
 def _reduced(op: str, source: Buffer, dim: int, name: str) -> Buffer:
     """A new fragment, which keeps `dim` with one element."""
-    total = _fragment((*source.shape[:dim], 1, *source.shape[dim + 1 :]), source.dtype, name)
+    total = named_fragment((*source.shape[:dim], 1, *source.shape[dim + 1 :]), source.dtype, name)
     combiner = combiner_of(op, source.dtype)
     block_trace("a reduction").emit(tile.ReduceOp, combiner, source._handle(), total._handle(), dim)
     return total
@@ -132,7 +132,7 @@ def _terms(op: str, magnitudes: bool, source: Region, dim: int, kind: dtype) -> 
         length if is_static else buffer.shape[dim],
         *source.shape[dim + 1 :],
     ]
-    terms = _fragment(shape, kind, buffer.name)
+    terms = named_fragment(shape, kind, buffer.name)
     with each_position(shape) as position:
         at = list(position)
         if not is_static:

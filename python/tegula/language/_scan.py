@@ -19,7 +19,7 @@ from tegula._mlir.dialects import _tile_ops_gen as tile
 from tegula.language._annotations import with_annotations
 from tegula.language._copy_mapping import static_bound
 from tegula.language._loops import each_position, serial, unroll
-from tegula.language._reduce import combiner_of, identity_of
+from tegula.language._reduce import combiner_of, identity_of, named_fragment
 from tegula.language.copy import copy
 
 _BANKS = 32
@@ -82,8 +82,7 @@ def _suits_registers(source: Region, dest: Region, dim: int) -> bool:
 
 def _scan_in_registers(op: str, source: Region, dest: Region, dim: int, reverse: bool) -> None:
     shape, kind = _bounds(source), _running_type(dest.dtype)
-    terms = Buffer._allocate(tuple(shape), kind, "fragment")
-    terms._christen("scan")
+    terms = named_fragment(shape, kind, "scan")
     with each_position(shape) as position:
         element = Element(source.buffer, source.indices_at(range(len(shape)), position))
         terms._store(position, convert(element, dest.dtype))
