@@ -191,8 +191,16 @@ Vectorization preferredVectorization(IntegerFacts &known, ParallelOp loop, const
           widestGlobal = width = std::max(width, 2 * bytes);
           workload.streams.push_back({1, 2 * bytes, false});
         }
-      if (space == Space::Local || !contiguity.isContiguous(access.buffer, access.indices))
+      if (space == Space::Local)
         continue;
+      // Steps along a row, as in `X[i, 4 * j + 1]`, at least stay in few lines.
+      if (!contiguity.isContiguous(access.buffer, access.indices)) {
+        auto isFixed = [&](Value index) { return contiguity.constancy(index, 2) == 2; };
+        if (space == Space::Global && !access.indices.empty() && !isFixed(access.indices.back()) &&
+            llvm::all_of(access.indices.drop_back(), isFixed))
+          score += 3;
+        continue;
+      }
       // Scattered global accesses cost far more than bank conflicts, and stores most of all.
       score += space == Space::Global ? 8 + access.isWrite : 1;
       int64_t limit = chip.vectorBytes / elementBytes(access.buffer);
@@ -218,12 +226,6 @@ Vectorization preferredVectorization(IntegerFacts &known, ParallelOp loop, const
     }
   }
   return best;
-}
-
-Vectorization vectorizationOf(const Layout &layout) {
-  constexpr int64_t kLongestRun = 16;
-  Digit fastest = layout.registers().empty() ? Digit{0, 1, 1} : layout.registers().front();
-  return {fastest.dim, fastest.weight == 1 ? std::gcd(fastest.radix, kLongestRun) : 1};
 }
 
 } // namespace mlir::tile

@@ -124,8 +124,7 @@ double CostReport::reportAccess(const ElementAccess &access, bool namesWidth) co
   return std::max(cycles, 1.0) / static_cast<double>(iterations);
 }
 
-/// How often each thread reaches `op`.
-static double tripsOf(Operation *op) {
+double tripsOf(Operation *op) {
   double trips = 1;
   for (Operation *outer = op->getParentOp(); !isa<KernelOp>(outer); outer = outer->getParentOp()) {
     if (auto parallel = dyn_cast<ParallelOp>(outer)) {

@@ -21,6 +21,7 @@ static bool addNew(SmallVectorImpl<Footprint> &footprints, const Footprint &adde
     other.bytes = added.bytes;
     other.perThread = added.perThread;
     other.visit = added.visit;
+    other.earlierIn = added.earlierIn;
     return other == added;
   };
   auto like = footprints.size() < kMostExact ? footprints.rend()
@@ -32,7 +33,7 @@ static bool addNew(SmallVectorImpl<Footprint> &footprints, const Footprint &adde
   Footprint before = *like;
   like->bytes = {std::min(before.bytes.begin, added.bytes.begin),
                  std::max(before.bytes.end, added.bytes.end)};
-  like->perThread = like->visit = nullptr;
+  like->perThread = like->visit = like->earlierIn = nullptr;
   return *like != before;
 }
 
@@ -56,7 +57,8 @@ void AccessSet::assignTo(std::optional<ThreadRange> explicitRole) {
 bool AccessSet::conflictsWith(const AccessSet &other, Space space, Visitors *visitors) const {
   return llvm::any_of(footprints, [&](const Footprint &a) {
     return spaceOf(a.root) == space && llvm::any_of(other.footprints, [&](const Footprint &b) {
-             return a.conflictsWith(b) && !(visitors && visitors->areApart(a.visit, b.visit));
+             return a.conflictsWith(b) &&
+                    !(visitors && visitors->areApart(a.visit, b.visit, a.earlierIn));
            });
   });
 }
@@ -112,6 +114,15 @@ bool Hazards::feedsAsyncReads(const PendingAccesses &pending) const {
   });
 }
 
+bool Hazards::publishesToAsyncReads(const PendingAccesses &pending) const {
+  AccessSet written = pending.unordered.only(true);
+  return llvm::any_of(pending.unfenced.footprints, [&](const Footprint &footprint) {
+    return footprint.isWrite && asyncReads.contains(footprint.root) &&
+           llvm::any_of(written.footprints,
+                        [&](const Footprint &other) { return other.root == footprint.root; });
+  });
+}
+
 MissingSync Hazards::missingSyncOf(const StatementAccesses &statement,
                                    const PendingAccesses &pending) const {
   MissingSync missing;
@@ -120,9 +131,7 @@ MissingSync Hazards::missingSyncOf(const StatementAccesses &statement,
       pending.unordered.conflictsWith(statement.needsOrder, Space::Global, &visitors) ||
       pending.unordered.conflictsWith(statement.needsOrder, Space::TensorMemory);
   missing.globalFence = pending.unfenced.conflictsWith(statement.needsFence, Space::Global);
-  // Writers fence before the barrier that publishes their data, where it will be needed anyway.
-  missing.fence = pending.unfenced.conflictsWith(statement.needsFence, Space::Shared) ||
-                  (missing.barrier && feedsAsyncReads(pending));
+  missing.fence = pending.unfenced.conflictsWith(statement.needsFence, Space::Shared);
   return missing;
 }
 

@@ -44,6 +44,15 @@ HostValue hostOriginOf(GridOriginOp origin) { return Array{"origin", origin.getD
 
 HostValue hostAddressOf(Value buffer) { return Array{"address", positionOf(rootOf(buffer))}; }
 
+static StringAttr nameOfSize(BlockArgument tensor, int64_t dim) {
+  auto function = dyn_cast<func::FuncOp>(tensor.getOwner()->getParentOp());
+  auto names = function
+                   ? function.getArgAttrOfType<ArrayAttr>(tensor.getArgNumber(), kSizeNamesAttr)
+                   : nullptr;
+  auto name = names && dim < std::ssize(names) ? dyn_cast<StringAttr>(names[dim]) : nullptr;
+  return name && !name.empty() && shapedTypeOf(tensor).isDynamicDim(dim) ? name : nullptr;
+}
+
 FailureOr<HostValue> hostSizeOf(Value buffer, int64_t dim) {
   auto type = cast<MemRefType>(buffer.getType());
   if (!type.isDynamicDim(dim))
@@ -52,6 +61,14 @@ FailureOr<HostValue> hostSizeOf(Value buffer, int64_t dim) {
     return hostValueOf(view.getDynamicSizes()[type.getDynamicDimIndex(dim)]);
   if (auto tensor = buffer.getDefiningOp<FromAddressOp>())
     return hostValueOf(tensor.getDynamicSizes()[type.getDynamicDimIndex(dim)]);
+  // Equal sizes are all read from the first that has their name, and so are passed only once.
+  auto argument = cast<BlockArgument>(buffer);
+  if (StringAttr name = nameOfSize(argument, dim))
+    for (BlockArgument first : argument.getOwner()->getArguments())
+      for (int64_t along = 0;
+           isa<MemRefType>(first.getType()) && along < shapedTypeOf(first).getRank(); ++along)
+        if (nameOfSize(first, along) == name)
+          return HostValue(Array{"size", positionOf(first), along});
   return HostValue(Array{"size", positionOf(buffer), dim});
 }
 

@@ -9,15 +9,22 @@ int64_t registersOf(Value fragment) {
   return layout ? llvm::divideCeilSigned(layout->numRegisters() * elementBytes(fragment), 4) : 0;
 }
 
+/// For a fragment that has no layout yet. A reduction's partial will shrink to a few registers.
+static int64_t evenShareOf(AllocOp alloc) {
+  bool isPartial = llvm::any_of(alloc->getUsers(), llvm::IsaPred<AccumulateOp>);
+  return spaceOf(alloc) != Space::Fragment || isPartial
+             ? 0
+             : llvm::divideCeilSigned(totalBytes(alloc), 4 * threadsOf(alloc).size());
+}
+
 int64_t peakFragmentRegisters(KernelOp kernel) {
   Liveness liveness(kernel);
   DenseMap<int64_t, int64_t> loopBegins;
-  kernel.walk([&](ParallelOp loop) {
+  for (Operation *loop : collectAny<ParallelOp, CopyOp>(kernel))
     loopBegins[liveness.spanOf(loop).end] = liveness.spanOf(loop).begin;
-  });
   std::map<int64_t, int64_t> changes;
   kernel.walk([&](AllocOp alloc) {
-    if (int64_t registers = registersOf(alloc)) {
+    if (int64_t registers = layoutOf(alloc) ? registersOf(alloc) : evenShareOf(alloc)) {
       Span lifetime = liveness.lifetimeOf(alloc);
       changes[lifetime.begin] += registers;
       // A parallel loop frees the registers that it uses last as fast as it fills others.

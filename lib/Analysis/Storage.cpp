@@ -57,6 +57,9 @@ Span Liveness::lifetimeOf(AllocOp buffer) const {
   auto holdsAllUses = [&](Operation *op) {
     return llvm::all_of(uses, [&](Operation *use) { return op->isAncestor(use); });
   };
+  // The few bytes in which a reduction meets are not worth the barrier that it would take to pass
+  // them on in each iteration.
+  bool isTiny = spaceOf(buffer) == Space::Shared && totalBytes(buffer) <= kSmallestAlignment;
   // Whether each iteration of `loop` starts by writing the whole buffer.
   auto startsAfresh = [&](Operation *loop) {
     Operation *statement = first;
@@ -75,8 +78,8 @@ Span Liveness::lifetimeOf(AllocOp buffer) const {
   for (Operation *use : uses) {
     include(use);
     for (Operation *op = use->getParentOp(); !isa<KernelOp>(op); op = op->getParentOp()) {
-      bool repeats =
-          isa<scf::ForOp, scf::WhileOp>(op) && !op->isAncestor(buffer) && !startsAfresh(op);
+      bool repeats = isa<scf::ForOp, scf::WhileOp>(op) &&
+                     (isTiny || (!op->isAncestor(buffer) && !startsAfresh(op)));
       // Reusing bytes needs a barrier in between, which cannot stand inside these ops.
       if (repeats || isa<ParallelOp, ProduceOp>(op) || divergence.splitsThreads(op) ||
           vectorLoopLength(op) || (isa<RolesOp>(op) && hasConcurrentUsers(op)))

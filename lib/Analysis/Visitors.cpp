@@ -2,6 +2,7 @@
 
 #include "tile/Analysis/Buffers.h"
 #include "tile/Analysis/Evaluator.h"
+#include "tile/Analysis/LinearForms.h"
 
 namespace mlir::tile {
 
@@ -108,9 +109,14 @@ const Visitors::Visits &Visitors::visitsOf(Operation *op) {
   return known->second;
 }
 
-bool Visitors::areApart(Operation *first, Operation *second) {
+bool Visitors::areApart(Operation *first, Operation *second, Operation *loop) {
   if (!first || !second)
     return false;
+  if (auto counted = dyn_cast_if_present<scf::ForOp>(loop);
+      counted && loop->isAncestor(second) &&
+      sweepTogether(counted, elementAccessesIn(first).front(), elementAccessesIn(second).front(),
+                    facts))
+    return true;
   auto [answer, isNew] = answers.try_emplace({first, second}, false);
   if (!isNew || elementAccessesIn(first).front().buffer != elementAccessesIn(second).front().buffer)
     return answer->second;

@@ -4,6 +4,7 @@
 
 #include "tile/Layout/AccessCosts.h"
 #include "tile/Layout/ConversionPlan.h"
+#include "tile/Layout/LayoutProblem.h"
 
 #include "nanobind/operators.h"
 #include "nanobind/stl/optional.h"
@@ -121,21 +122,83 @@ static void bindCosts(nb::module_ &module) {
              [=](const std::vector<int64_t> &addresses, int64_t bytes, int64_t banks) {
                return pairOf(bankCyclesOf(addresses, bytes, banks));
              });
-  module.def("cheapest_blocked",
-             [](const Coordinates &shape, int64_t threads, int64_t dim, int64_t longestRun,
-                const SmallVector<std::tuple<int64_t, int64_t, bool>> &streams,
-                int64_t instructions, bool isReduced) {
-               Workload workload{{}, instructions, isReduced};
-               for (auto [elementBytes, widest, isGlobalStore] : streams)
-                 workload.streams.push_back({elementBytes, widest, isGlobalStore});
-               return cheapestBlocked(shape, threads, dim, longestRun, workload);
-             });
+  nb::class_<Workload>(module, "Workload")
+      .def("__init__",
+           [](Workload *self, const SmallVector<std::tuple<int64_t, int64_t, bool>> &streams,
+              int64_t instructions, bool isReduced) {
+             new (self) Workload{{}, instructions, isReduced};
+             for (auto [elementBytes, widest, isGlobalStore] : streams)
+               self->streams.push_back({elementBytes, widest, isGlobalStore});
+           });
+  module.def("cheapest_blocked", [](const Coordinates &shape, int64_t threads, int64_t dim,
+                                    int64_t longestRun, const Workload &workload) {
+    return cheapestBlocked(shape, threads, dim, longestRun, workload);
+  });
+}
+
+static void bindSolver(nb::module_ &module) {
+  using Kind = Subscript::Kind;
+  auto by = [](Kind kind) {
+    return
+        [kind](const Subscript &self, int64_t number) { return Subscript{kind, number, {self}}; };
+  };
+  nb::class_<Subscript>(module, "Subscript")
+      .def_static("index", [](int64_t dim) { return Subscript{Kind::Index, dim, {}}; })
+      .def_static("constant", [](int64_t number) { return Subscript{Kind::Constant, number, {}}; })
+      .def("__add__",
+           [](const Subscript &a, const Subscript &b) { return Subscript{Kind::Add, 0, {a, b}}; })
+      .def("__mul__", by(Kind::Mul))
+      .def("__floordiv__", by(Kind::FloorDiv))
+      .def("__mod__", by(Kind::Mod));
+
+  using Problem = LayoutProblem;
+  using Layouts = std::vector<std::optional<Layout>>;
+  using Use = std::tuple<size_t, std::vector<std::optional<Subscript>>, bool>;
+  struct Described : Problem {
+    std::vector<Vectorization> wanted;
+
+    Problem whole() const {
+      Problem problem = *this;
+      problem.vectorizationOf = [this](size_t loop) -> const Vectorization & {
+        return wanted[loop];
+      };
+      return problem;
+    }
+  };
+  nb::class_<Described>(module, "LayoutProblem")
+      .def(nb::init<>())
+      .def("add_tile",
+           [](Described &self, const Coordinates &shape, int64_t bytes, int64_t threads) {
+             self.tiles.push_back({shape, bytes, threads});
+             return self.tiles.size() - 1;
+           })
+      .def("add_loop",
+           [](Described &self, const Coordinates &extents, int64_t threads, double trips,
+              const std::vector<Use> &uses, int64_t dim, int64_t width, const Workload &workload) {
+             self.loops.push_back({extents, 0, threads, trips, {}});
+             for (const auto &[tile, indices, isWrite] : uses)
+               self.loops.back().uses.push_back(
+                   {tile, {extents, self.tiles.at(tile).shape, indices, isWrite}});
+             self.wanted.push_back({dim, width, workload});
+           })
+      .def("add_reduction", [](Described &self, size_t source, size_t dest,
+                               int64_t dim) { self.reductions.push_back({source, dest, dim}); })
+      .def("solve",
+           [](const Described &self, const Layouts &tiles) {
+             LayoutAssignment solution =
+                 solveLayouts(self.whole(), {tiles, Layouts(self.loops.size())});
+             return std::pair(solution.tiles, solution.loops);
+           })
+      .def("cost", [](const Described &self, const Layouts &tiles, const Layouts &loops) {
+        return costOf(self.whole(), {tiles, loops});
+      });
 }
 
 void bindLayouts(nb::module_ &module) {
   bindAlgebra(module);
   bindConversions(module);
   bindCosts(module);
+  bindSolver(module);
 }
 
 } // namespace mlir::tile

@@ -14,6 +14,7 @@
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/PatternMatch.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/CommandLine.h"
@@ -83,16 +84,20 @@ static bool hasWarpgroupGemm(llvm::Module &module) {
   });
 }
 
-/// LLVM divides 64-bit numbers in 32 bits when it finds them small. It does not try that for the
-/// result of an XOR, which it takes for a hash, but which is how we round down. A freeze hides it.
+/// LLVM divides 64-bit numbers in 32 bits when it finds them small, unless they look like hashes.
+/// It takes any XOR for one, even the flip of a sign with which we round down. A freeze hides that.
 static void shortenDivisions(llvm::Module &module) {
+  using namespace llvm::PatternMatch;
+  auto sign = m_CombineOr(m_SExt(m_Value()), m_AShr(m_Value(), m_SpecificInt(63)));
+  auto hash =
+      m_CombineOr(m_Xor(m_Value(), m_Value()), m_Add(m_Xor(m_Value(), m_Value()), m_Value()));
   for (llvm::Function &function : module)
     for (llvm::Instruction &division : llvm::instructions(function))
       if (division.isIntDivRem() && division.getType()->isIntegerTy(64))
         for (llvm::Use &use : division.operands())
-          if (auto *op = dyn_cast<llvm::Instruction>(use);
-              op && op->getOpcode() == llvm::Instruction::Xor)
-            use.set(llvm::IRBuilder<>(&division).CreateFreeze(op));
+          if (match(use.get(), m_c_Xor(sign, m_Value())) &&
+              !match(use.get(), m_c_Xor(sign, m_CombineOr(hash, m_Add(m_Value(), hash)))))
+            use.set(llvm::IRBuilder<>(&division).CreateFreeze(use));
 }
 
 /// Of the kernel with that name, or else of the first.

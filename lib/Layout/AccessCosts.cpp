@@ -3,6 +3,8 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
+#include <numeric>
+
 namespace mlir::tile {
 
 /// The numbers of the aligned blocks of `unit` bytes that the lanes touch, each once.
@@ -43,16 +45,16 @@ void Workload::add(const Workload &other) {
   isReduced |= other.isReduced;
 }
 
-double Workload::cost(int64_t registers, int64_t run) const {
+double Workload::cost(int64_t registers, int64_t run, int64_t pitch) const {
   // In issue slots. A store to a part of a sector is paid for in L2, and other waste in L1.
   constexpr double kAccess = 4, kAddress = 4, kShuffles = 48, kWastedStoreByte = 4;
   double iteration = static_cast<double>(instructions) +
                      (kAddress + (isReduced ? kShuffles : 0)) / static_cast<double>(run);
   for (const Stream &stream : streams) {
-    int64_t width = std::min(run, stream.widest), spread = run;
-    if (stream.isGlobalStore)
-      spread = std::min(run, kSectorBytes / stream.elementBytes);
-    auto wasted = static_cast<double>((spread - width) * stream.elementBytes);
+    int64_t width = std::min(run, stream.widest), spread = std::max(run, pitch);
+    if (stream.isGlobalStore || pitch > run)
+      spread = std::min(spread, kSectorBytes / stream.elementBytes);
+    auto wasted = static_cast<double>(std::max<int64_t>(spread - width, 0) * stream.elementBytes);
     iteration += (kAccess + wasted * (stream.isGlobalStore ? kWastedStoreByte : 1)) /
                  static_cast<double>(width);
   }
@@ -68,13 +70,18 @@ Layout cheapestBlocked(ArrayRef<int64_t> shape, int64_t threads, int64_t dim, in
   while (run > 1 && run * threads > elements)
     run /= 2;
   Layout best = Layout::blocked(shape, threads, run, dim);
-  double least = workload.cost(best.numRegisters(), run);
+  double least = workload.cost(best.numRegisters(), run, run);
   while ((run /= 2) > 0) {
     Layout layout = Layout::blocked(shape, threads, run, dim);
-    if (double cost = workload.cost(layout.numRegisters(), run); cost < least)
+    if (double cost = workload.cost(layout.numRegisters(), run, run); cost < least)
       std::tie(best, least) = std::pair(layout, cost);
   }
   return best;
+}
+
+Vectorization vectorizationOf(const Layout &layout) {
+  Digit fastest = layout.registers().empty() ? Digit{0, 1, 1} : layout.registers().front();
+  return {fastest.dim, fastest.weight == 1 ? std::gcd(fastest.radix, kLongestRun) : 1, {}};
 }
 
 } // namespace mlir::tile

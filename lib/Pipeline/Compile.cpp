@@ -84,6 +84,7 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTileAllocateShared());
   passes.push_back(createTilePrefetch());
   passes.push_back(createTileAsyncGemm());
+  passes.push_back(createTileCacheHints());
   passes.push_back(createTileDistributeCopies());
   passes.push_back(createTileInsertBarriers());
   passes.push_back(createTileVerifyScheduled());

@@ -54,22 +54,8 @@ private:
 /// it has.
 std::optional<int64_t> vectorLoopLength(Operation *op);
 
-/// The dimension of a loop along which its accesses make vectors, and the width of those.
-struct Vectorization {
-  int64_t dim, width;
-  /// What a shorter run would have to be weighed against.
-  Workload workload;
-};
 /// It counts on any alignment that the loop can test when it runs.
 Vectorization preferredVectorization(IntegerFacts &known, ParallelOp loop, const Chip &chip);
-
-/// The runs that a layout gives each thread.
-Vectorization vectorizationOf(const Layout &layout);
-
-/// The cheapest blocked layout whose runs are no longer than `wanted`.
-inline Layout blockedLayout(ArrayRef<int64_t> shape, int64_t threads, const Vectorization &wanted) {
-  return cheapestBlocked(shape, threads, wanted.dim, wanted.width, wanted.workload);
-}
 
 } // namespace mlir::tile
 

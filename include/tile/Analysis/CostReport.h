@@ -34,6 +34,9 @@ private:
   DenseMap<Operation *, Instruction> instructions;
 };
 
+/// How often each thread reaches `op`, with a guess for each count that only a call gives.
+double tripsOf(Operation *op);
+
 } // namespace mlir::tile
 
 #endif // TILE_ANALYSIS_COSTREPORT_H

@@ -20,6 +20,8 @@ struct Footprint {
   Operation *perThread = nullptr;
   /// Set for a load or store about which `Visitors` can be asked, in any iteration of a loop.
   Operation *visit = nullptr;
+  /// The outermost loop around that access which has since gone on to another iteration.
+  Operation *earlierIn = nullptr;
   /// The explicit role that makes the access, if any, and whether that role's own barriers already
   /// order it for the role's threads.
   std::optional<ThreadRange> explicitRole;

@@ -67,6 +67,8 @@ public:
   AccessSet accessesLeftBy(Operation *op);
   /// Whether TMA or a tensor core reads a buffer that has an unfenced write.
   bool feedsAsyncReads(const PendingAccesses &pending) const;
+  /// Whether, moreover, no barrier has followed that write.
+  bool publishesToAsyncReads(const PendingAccesses &pending) const;
 
   const Divergence divergence;
   const ExplicitRoles explicitRoles;

@@ -27,7 +27,8 @@ inline int64_t withHeadroom(int64_t fragmentRegisters, Headroom headroom) {
 
 /// The registers that a fragment takes in each thread.
 int64_t registersOf(Value fragment);
-/// The most registers that fragments take at one time.
+/// The most registers that fragments take at one time. One without a layout counts as spread
+/// evenly.
 int64_t peakFragmentRegisters(KernelOp kernel);
 /// The most registers that each thread can have where `op` stands.
 int64_t registerBudgetAt(Operation *op, const Chip &chip);

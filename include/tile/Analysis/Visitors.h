@@ -5,6 +5,7 @@
 
 #include "tile/Analysis/Divergence.h"
 #include "tile/Analysis/Evaluator.h"
+#include "tile/Analysis/Integers.h"
 
 namespace mlir::tile {
 
@@ -14,8 +15,9 @@ class Visitors {
 public:
   explicit Visitors(const Divergence &divergence) : divergence(divergence) {}
 
-  /// Whether two loads or stores never bring two threads to one element.
-  bool areApart(Operation *first, Operation *second);
+  /// Whether two loads or stores never bring two threads to one element. `loop`, unless it is null,
+  /// has begun another iteration between the first and the second.
+  bool areApart(Operation *first, Operation *second, Operation *loop = nullptr);
 
 private:
   static constexpr int64_t kSeveral = -1, kNobody = -2;
@@ -37,6 +39,7 @@ private:
   const Visits &visitsOf(Operation *op);
 
   const Divergence &divergence;
+  IntegerFacts facts;
   std::map<Operation *, Visits> visits;
   DenseMap<std::pair<Operation *, Operation *>, bool> answers;
   int64_t stepsLeft = 1 << 18;

@@ -26,7 +26,8 @@ def Tile_Dialect : Dialect {
     argument has its Python name in `tile.name`; `tile.aligned` promises that its address and
     its run-time pitches are multiples of 16 bytes, and on AMD's chips that its run-time row
     length is too, and that it spans less than 2 GiB. Arguments do not overlap, but for those
-    marked `tile.aliased`.
+    marked `tile.aliased`. `tile.size_names` has a string for each dimension, and promises that
+    run-time sizes with the same name are equal. An empty name promises nothing.
   }];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect", "scf::SCFDialect"];
   let useDefaultAttributePrinterParser = 1;

@@ -36,6 +36,8 @@ constexpr StringLiteral kOptionsAttr = "tile.options";
 constexpr StringLiteral kNameAttr = "tile.name";
 constexpr StringLiteral kAlignedAttr = "tile.aligned";
 constexpr StringLiteral kAliasedAttr = "tile.aliased";
+/// On a tensor argument: a name, or an empty string, for each size. Sizes of one name are equal.
+constexpr StringLiteral kSizeNamesAttr = "tile.size_names";
 /// On `scf.for`: hints to unroll it, in full or by a factor, and to merge its accesses.
 constexpr StringLiteral kUnrollAttr = "tile.unroll", kVectorizeAttr = "tile.vectorize";
 /// On an integer argument, or the op that gives an integer: its author expects it to be a multiple

@@ -35,8 +35,9 @@ struct Workload {
   bool isReduced = false;
 
   void add(const Workload &other);
-  /// An estimate of one thread's issue slots, if it has `registers` iterations in runs of `run`.
-  double cost(int64_t registers, int64_t run) const;
+  /// An estimate of one thread's issue slots, if it has `registers` iterations in runs of `run`,
+  /// and those of neighbouring lanes start `pitch` elements apart.
+  double cost(int64_t registers, int64_t run, int64_t pitch) const;
 };
 
 /// The blocked layout of least cost, with runs of at most `longestRun` along `dim`. Long runs need
@@ -44,6 +45,23 @@ struct Workload {
 /// the lanes out, so that each instruction uses only a part of its sectors or banks.
 Layout cheapestBlocked(ArrayRef<int64_t> shape, int64_t threads, int64_t dim, int64_t longestRun,
                        const Workload &workload);
+
+/// The dimension of a loop along which its accesses make vectors, and the width of those.
+struct Vectorization {
+  int64_t dim, width;
+  /// What a shorter run would have to be weighed against.
+  Workload workload;
+};
+
+/// No instruction takes more elements than this.
+constexpr int64_t kLongestRun = 16;
+/// The runs that a layout gives each thread.
+Vectorization vectorizationOf(const Layout &layout);
+
+/// The cheapest blocked layout whose runs are no longer than `wanted`.
+inline Layout blockedLayout(ArrayRef<int64_t> shape, int64_t threads, const Vectorization &wanted) {
+  return cheapestBlocked(shape, threads, wanted.dim, wanted.width, wanted.workload);
+}
 
 } // namespace mlir::tile
 

@@ -213,6 +213,10 @@ def TileAsyncGemm : Tile_Pass<"tile-async-gemm"> {
   let summary = "Leaves warpgroup gemms in flight until their results or operands are needed";
 }
 
+def TileCacheHints : Tile_Pass<"tile-cache-hints"> {
+  let summary = "Prefetches a serial loop's plain loads, and marks the last sweep of a long row";
+}
+
 def TileDistributeCopies : Tile_Pass<"tile-distribute-copies"> {
   let summary = "Spreads the remaining copies, fills and loops over the threads";
   let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::linalg::LinalgDialect"];

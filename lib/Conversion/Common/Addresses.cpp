@@ -1,3 +1,4 @@
+#include "tile/Analysis/LinearForms.h"
 #include "tile/Analysis/SharedLayouts.h"
 #include "tile/Conversion/Common/Emitter.h"
 
@@ -218,7 +219,7 @@ SmallVector<Value> Emitter::boundsChecks(Value buffer, ValueRange originalIndice
     return checks;
   for (auto [position, original] : llvm::enumerate(originalIndices)) {
     auto dim = static_cast<int64_t>(position);
-    if (facts.isInBounds(buffer, dim, facts.rangeOf(original)))
+    if (isWithinSize(buffer, dim, original, facts))
       continue;
     // As an unsigned number, a negative index is past every size that its type can express.
     Value index = valueOf(original, instance);

@@ -94,7 +94,7 @@ void Emitter::arriveAndSpin(GridBarrierOp barrier, function_ref<Value()> goesOn)
   Value counter = baseOf(barrier.getCounter(), uniform);
   SmallVector<Value> grid = valuesOf(kernel.getGrid(), uniform);
   Value blocks = b.mul(b.mul(grid[0], grid[1]), grid[2]);
-  LLVM::FenceOp::create(b, LLVM::AtomicOrdering::acq_rel, scope);
+  LLVM::FenceOp::create(b, LLVM::AtomicOrdering::release, scope);
   Value earlier =
       LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::add, counter, b.i32(1), kRelaxed, scope);
   // The counter only grows, by the number of blocks at each barrier.
@@ -105,7 +105,7 @@ void Emitter::arriveAndSpin(GridBarrierOp barrier, function_ref<Value()> goesOn)
   };
   scf::WhileOp::create(b, TypeRange(), ValueRange(), test,
                        [&](OpBuilder &, Location, ValueRange) { scf::YieldOp::create(b); });
-  LLVM::FenceOp::create(b, LLVM::AtomicOrdering::acq_rel, scope);
+  LLVM::FenceOp::create(b, LLVM::AtomicOrdering::acquire, scope);
 }
 
 } // namespace mlir::tile

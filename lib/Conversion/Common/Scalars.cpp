@@ -49,19 +49,24 @@ Value Emitter::divide(Operation *op, Value lhs, Value rhs) {
     return b.createOrFold<arith::DivUIOp>(roundsUp ? b.add(lhs, b.sub(rhs, one)) : lhs, rhs);
   }
 
-  // Rounding down, x / y is ~(~x / y) for a negative x, and x / -y is ~((x - 1) / y). That leaves a
-  // division of magnitudes, which cannot trap, and which is done in 32 bits when they are small.
+  // What is left is a division of magnitudes, which cannot trap, and which is done in 32 bits when
+  // they are small.
   auto flip = [&](Value x, Value y) { return b.createOrFold<arith::XOrIOp>(x, y); };
   auto mask = [&](Value condition) { return b.createOrFold<arith::ExtSIOp>(type, condition); };
-  Value negates = mask(b.less(rhs, zero)), inverts = mask(b.less(lhs, b.sub(zero, negates)));
-  Value dividend = flip(b.add(lhs, negates), inverts), divisor = b.sub(flip(rhs, negates), negates);
-  Value quotient = flip(b.div(dividend, divisor), flip(inverts, negates));
+  auto negateIf = [&](Value x, Value signs) { return b.sub(flip(x, signs), signs); };
+  Value negates = mask(b.less(rhs, zero)), divisor = negateIf(rhs, negates), quotient;
+  if (truncates) {
+    Value signs = mask(b.less(lhs, zero));
+    quotient = negateIf(b.div(negateIf(lhs, signs), divisor), flip(signs, negates));
+  } else {
+    // Rounding down, x / y is ~(~x / y) for a negative x, and x / -y is ~((x - 1) / y).
+    Value inverts = mask(b.less(lhs, b.sub(zero, negates)));
+    quotient = flip(b.div(flip(b.add(lhs, negates), inverts), divisor), flip(inverts, negates));
+  }
   Value rest = b.sub(lhs, b.mul(quotient, rhs));
-  if (!roundsUp && !truncates)
-    return isa<ModOp>(op) ? rest : quotient;
-  Value goesUp = b.both(b.negate(b.equal(rest, zero)), roundsUp ? Value() : b.less(quotient, zero));
-  return isa<arith::RemSIOp>(op) ? b.select(goesUp, b.sub(rest, rhs), rest)
-                                 : b.select(goesUp, b.add(quotient, 1), quotient);
+  if (roundsUp)
+    return b.select(b.equal(rest, zero), quotient, b.add(quotient, 1));
+  return isa<ModOp, arith::RemSIOp>(op) ? rest : quotient;
 }
 
 Value Emitter::callMath(Operation *op, ValueRange operands) {
@@ -160,6 +165,11 @@ Value Emitter::computeScalar(Operation *op, SmallVector<Value> operands) {
     if (isa<arith::AddIOp>(op) &&
         facts.rangeOf(op->getResult(0)).lo > llvm::minIntN(8 * bytesOf(type)) && !type.isInteger(1))
       return addExactly(operands[0], operands[1]);
+
+    // The place of a packed element in its byte is such a product, and later ops look for it.
+    if (isa<arith::MulIOp>(op) && getConstantIntValue(operands[0]) &&
+        getConstantIntValue(operands[1]))
+      return b.createOrFold<arith::MulIOp>(operands[0], operands[1]);
 
     Operation *copy = b.cloneWithoutRegions(*op);
     copy->setOperands(operands);

@@ -1,5 +1,6 @@
 // Loads and stores of memory, as wide as the instances of a run allow.
 
+#include "tile/Analysis/LinearForms.h"
 #include "tile/Conversion/GPU/GpuEmitter.h"
 
 namespace mlir::tile {
@@ -144,7 +145,7 @@ void GpuEmitter::emitContiguous(const ElementAccess &access, Instances run) {
   bool hasEdge = width > 1 && spaceOf(access.buffer) == Space::Global &&
                  !access.buffer.getDefiningOp<memref::SubViewOp>() &&
                  facts.sizeMultiple(access.buffer, last) < width &&
-                 !facts.isInBounds(access.buffer, last, facts.rangeOf(access.indices.back()));
+                 !isWithinSize(access.buffer, last, access.indices.back(), facts);
   if (!hasEdge && llvm::all_equal(llvm::map_range(
                       run, [&](Instance &instance) { return conditionsOf(access, instance); })))
     return emitVector(access, run, conditionAt(run.front()));

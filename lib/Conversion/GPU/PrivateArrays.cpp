@@ -59,6 +59,10 @@ bool GpuEmitter::tryAccessBySelects(const ElementAccess &access, Instance &insta
   Value isActive = b.all(conditionsOf(access, instance));
   Type type = storedType(access.buffer);
   auto load = dyn_cast<LoadOp>(access.op);
+  // Narrow elements that fill a word or two are chosen by one shift.
+  bool isShifted = load && dims.size() == 1 && bytesOf(type) < 4 &&
+                   llvm::is_contained({4, 8}, choices * bytesOf(type));
+  SmallVector<Value> candidates;
   Value result;
   for (int64_t choice = 0; choice < choices; ++choice) {
     Value isChosen;
@@ -72,12 +76,22 @@ bool GpuEmitter::tryAccessBySelects(const ElementAccess &access, Instance &insta
     MemoryAccess element{access.buffer, pointerTo(addressOf(access.buffer, indices, instance)),
                          std::ssize(dims) == std::ssize(shape) ? Value() : isActive};
     Value old = emitLoad(element, b.zero(type));
-    if (load)
+    if (isShifted)
+      candidates.push_back(old);
+    else if (load)
       result = result ? b.select(isChosen, old, result) : old;
     else
       emitStore(element,
                 b.select(b.both(isActive, isChosen),
                          toStored(valueOf(cast<StoreOp>(access.op).getValue(), instance)), old));
+  }
+  if (isShifted) {
+    int64_t bits = 8 * bytesOf(type);
+    Type whole = b.getIntegerType(choices * bits);
+    Value distance = b.mul(b.rem(b.resize(given[dims.front()], b.getI32Type()), choices), bits);
+    Value shifted =
+        arith::ShRUIOp::create(b, bitcast(pack(candidates), whole), b.resize(distance, whole));
+    result = bitcast(b.resize(shifted, b.getIntegerType(bits)), type);
   }
   if (load)
     instance.values[load] = b.select(isActive, fromStored(result, access.buffer), fillOf(load));

@@ -26,10 +26,10 @@ static BitField fieldOf(Value value, int depth = 0) {
       !isa_and_present<arith::TruncIOp, arith::ExtUIOp, arith::AndIOp, arith::ShRUIOp>(op))
     return whole;
   BitField field = fieldOf(op->getOperand(0), depth + 1);
-  int64_t constant = getConstantIntValue(op->getOperands().back()).value_or(0);
+  int64_t constant = getConstantIntValue(op->getOperands().back()).value_or(-1);
   if (isa<arith::TruncIOp, arith::ExtUIOp>(op))
     return {field.source, field.offset, std::min(field.bits, bits)};
-  if (isa<arith::ShRUIOp>(op) && constant > 0 && constant < field.bits)
+  if (isa<arith::ShRUIOp>(op) && constant >= 0 && constant < field.bits)
     return {field.source, field.offset + constant, field.bits - constant};
   if (isa<arith::AndIOp>(op) && constant > 0 && llvm::isMask_64(constant))
     return {field.source, field.offset,
@@ -112,7 +112,11 @@ SmallVector<Value> NvvmEmitter::fieldsToHalves(ArrayRef<BitField> pair, FloatTyp
   }
   words.push_back(b.i32(bytes));
   Type halves = VectorType::get(2, type);
-  Value raised = bitcast(maskAndFlip(onWords("prmt.b32", words), mask, flips), halves);
+  // One product parts the two halves of a lone byte.
+  bool isOneByte = pair[0].source == pair[1].source && pair[0].source.getType().isInteger(8) &&
+                   pair[0].offset == 0 && pair[1].offset == 4;
+  Value both = isOneByte ? b.mul(words[0], 0x1001) : onWords("prmt.b32", words);
+  Value raised = bitcast(maskAndFlip(both, mask, flips), halves);
   return unpack(arith::SubFOp::create(b, raised, bitcast(b.i32(flips), halves)));
 }
 
@@ -162,8 +166,15 @@ bool NvvmEmitter::tryPairsOfHalves(Operation *op, Instances instances) {
   Type type = op->getResult(0).getType();
   if (!isHalf(type) || instances.size() % 2 != 0 || (distribution && distribution->run == 1))
     return false;
+  auto select = dyn_cast<arith::SelectOp>(op);
+  for (size_t first = 0; select && first < instances.size(); first += 2)
+    if (valueOf(select.getCondition(), instances[first]) !=
+        valueOf(select.getCondition(), instances[first + 1]))
+      return false;
   for (; !instances.empty(); instances = instances.drop_front(2)) {
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+      if (select && operand == select.getCondition())
+        return valueOf(operand, instances[0]);
       return pack({valueOf(operand, instances[0]), valueOf(operand, instances[1])});
     });
     Operation *both = b.cloneWithoutRegions(*op);
@@ -243,7 +254,7 @@ bool NvvmEmitter::tryPacked(Operation *op, Instances instances) {
   if (isa<arith::SIToFPOp, arith::UIToFPOp>(op))
     return tryIntegersToFloats(op, instances);
   if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::NegFOp, arith::MaxNumFOp,
-          arith::MinNumFOp, math::AbsFOp, math::FmaOp>(op))
+          arith::MinNumFOp, math::AbsFOp, math::FmaOp, arith::SelectOp>(op))
     return tryPairsOfHalves(op, instances);
   return isa<arith::AddIOp>(op) && tryDotProducts(op, instances);
 }

@@ -39,9 +39,7 @@ bool isTooLongToUnroll(ParallelOp loop) {
 }
 
 bool isServedByRegisters(ParallelOp loop, const Layout &loopLayout, const ElementAccess &access) {
-  const Layout &layout = *layoutOf(access.buffer);
-  return (!access.isWrite && isHeldByAll(layout)) ||
-         registersUsed(loop, loopLayout, access, layout);
+  return describeAccess(loop, access).isServed(loopLayout, *layoutOf(access.buffer));
 }
 
 /// Leaves gemms, reductions and element accesses as the only ops that touch fragments.

@@ -338,14 +338,14 @@ static Layout withoutCopies(const Layout &layout) {
 static std::optional<Layout> layoutFollowing(ParallelOp loop, const ElementAccess &access) {
   const Layout &held = *layoutOf(access.buffer);
   std::optional<Layout> layout;
-  if (std::optional<Coordinates> projection = projectionOf(loop, access)) {
+  if (std::optional<Coordinates> projection = describeAccess(loop, access).projection()) {
     Layout swept = held.project(*projection);
     auto registers = llvm::to_vector(swept.registers());
     for (auto [dim, extent] : llvm::enumerate(loop.getExtents()))
       if (!llvm::is_contained(*projection, static_cast<int64_t>(dim)))
         registers.insert(registers.begin(), {static_cast<int64_t>(dim), extent, 1});
     layout = Layout(registers, swept.threads());
-  } else if (std::optional<SmallVector<Link>> links = linksOf(loop, access)) {
+  } else if (std::optional<SmallVector<Link>> links = describeAccess(loop, access).links()) {
     for (Link &link : *links)
       std::swap(link.from, link.to);
     layout = held.carry(*links, shapedTypeOf(access.buffer).getShape(), loop.getExtents());

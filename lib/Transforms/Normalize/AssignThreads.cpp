@@ -106,6 +106,7 @@ struct AssignThreads : impl::TileAssignThreadsBase<AssignThreads> {
       if (failed(assignThreads(kernel, chip)) || failed(assignRegisters(kernel, chip)))
         return failure();
       dissolveHandshakes(kernel);
+      addThreads(kernel, chip);
       return success();
     };
     if (failed(forEachKernel(getOperation(), assign)))

@@ -32,7 +32,9 @@ constexpr StringLiteral kOptions[] = {"disable_async_gemms",
                                       "disable_async_stores",
                                       "disable_barriers",
                                       "disable_bounds_checks",
+                                      "disable_cache_hints",
                                       "disable_extra_stages",
+                                      "disable_extra_threads",
                                       "disable_multicast",
                                       "disable_persistence",
                                       "disable_tma",
@@ -437,6 +439,14 @@ static LogicalResult checkRegion(Region &region, int64_t depth, int64_t loops, i
   return success();
 }
 
+/// Lowering changes the sizes of a tensor of vectors or of packed elements.
+static bool namesSizesOf(Attribute value, Type type) {
+  auto names = dyn_cast<ArrayAttr>(value);
+  auto tensor = dyn_cast<ShapedType>(type);
+  return names && tensor && std::ssize(names) == tensor.getRank() &&
+         llvm::all_of(names, llvm::IsaPred<StringAttr>) && !needsLowering(tensor.getElementType());
+}
+
 static LogicalResult checkArgument(func::FuncOp function, BlockArgument argument) {
   Type type = argument.getType();
   if (isScalarType(type) && needsLowering(type))
@@ -455,6 +465,7 @@ static LogicalResult checkArgument(func::FuncOp function, BlockArgument argument
     Attribute value = attribute.getValue();
     if (!llvm::StringSwitch<bool>(name)
              .Case(kNameAttr, isa<StringAttr>(value))
+             .Case(kSizeNamesAttr, namesSizesOf(value, type))
              .Cases({kAlignedAttr, kAliasedAttr}, isa<UnitAttr>(value))
              .Case(kAssumedMultipleAttr, isIntegerIn(value, 1, llvm::maxIntN(32)))
              .Default(false))

@@ -10,6 +10,7 @@
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Normalize/Features.h"
 #include "tile/Transforms/Normalize/GroupNeighbours.h"
+#include "tile/Transforms/Normalize/NarrowTiles.h"
 #include "tile/Transforms/Normalize/Overlaps.h"
 #include "tile/Transforms/Passes.h"
 
@@ -150,6 +151,38 @@ struct FoldClear : OpRewritePattern<FillOp> {
   }
 };
 
+/// An index is often compared with an int64, such as a label. Clamped once to just outside the
+/// index's range, that gives the same answers in 32 bits.
+struct NarrowComparison : OpRewritePattern<arith::CmpIOp> {
+  using OpRewritePattern::OpRewritePattern;
+
+  LogicalResult matchAndRewrite(arith::CmpIOp op, PatternRewriter &rewriter) const override {
+    auto loop = op->getParentOfType<ParallelOp>();
+    if (!loop || !op.getLhs().getType().isInteger(64) ||
+        op.getPredicate() > arith::CmpIPredicate::sge)
+      return failure();
+    for (unsigned side : {0, 1}) {
+      auto widened = op->getOperand(side).getDefiningOp<arith::ExtSIOp>();
+      Value other = op->getOperand(1 - side);
+      if (!widened || !widened.getIn().getType().isInteger(32) || !loop->isAncestor(widened) ||
+          !areValuesDefinedAbove(ValueRange(other), loop.getBodyRegion()))
+        continue;
+      auto [lo, hi] = IntegerFacts().rangeOf(widened.getIn());
+      if (!llvm::isInt<32>(lo - 1) || !llvm::isInt<32>(hi + 1))
+        continue;
+      ScalarBuilder b(loop);
+      b.setListener(rewriter.getListener());
+      Value clamped = b.resize(b.min(b.max(other, b.i64(lo - 1)), b.i64(hi + 1)), b.getI32Type());
+      rewriter.modifyOpInPlace(op, [&] {
+        op->setOperand(side, widened.getIn());
+        op->setOperand(1 - side, clamped);
+      });
+      return success();
+    }
+    return failure();
+  }
+};
+
 /// What all iterations agree on is computed once, and then shows as an offset to the analyses.
 struct HoistInvariants : OpRewritePattern<ParallelOp> {
   using OpRewritePattern::OpRewritePattern;
@@ -197,8 +230,10 @@ static void raiseToCopy(ParallelOp loop, const Chip &chip) {
 static LogicalResult chooseForms(KernelOp kernel, const Chip &chip) {
   for (ParallelOp loop : collect<ParallelOp>(kernel))
     raiseToCopy(loop, chip);
-  if (chip.isGpu())
+  if (chip.isGpu()) {
+    narrowSharedTiles(kernel);
     groupNeighbours(kernel, chip);
+  }
   for (Im2colOp op : collect<Im2colOp>(kernel)) {
     IntegerFacts facts;
     if (std::string reason = im2colRefusal(op, facts, chip); !reason.empty()) {
@@ -225,7 +260,8 @@ struct Simplify : impl::TileSimplifyBase<Simplify> {
     if (failed(forEachKernel(getOperation(), prepare)))
       return signalPassFailure();
     RewritePatternSet patterns(&getContext());
-    patterns.add<MergeStores, FlattenBranch, FoldClear, HoistInvariants>(&getContext());
+    patterns.add<MergeStores, FlattenBranch, FoldClear, HoistInvariants, NarrowComparison>(
+        &getContext());
     // Failing to converge only leaves something unsimplified.
     (void)applyPatternsGreedily(getOperation(), std::move(patterns));
     // The analyses compare values, so equal ones must be the same.

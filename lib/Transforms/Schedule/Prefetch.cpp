@@ -5,6 +5,8 @@
 //                                    =>  for k: wait; produce(k + d - 1); use(k)
 //
 // Producing after the wait lets one barrier both publish tile k and free the slot of tile k - 1.
+// A loop without gemms spends most of its time in the wait. It produces before that, which takes a
+// second barrier but keeps one more tile in flight.
 //
 // Where plain loads are staged in registers instead, the multi-buffer needs only one slot:
 //
@@ -105,10 +107,13 @@ static void prefetch(scf::ForOp loop, SmallVector<ProduceOp> loads) {
   });
 
   // A load is issued after the run of waits that its own belongs to, or before a guarded wait.
+  bool computes = containsOp(loop, llvm::IsaPred<GemmOp>);
   auto issuedBefore = llvm::map_to_vector(loads, [&](ProduceOp load) {
     Operation *next = statementOf(load);
-    while (isa<WaitOp>(next))
+    while (computes && isa<WaitOp>(next))
       next = next->getNextNode();
+    while (!computes && isa_and_present<WaitOp>(next->getPrevNode()))
+      next = next->getPrevNode();
     return next;
   });
   for (auto [position, load] : llvm::enumerate(loads)) {

@@ -96,7 +96,10 @@ private:
     missing.barrier &= !state.isWaiting;
     if (dryRunResult)
       *dryRunResult |= missing;
-    missing.barrier = missing.barrier && takesBarriers(before->getParentOp());
+    missing.barrier = missing.barrier && !state.unordered.footprints.empty() &&
+                      takesBarriers(before->getParentOp());
+    // Writers fence before the barrier that publishes their data, where it will be needed anyway.
+    missing.fence |= missing.barrier && hazards.publishesToAsyncReads(state);
     state.apply(missing);
     if (dryRunResult)
       return;
@@ -192,6 +195,14 @@ private:
                   return loop->isAncestor(value.getParentBlock()->getParentOp());
                 }))
           footprint.perThread = nullptr;
+      AccessSet left;
+      for (Footprint footprint : entry.unordered.footprints) {
+        if (footprint.visit && loop->isAncestor(footprint.visit) &&
+            (!footprint.earlierIn || loop->isAncestor(footprint.earlierIn)))
+          footprint.earlierIn = loop;
+        left.add(footprint);
+      }
+      entry.unordered = left;
       return entry;
     };
     // The hazards between iterations come first. Starting from the back edge's state puts each

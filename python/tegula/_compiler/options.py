@@ -48,6 +48,8 @@ class PassConfigKey(enum.StrEnum, metaclass=_OpenEnum):
     TEGULA_DISABLE_ASYNC_GEMMS = "tegula.disable_async_gemms"
     TEGULA_DISABLE_ASYNC_STORES = "tegula.disable_async_stores"
     TEGULA_DISABLE_EXTRA_STAGES = "tegula.disable_extra_stages"
+    TEGULA_DISABLE_EXTRA_THREADS = "tegula.disable_extra_threads"
+    TEGULA_DISABLE_CACHE_HINTS = "tegula.disable_cache_hints"
 
 
 _SWITCHES = {
@@ -62,6 +64,8 @@ _SWITCHES = {
     PassConfigKey.TEGULA_DISABLE_ASYNC_GEMMS: "disable_async_gemms",
     PassConfigKey.TEGULA_DISABLE_ASYNC_STORES: "disable_async_stores",
     PassConfigKey.TEGULA_DISABLE_EXTRA_STAGES: "disable_extra_stages",
+    PassConfigKey.TEGULA_DISABLE_EXTRA_THREADS: "disable_extra_threads",
+    PassConfigKey.TEGULA_DISABLE_CACHE_HINTS: "disable_cache_hints",
 }
 
 

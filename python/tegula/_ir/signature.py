@@ -182,6 +182,10 @@ class Signature:
         parameter = self.parameters[position]
         entries = {"tile.name": ir.StringAttr.get(parameter.name)}
         entries |= self._marks.get(position, {})
+        names = [x.name if isinstance(x, Symbol) else "" for x in parameter.shape or ()]
+        kind = parameter.dtype
+        if any(names) and kind.lanes == 1 and not kind._is_storage_only:
+            entries["tile.size_names"] = ir.ArrayAttr.get([*map(ir.StringAttr.get, names)])
         if position in self._aliased or self._shares_its_pointer(parameter):
             entries["tile.aliased"] = ir.UnitAttr.get()
         return ir.DictAttr.get(entries)

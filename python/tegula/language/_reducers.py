@@ -143,7 +143,9 @@ class _Placeholder(Element):
 
     def _read(self, buffer: Buffer, indices: Sequence[Size]) -> ir.Value:
         assert isinstance(buffer, Reducer)
-        return convert(buffer._identity, buffer.dtype).value()
+        # Adding plus zero would change minus zero, so only adding minus zero folds away.
+        is_sum = buffer._op == "add" and buffer.dtype.kind == "float"
+        return convert(-0.0 if is_sum else buffer._identity, buffer.dtype).value()
 
 
 def _reducer(buffer: Any, what: str) -> Reducer:

@@ -6,6 +6,7 @@
 !shared = memref<64xf32, #tile.shared>
 
 // A counting engine needs a group for every iteration, also where the loop is too short for a load.
+// With no gemm to hide behind, the load comes before the wait.
 // CHECK-LABEL: @three_slots_run_two_iterations_ahead(
 // CHECK: %[[LOADS:.*]] = tile.channel
 // CHECK: scf.for %[[FIRST:.*]] = %c0{{.*}} to %c2
@@ -14,7 +15,6 @@
 // CHECK:   } else {
 // CHECK-NEXT: tile.skip %[[LOADS]]
 // CHECK: scf.for %[[K:.*]] = %c0{{.*}} to %arg1
-// CHECK-NEXT: tile.wait %[[LOADS]] ahead 1
 // CHECK:   %[[LATER:.*]] = arith.addi %[[K]], %c2
 // CHECK:   %[[EXISTS:.*]] = arith.cmpi slt, %[[LATER]], %arg1
 // CHECK:   scf.if %[[EXISTS]]
@@ -23,6 +23,7 @@
 // CHECK:       tile.async_load %arg0{{ ?}}[%[[ROW]], %i]
 // CHECK:   } else {
 // CHECK-NEXT: tile.skip %[[LOADS]]
+// CHECK:   tile.wait %[[LOADS]] ahead 2
 // CHECK:   tile.slot_view %s
 func.func @three_slots_run_two_iterations_ahead(%A: !tensor, %n: i32) {
   %c0 = arith.constant 0 : i32

@@ -64,7 +64,8 @@ def store(size):
 )
 def test_the_cheapest_run(elements, streams, instructions, is_reduced, run):
     longest = max(widest for _, widest, _ in streams)
-    layout = native.cheapest_blocked([elements], 256, 0, longest, streams, instructions, is_reduced)
+    workload = native.Workload(streams, instructions, is_reduced)
+    layout = native.cheapest_blocked([elements], 256, 0, longest, workload)
     assert layout.covers([elements])
     assert layout.element_at(1, 0, 1) == [run]
 

@@ -6,6 +6,8 @@ import torch
 import tegula.language as T
 from support import assert_equal, has_remark, integers
 
+AS_ASKED = {"tegula.disable_extra_threads": True}
+
 
 @pytest.mark.parametrize("width, spills", [(1000, False), (17000, True)])
 def test_a_long_row_spills_with_a_remark(target, width, spills):
@@ -18,7 +20,7 @@ def test_a_long_row_spills_with_a_remark(target, width, spills):
             for i, j in T.Parallel(2, width):
                 Y[i, j] = x[i, j] - top[i]
 
-    run, x = target.compile(main, -1), torch.randn(2, width)
+    run, x = target.compile(main, -1, pass_configs=AS_ASKED), torch.randn(2, width)
     assert_equal(run(x), x - x.amax(1, keepdim=True))
     is_spilt = has_remark(run.kernel, "fragment-spills", buffer="x")
     assert is_spilt == (spills and target.name != "cpu")
@@ -40,6 +42,10 @@ def test_an_accumulator_spills(target, m, threads):
                 T.gemm(a, b, c)
             T.copy(c, C)
 
-    run, a, b = target.compile(main, -1), integers(m, 64).half(), integers(64, 256).half()
+    run, a, b = (
+        target.compile(main, -1, pass_configs=AS_ASKED),
+        integers(m, 64).half(),
+        integers(64, 256).half(),
+    )
     assert_equal(run(a, b), a.float() @ b.float())
     assert not target.is_nvidia or has_remark(run.kernel, "fragment-spills", buffer="c")

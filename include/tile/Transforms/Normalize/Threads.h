@@ -64,6 +64,12 @@ void splitBranch(scf::IfOp branch, const std::array<SmallVector<Operation *>, 2>
 /// one.
 void dissolveHandshakes(KernelOp kernel);
 
+/// Gives a kernel more threads if its fragments would spill, and no result can tell.
+void addThreads(KernelOp kernel, const Chip &chip);
+/// Shares the long dimension of a kernel's fragments among `blocks` blocks, which form a cluster.
+/// Fails, and changes nothing, if the kernel does not allow that.
+LogicalResult spreadOverCluster(KernelOp kernel, int64_t blocks);
+
 /// Makes each `tile.registers` the budget of its role, and checks that the chip can grant them all.
 LogicalResult assignRegisters(KernelOp kernel, const Chip &chip);
 
