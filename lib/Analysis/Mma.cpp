@@ -27,6 +27,7 @@ static std::optional<NumberFormat> formatOf(Type type) {
   if (type.isInteger(8))
     return type.isUnsignedInteger() ? U8 : S8;
   return TypeSwitch<Type, std::optional<NumberFormat>>(type)
+      .Case([](Float64Type) { return F64; })
       .Case([](Float32Type) { return F32; })
       .Case([](Float16Type) { return F16; })
       .Case([](BFloat16Type) { return BF16; })
@@ -58,8 +59,10 @@ const MatrixInstruction *instructionFor(GemmOp gemm, MmaKind kind) {
 
 Type mmaAccumulatorType(GemmOp gemm) {
   Builder builder(gemm.getContext());
-  return isa<FloatType>(getElementTypeOrSelf(gemm.getA())) ? Type(builder.getF32Type())
-                                                           : Type(builder.getI32Type());
+  Type element = getElementTypeOrSelf(gemm.getA());
+  return element.isF64()           ? element
+         : isa<FloatType>(element) ? Type(builder.getF32Type())
+                                   : Type(builder.getI32Type());
 }
 
 Precision precisionOf(GemmOp gemm) {
@@ -156,7 +159,7 @@ unsigned warpgroupSwizzle(GemmOp gemm, Operand which, int64_t warpsN, IntegerFac
 static std::string warpgroupRefusal(GemmOp gemm, const Chip &chip) {
   const MatrixInstruction *instruction = instructionFor(gemm, MmaKind::Warpgroup);
   if (!instruction)
-    return (chip.name + " has none").str();
+    return (chip.name + " has none" + (chip.hasWarpgroupMma() ? " for this type" : "")).str();
   if (hasOption(gemm, "disable_wgmma") && !gemm.getIsAsync())
     return "it is switched off";
   if (precisionOf(gemm) == Precision::Tf32x3)
@@ -250,10 +253,10 @@ Layout operandLayout(GemmOp gemm, MmaAttr mma, Operand which) {
   if (mma.getKind() == MmaKind::Wave)
     return WaveGemm(gemm, mma).operand(which, isKMajor(gemm, which));
   WarpTiles tiles = warpTiles(gemm, mma);
-  int64_t perWord = 4 / elementBytes(gemm.getA());
+  int64_t perWord = elementsInWord(gemm);
   int64_t k = isKMajor(gemm, which) ? 1 : 0, other = 1 - k;
   Digit word{k, perWord, 1}, lanesK{k, 4, perWord}, lanes{other, 8, 1};
-  // Along K come blocks of 16 bytes, up to a whole number of instructions.
+  // Along K come blocks of four words, up to a whole number of instructions.
   int64_t depth = mmaDepth(gemm, mma.getKind()), perBlock = 4 * perWord;
   Digit blocks{k, llvm::divideCeilSigned(storedDepth(gemm, which), depth) * depth / perBlock,
                perBlock};

@@ -12,8 +12,8 @@ constexpr int64_t kKiB = 1024;
 constexpr FeatureSet kAmpere{AsyncCopy, NamedBarriers, Mbarriers, WarpReduction, MmaSync};
 constexpr FeatureSet kAda = kAmpere.with({Fp8Conversion, MmaSyncFp8});
 /// What Hopper brought, and later chips keep.
-constexpr FeatureSet kHopper =
-    kAda.with({Tma, Clusters, RegisterBudgets, MatrixStore, VectorAtomics, DependentLaunch});
+constexpr FeatureSet kHopper = kAda.with(
+    {Tma, Clusters, RegisterBudgets, MatrixStore, VectorAtomics, DependentLaunch, MmaSyncF64});
 constexpr FeatureSet kCdna{ContiguousLanding, RegisterStaging, BufferAccesses, Mfma};
 
 static constexpr Chip kChips[] = {
@@ -106,6 +106,7 @@ StringRef featureName(Feature feature) {
       {DependentLaunch, "dependent_launch"},
       {MmaSync, "mma_sync"},
       {MmaSyncFp8, "mma_sync_fp8"},
+      {MmaSyncF64, "mma_sync_f64"},
       {Wgmma, "wgmma"},
       {Tcgen05, "tcgen05"},
       {Mfma, "mfma"},

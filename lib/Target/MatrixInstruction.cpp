@@ -14,6 +14,7 @@ static constexpr MatrixInstruction kInstructions[] = {
   {MmaSync,         Warp,         BF16,     F32, 16,  8,  8,   16},
   {MmaSync,         Warp,         S8,       S32, 16,  8,  8,   32},
   {MmaSync,         Warp,         U8,       S32, 16,  8,  8,   32},
+  {MmaSyncF64,      Warp,         F64,      F64, 16,  8,  8,   8},
   {MmaSyncFp8,      Warp,         E4M3,     F32, 16,  8,  8,   32},
   {MmaSyncFp8,      Warp,         E5M2,     F32, 16,  8,  8,   32},
 
@@ -55,6 +56,8 @@ static constexpr MatrixInstruction kInstructions[] = {
 
 static std::pair<StringRef, int64_t> nameAndBits(NumberFormat format) {
   switch (format) {
+  case F64:
+    return {"f64", 64};
   case F32:
     return {"f32", 32};
   case TF32:

@@ -14,7 +14,7 @@ func.func @the_instruction_follows_the_threads_and_the_types(%n: i32) {
     tile.gemm %s, %s, %c : !half, !half, !sums
     %d = tile.alloc "d" : !double
     %e = tile.alloc "e" : !tile.fragment<64x64xf64>
-    // expected-remark @+1 {{no instruction, as sm_90a has no matrix instruction for f64}}
+    // expected-remark @+1 {{warp instruction, on 2x2 warps; not wgmma, as sm_90a has none for this type}}
     tile.gemm %d, %d, %e : !double, !double, !tile.fragment<64x64xf64>
   }
   tile.kernel "warp" (%x, %y, %z) in (%n, %n, %n) threads 32 {

@@ -15,6 +15,17 @@ inline Value operandOf(GemmOp gemm, Operand which) {
   return which == Operand::A ? gemm.getA() : gemm.getB();
 }
 
+/// On a statement that runs while a gemm does: the assembler may move the gemm's wait up to this
+/// statement, and no further.
+constexpr StringLiteral kHoldsWaitAttr = "tile.holds_wait";
+
+/// Null unless `op` is a gemm that uses wgmma.
+inline GemmOp asWarpgroupGemm(Operation *op) {
+  auto gemm = dyn_cast<GemmOp>(op);
+  return gemm && gemm.getMmaAttr() && gemm.getMmaAttr().getKind() == MmaKind::Warpgroup ? gemm
+                                                                                        : GemmOp();
+}
+
 /// The elements along K that the operand holds.
 inline int64_t storedDepth(GemmOp gemm, Operand which) {
   return gemm.getK() / (which == Operand::A ? gemm.getSparsity() : 1);
@@ -43,6 +54,11 @@ const MatrixInstruction *instructionFor(GemmOp gemm, MmaKind kind);
 /// The stored elements along K that one instruction takes. The chip must have that instruction.
 inline int64_t mmaDepth(GemmOp gemm, MmaKind kind) {
   return instructionFor(gemm, kind)->depthBytes() / elementBytes(gemm.getA());
+}
+
+/// The elements of an operand in each register that NVIDIA's instructions take.
+inline int64_t elementsInWord(GemmOp gemm) {
+  return std::max<int64_t>(4 / elementBytes(gemm.getA()), 1);
 }
 
 /// The precision that float32 operands ask for. Products of other types are exact.

@@ -41,6 +41,7 @@ enum class Feature : uint8_t {
   // Each of the rest stands for some rows of the table of matrix instructions.
   MmaSync,
   MmaSyncFp8,
+  MmaSyncF64,
   Wgmma,
   /// It comes with tensor memory.
   Tcgen05,

@@ -11,6 +11,7 @@ namespace mlir::tile {
 enum class MatrixEngine : uint8_t { Warp, Warpgroup, TensorMemory, Wave };
 
 enum class NumberFormat : uint8_t {
+  F64,
   F32,
   TF32,
   F16,

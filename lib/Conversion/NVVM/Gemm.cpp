@@ -24,7 +24,7 @@ static bool suitsLdmatrix(GemmOp gemm, Operand which, IntegerFacts &facts) {
   int64_t perRow = 16 / elementBytes(window.buffer);
   auto multiples = facts.multiplesOf(window.origin);
   multiples[window.dims[0]] = 1;
-  return window.dims[1] + 1 == static_cast<int64_t>(multiples.size()) &&
+  return perRow >= 4 && window.dims[1] + 1 == static_cast<int64_t>(multiples.size()) &&
          facts.isAlignedRun(window.buffer, multiples, perRow) &&
          (isKMajor(gemm, which) || (perRow == 8 && extentAcross(gemm, which) % 8 == 0));
 }
@@ -41,7 +41,7 @@ Value NvvmEmitter::metadataWord(GemmOp gemm, int64_t row, int64_t k) {
 SmallVector<Value> NvvmEmitter::operandWords(GemmOp gemm, Operand which, Value across,
                                              ArrayRef<std::pair<int64_t, int64_t>> blocks) {
   Value operand = operandOf(gemm, which), lane = laneIndex();
-  int64_t perWord = 4 / elementBytes(operand), extent = extentAcross(gemm, which),
+  int64_t perWord = elementsInWord(gemm), extent = extentAcross(gemm, which),
           depth = storedDepth(gemm, which);
   WarpTiles tiles = warpTiles(gemm, gemm.getMmaAttr());
   int64_t reach = which == Operand::A ? 16 * tiles.rows * gemm.getMmaAttr().getWarpsM()
@@ -88,6 +88,8 @@ SmallVector<Value> NvvmEmitter::operandWords(GemmOp gemm, Operand which, Value a
         elements.push_back(b.select(isReal, readRegister(operand, reg), b.zero(element)));
       }
     }
+    if (element.isF64())
+      return elements.front();
     return b.createOrFold<arith::OrIOp>(bitcast(pack(elements), b.getI32Type()), zero);
   });
 }
@@ -101,7 +103,7 @@ static SmallVector<int64_t> blockDepths(GemmOp gemm, Operand which, int64_t k) {
   else
     depth *= gemm.getSparsity();
   SmallVector<int64_t> depths;
-  for (int64_t offset = 0; offset < depth; offset += 16 / elementBytes(gemm.getA()))
+  for (int64_t offset = 0; offset < depth; offset += 4 * elementsInWord(gemm))
     depths.push_back(k + offset);
   return depths;
 }
@@ -244,6 +246,14 @@ std::function<Value(int64_t, int64_t)> NvvmEmitter::descriptorsOf(GemmOp gemm, O
   };
 }
 
+/// Whether the gemm before this one has the same accumulator.
+static bool reusesAccumulator(GemmOp gemm) {
+  Operation *earlier = gemm->getPrevNode();
+  while (earlier && !isa<GemmOp>(earlier))
+    earlier = earlier->getPrevNode();
+  return earlier && cast<GemmOp>(earlier).getC() == gemm.getC();
+}
+
 void NvvmEmitter::emitWarpgroupGemm(GemmOp gemm) {
   MmaAttr mma = gemm.getMmaAttr();
   WarpTiles tiles = warpTiles(gemm, mma);
@@ -262,8 +272,11 @@ void NvvmEmitter::emitWarpgroupGemm(GemmOp gemm) {
   // All of the gemm is one piece of PTX, so that LLVM can put nothing between its instructions.
   InlinePtx ptx(b);
   bool alwaysClears = overwrites(gemm, c);
+  // Given new registers, ptxas would start it while the last sums are still in use, and spill.
+  bool takesNewRegisters = alwaysClears && !reusesAccumulator(gemm);
   auto sums = llvm::map_to_vector(llvm::seq(layoutOf(c)->numRegisters()), [&](int64_t reg) {
-    return alwaysClears ? ptx.output(mmaAccumulatorType(gemm)) : ptx.update(readRegister(c, reg));
+    return takesNewRegisters ? ptx.output(mmaAccumulatorType(gemm))
+                             : ptx.update(readRegister(c, reg));
   });
   std::string addsAtFirst = alwaysClears ? "0"
                             : gemm.getClear()

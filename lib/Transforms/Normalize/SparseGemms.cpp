@@ -47,6 +47,8 @@ static std::string sparseRefusal(GemmOp gemm, const Chip &chip) {
     return "only mma.sync and wgmma have sparse forms";
   if (std::string reason = mmaRefusal(gemm, chip); !reason.empty())
     return reason;
+  if (getElementTypeOrSelf(gemm.getA()).isF64())
+    return "the instruction for float64 has no sparse form";
   if (precisionOf(gemm) == Precision::Tf32x3)
     return "the sparse instruction has only TF32's precision";
   if (int64_t depth = 2 * mmaDepth(gemm, MmaKind::Warp); gemm.getK() % depth != 0)

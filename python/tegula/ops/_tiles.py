@@ -79,12 +79,15 @@ def choose_tile(
     if chip == "cpu":
         return Tile(64, 64, 64, 1, 128)
     threads = 4 * CHIPS[chip].warp_size
-    if dtype == torch.float64 or (dtype == torch.float32 and exact and is_amd(chip)):
+    is_scalar = dtype == torch.float64 and not CHIPS[chip].multiplies("f64")
+    if is_scalar or (dtype == torch.float32 and exact and is_amd(chip)):
         return Tile(64, 64, 16, 2, threads)
     k = 128 // dtype.itemsize
     # Each tile comes with the fewest blocks for each worker that make it worth choosing.
     if is_amd(chip):
         choices = {Tile(128, 128, k, 2, threads): 0.75}
+    elif dtype == torch.float64:
+        choices = {Tile(128, 128, 2 * k, 3, 256): 0.75}
     elif exact and dtype == torch.float32 and CHIPS[chip].has("wgmma"):
         # The second half of a step is split while the first is multiplied.
         choices = {Tile(128, 128, 2 * k, 2, 256): 0.75}

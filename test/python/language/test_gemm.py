@@ -226,3 +226,16 @@ def test_the_flagship_kernels_assemble_cleanly(chip, tile, threads, instructions
     # ptxas's notes on serialized wgmma and ignored setmaxnreg.
     assert not re.search(r"C75\d\d", kernel.explain())
     assert kernel.asm["cubin"].startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.parametrize("tile", [(64, 32, 16), (24, 20, 12)], ids=str)
+def test_float64_keeps_its_precision_on_the_tensor_cores(target, tile, transpose_a, transpose_b):
+    M, N, K = 70, 45, 52
+    options = {"transpose_a": transpose_a, "transpose_b": transpose_b}
+    run = target.compile(matmul(M, N, K, tile, dtype="float64", out_dtype="float64", **options), -1)
+    a, b = torch.randn(M, K, dtype=torch.float64), torch.randn(K, N, dtype=torch.float64)
+    stored = [x.T.contiguous() if flip else x for x, flip in ((a, transpose_a), (b, transpose_b))]
+    assert ((run(*stored) - a @ b).abs() <= a.abs() @ b.abs() * K * 2**-52).all()
+    assert has_remark(run.kernel, "gemm", instruction="mma.sync") == target.has_tma

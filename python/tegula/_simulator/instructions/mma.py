@@ -81,9 +81,12 @@ def _mma(
     return run
 
 
-@instruction(r"mma\.sync\.aligned\.m8n8k4\.row\.col\.f64\.f64\.f64\.f64")
+@instruction(r"mma\.sync\.aligned\.(?:m8n8k4|m16n8k8)\.row\.col\.f64\.f64\.f64\.f64")
 def _mma_of_doubles(parsed: Instruction) -> Step:
-    """Lane l holds element l % 4 of line l // 4 of A and of B, and two sums of that row."""
+    """In each block of 8 by 4 of A or B, lane l holds element l % 4 of line l // 4.
+
+    The registers of A go down its rows, and then along K. Each 8 rows give a lane two sums.
+    """
     d, a, b, c = map(parsed.registers, parsed.operands)
 
     def to_registers(matrices: Array) -> Array:
@@ -97,10 +100,15 @@ def _mma_of_doubles(parsed: Instruction) -> Step:
         if stall := group.converge(needs_all=True):
             return stall
         registers = group.registers
-        product, origins = product_of(lines(registers[a[0]]), lines(registers[b[0]]))
-        terms = to_registers(product), None if origins is None else to_registers(origins)
-        result = accumulate(terms, stack([registers[x] for x in c]), None)
-        for register, value in zip(d, unstack(*result), strict=True):
+        results, blocks = [], len(c) // 2
+        for block in range(blocks):
+            sums = stack([registers[x] for x in c[2 * block : 2 * block + 2]])
+            for lhs, rhs in zip(a[block::blocks], b, strict=True):
+                product, origins = product_of(lines(registers[lhs]), lines(registers[rhs]))
+                terms = to_registers(product), None if origins is None else to_registers(origins)
+                sums = accumulate(terms, sums, None)
+            results += unstack(*sums)
+        for register, value in zip(d, results, strict=True):
             registers[register] = value
         return None
 
