@@ -194,7 +194,8 @@ Vectorization preferredVectorization(IntegerFacts &known, ParallelOp loop, const
       if (space == Space::Local)
         continue;
       // Steps along a row, as in `X[i, 4 * j + 1]`, at least stay in few lines.
-      if (!contiguity.isContiguous(access.buffer, access.indices)) {
+      bool isPeeled = access.op->hasAttr(kPeeledAttr) && dim + 1 == rank;
+      if (!isPeeled && !contiguity.isContiguous(access.buffer, access.indices)) {
         auto isFixed = [&](Value index) { return contiguity.constancy(index, 2) == 2; };
         if (space == Space::Global && !access.indices.empty() && !isFixed(access.indices.back()) &&
             llvm::all_of(access.indices.drop_back(), isFixed))
@@ -204,7 +205,7 @@ Vectorization preferredVectorization(IntegerFacts &known, ParallelOp loop, const
       // Scattered global accesses cost far more than bank conflicts, and stores most of all.
       score += space == Space::Global ? 8 + access.isWrite : 1;
       int64_t limit = chip.vectorBytes / elementBytes(access.buffer);
-      int64_t own = contiguity.vectorWidth(access.buffer, access.indices, limit);
+      int64_t own = isPeeled ? limit : contiguity.vectorWidth(access.buffer, access.indices, limit);
       width = std::max(width, own);
       if (space != Space::Fragment && !isBroadcast(facts, loop, access))
         workload.streams.push_back(
@@ -216,7 +217,11 @@ Vectorization preferredVectorization(IntegerFacts &known, ParallelOp loop, const
     // instruction over many cache lines. That costs more than wide shared accesses save.
     if (widestGlobal == 1 && !touchesFragment)
       width = 1;
-    if (ShapedType::isStatic(extent))
+    // An odd extent cuts its last run, which is then moved element by element. That is no loss in
+    // a long loop, but an asynchronous copy cannot do it.
+    constexpr int64_t kManyRuns = 64;
+    if (ShapedType::isStatic(extent) &&
+        (extent < kManyRuns * width || containsOp(loop, llvm::IsaPred<AsyncLoadOp>)))
       width = std::min(width, multipleOfConstant(extent));
     if (std::optional<uint64_t> hint = loop.getMaxVector())
       width = std::min(width, multipleOfConstant(static_cast<int64_t>(*hint)));

@@ -137,4 +137,13 @@ bool overwrites(Operation *op, Value root) {
          });
 }
 
+bool onlyClears(Operation *op, Value fragment) {
+  SmallVector<ElementAccess> accesses = elementAccessesIn(op);
+  auto store = accesses.size() == 1 ? dyn_cast<StoreOp>(accesses.front().op) : StoreOp();
+  return store && isa<ParallelOp>(op) && overwrites(op, fragment) &&
+         !containsOp(op, isObservable) &&
+         (matchPattern(store.getValue(), m_Zero()) ||
+          matchPattern(store.getValue(), m_PosZeroFloat()));
+}
+
 } // namespace mlir::tile

@@ -6,11 +6,6 @@
 
 namespace mlir::tile {
 
-static bool movesRegisters(Operation *op) {
-  auto roles = dyn_cast<RolesOp>(op);
-  return roles && llvm::any_of(roles.getRegisters(), [](int64_t count) { return count != 0; });
-}
-
 /// Why so many blocks cannot share a processor, or the empty string.
 static StringRef obstacleTo(int64_t blocks, KernelOp kernel, const Chip &chip) {
   auto threads = static_cast<int64_t>(kernel.getThreads());

@@ -37,6 +37,11 @@ int64_t peakFragmentRegisters(KernelOp kernel) {
   return peak;
 }
 
+bool movesRegisters(Operation *op) {
+  auto roles = dyn_cast<RolesOp>(op);
+  return roles && llvm::any_of(roles.getRegisters(), [](int64_t count) { return count != 0; });
+}
+
 int64_t registerBudgetAt(Operation *op, const Chip &chip) {
   auto kernel = op->getParentOfType<KernelOp>();
   int64_t budget = chip.registersPerThread(static_cast<int64_t>(kernel.getThreads()));

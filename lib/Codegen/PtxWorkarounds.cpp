@@ -1,11 +1,13 @@
 #include "tile/Codegen/PtxWorkarounds.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Analysis/LoopInfo.h"
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::tile {
 
@@ -56,31 +58,44 @@ static bool comesFromBeforeIteration(llvm::Value *word, const llvm::Loop &loop) 
 }
 
 /// ptxas 13.0 may give a register away in the middle of a loop although the next iteration's
-/// `wgmma` reads it, unless some other instruction reads it too. So a store does, which never runs.
+/// `wgmma` reads it, unless some other instruction reads it too. So stores do, which never run.
 static void keepWgmmaOperandsLive(llvm::Function &function) {
-  constexpr llvm::StringLiteral kUse =
-      "{\n.reg .pred never;\n.reg .b32 processors;\n"
-      "mov.u32 processors, %nsmid;\n"
-      "setp.eq.u32 never, processors, 0;\n"
-      "@never st.volatile.shared.v4.b32 [processors], {$0, $1, $2, $3};\n}";
+  constexpr size_t kAtOnce = 4;
   std::optional<llvm::LoopInfo> loops;
   for (llvm::Instruction &wgmma : llvm::instructions(function)) {
     SmallVector<llvm::Value *> words = wgmmaOperandWords(wgmma);
     if (words.empty())
       continue;
-    words.resize(llvm::alignTo(words.size(), 4), words.back());
+    words.resize(llvm::alignTo(words.size(), kAtOnce), words.back());
     if (!loops)
       loops.emplace(llvm::DominatorTree(function));
     const llvm::Loop *loop = loops->getLoopFor(wgmma.getParent());
-    llvm::IRBuilder<> builder(&wgmma);
-    SmallVector<llvm::Type *> types(4, builder.getInt32Ty());
-    auto *use = llvm::InlineAsm::get(llvm::FunctionType::get(builder.getVoidTy(), types, false),
-                                     kUse, "r,r,r,r", /*hasSideEffects=*/true);
-    for (size_t first = 0; loop && first < words.size(); first += types.size()) {
-      ArrayRef<llvm::Value *> operand = ArrayRef(words).slice(first, types.size());
-      if (llvm::any_of(operand, [&](auto *word) { return comesFromBeforeIteration(word, *loop); }))
-        builder.CreateCall(use, operand);
+    SmallVector<llvm::Value *> kept;
+    std::string stores;
+    for (size_t first = 0; loop && first < words.size(); first += kAtOnce) {
+      ArrayRef<llvm::Value *> operand = ArrayRef(words).slice(first, kAtOnce);
+      if (llvm::none_of(operand, [&](auto *word) { return comesFromBeforeIteration(word, *loop); }))
+        continue;
+      size_t n = kept.size();
+      stores +=
+          llvm::formatv("st.volatile.shared.v4.b32 [processors], {{${0}, ${1}, ${2}, ${3}};\n", n,
+                        n + 1, n + 2, n + 3);
+      llvm::append_range(kept, operand);
     }
+    if (kept.empty())
+      continue;
+    llvm::IRBuilder<> builder(&wgmma);
+    SmallVector<llvm::Type *> types(kept.size(), builder.getInt32Ty());
+    std::string text = "{\n.reg .pred always;\n.reg .b32 processors;\n"
+                       "mov.u32 processors, %nsmid;\n"
+                       "setp.ne.u32 always, processors, 0;\n"
+                       "@always bra.uni skipped;\n" +
+                       stores + "skipped:\n}";
+    std::string constraints = llvm::join(SmallVector<llvm::StringRef>(kept.size(), "r"), ",");
+    builder.CreateCall(
+        llvm::InlineAsm::get(llvm::FunctionType::get(builder.getVoidTy(), types, false), text,
+                             constraints, /*hasSideEffects=*/true),
+        kept);
   }
 }
 

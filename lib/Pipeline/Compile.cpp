@@ -83,10 +83,13 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   // Allocation settles the depth of the multi-buffers, which the two schedules below depend on.
   passes.push_back(createTileAllocateShared());
   passes.push_back(createTilePrefetch());
+  passes.push_back(createTileOverlap());
+  passes.push_back(createTileSkipMasks());
   passes.push_back(createTileAsyncGemm());
   passes.push_back(createTileCacheHints());
   passes.push_back(createTileDistributeCopies());
   passes.push_back(createTileInsertBarriers());
+  passes.push_back(createTileTakeTurns());
   passes.push_back(createTileVerifyScheduled());
   // Last, since the passes above learn from channels what is ordered already.
   passes.push_back(createTileLowerChannels());

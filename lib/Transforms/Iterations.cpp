@@ -2,26 +2,27 @@
 
 namespace mlir::tile {
 
-static void addInputs(scf::ForOp loop, Operation *op, SetVector<Operation *> &inputs) {
+static void addInputs(Operation *scope, Operation *op, SetVector<Operation *> &inputs) {
   SetVector<Value> values(op->operand_begin(), op->operand_end());
   getUsedValuesDefinedAbove(op->getRegions(), values);
   for (Value value : values) {
     Operation *input = value.getDefiningOp();
-    if (!input || !loop->isProperAncestor(input) || inputs.contains(input))
+    if (!input || !scope->isProperAncestor(input) || inputs.contains(input))
       continue;
-    addInputs(loop, input, inputs);
+    addInputs(scope, input, inputs);
     inputs.insert(input);
   }
 }
 
-SetVector<Operation *> inputsWithin(scf::ForOp loop, Operation *op) {
+SetVector<Operation *> inputsWithin(Operation *scope, Operation *op) {
   SetVector<Operation *> inputs;
-  addInputs(loop, op, inputs);
+  addInputs(scope, op, inputs);
   return inputs;
 }
 
-Operation *cloneWithInputs(OpBuilder &builder, scf::ForOp loop, Operation *op, IRMapping &mapping) {
-  for (Operation *input : inputsWithin(loop, op))
+Operation *cloneWithInputs(OpBuilder &builder, Operation *scope, Operation *op,
+                           IRMapping &mapping) {
+  for (Operation *input : inputsWithin(scope, op))
     if (!mapping.contains(input))
       builder.clone(*input, mapping);
   return mapping.contains(op) ? mapping.lookup(op) : builder.clone(*op, mapping);

@@ -93,6 +93,7 @@ func.func @transfers(%A: memref<?x64xf16>, %rows: !tile.region<16x64xf16>,
     tile.async_load %A[%r, %c] to %tile[%i, %j] : memref<?x64xf16> to memref<16x64xf16, #tile.shared>
   }
   tile.fence
+  tile.turn <take>
   tile.tma_store %tile to %rows : memref<16x64xf16, #tile.shared> to !tile.region<16x64xf16>
   return
 }

@@ -38,6 +38,8 @@ bool onlyAdds(Operation *op);
 
 /// Whether `op` sets every element of `root` and reads none.
 bool overwrites(Operation *op, Value root);
+/// Whether all that `op` does is to set `fragment` to zero.
+bool onlyClears(Operation *op, Value fragment);
 
 } // namespace mlir::tile
 

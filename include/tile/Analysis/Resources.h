@@ -30,6 +30,8 @@ int64_t registersOf(Value fragment);
 /// The most registers that fragments take at one time. One without a layout counts as spread
 /// evenly.
 int64_t peakFragmentRegisters(KernelOp kernel);
+/// Whether `op` gives roles budgets of their own.
+bool movesRegisters(Operation *op);
 /// The most registers that each thread can have where `op` stands.
 int64_t registerBudgetAt(Operation *op, const Chip &chip);
 /// Whether the gemm's threads can hold all of its sums.

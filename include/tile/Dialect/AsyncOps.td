@@ -319,6 +319,21 @@ def Tile_GemmWaitOp : Tile_FixedOp<"gemm_wait", [Tile_Collective<>]> {
   let assemblyFormat = "$pending attr-dict (`retires` $retired^ `:` type($retired))?";
 }
 
+def Tile_TurnOp : Tile_FixedOp<"turn", [Tile_Collective<>, Tile_Internal]> {
+  let summary = "Makes the warpgroups of a role take turns";
+  let description = [{
+    `open` gives the turn to the first warpgroup. Each then waits for it at `take`, and hands it to
+    the next at `pass`. `close` ends the round that has come back to the first. No access of memory
+    relies on this order.
+
+    ```mlir
+    tile.turn <take>
+    ```
+  }];
+  let arguments = (ins Tile_TurnStep:$step);
+  let assemblyFormat = "$step attr-dict";
+}
+
 def Tile_FenceOp : Tile_FixedOp<"fence"> {
   let summary = "Orders a thread's ordinary accesses before those of the asynchronous units";
   let description = [{

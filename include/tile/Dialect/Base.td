@@ -112,6 +112,12 @@ def Tile_ArrivalEnum : Tile_Enum<"Arrival", "who arrives at an mbarrier, and whe
   I32EnumAttrCase<"Gemms", 6, "gemms">,
   I32EnumAttrCase<"PairGemms", 7, "pair_gemms">]>;
 
+def Tile_TurnStepEnum : Tile_Enum<"TurnStep", "what warpgroups do with their turn", [
+  I32EnumAttrCase<"Open", 0, "open">,
+  I32EnumAttrCase<"Take", 1, "take">,
+  I32EnumAttrCase<"Pass", 2, "pass">,
+  I32EnumAttrCase<"Close", 3, "close">]>;
+
 def Tile_ShuffleModeEnum : Tile_Enum<"ShuffleMode", "how a shuffle names its source lane", [
   I32EnumAttrCase<"Xor", 0, "xor">,
   I32EnumAttrCase<"Up", 1, "up">,
@@ -138,6 +144,7 @@ def Tile_Combiner : Tile_EnumAttr<Tile_CombinerEnum, "combiner">;
 def Tile_AtomicKind : Tile_EnumAttr<Tile_AtomicKindEnum, "atomic">;
 def Tile_MemoryOrder : Tile_EnumAttr<Tile_MemoryOrderEnum, "order">;
 def Tile_Arrival : Tile_EnumAttr<Tile_ArrivalEnum, "arrival">;
+def Tile_TurnStep : Tile_EnumAttr<Tile_TurnStepEnum, "turn_step">;
 def Tile_ShuffleMode : Tile_EnumAttr<Tile_ShuffleModeEnum, "shuffle">;
 
 def Tile_SharedAttr : Tile_Attr<"Shared", "shared"> {

@@ -43,6 +43,8 @@ constexpr StringLiteral kUnrollAttr = "tile.unroll", kVectorizeAttr = "tile.vect
 /// On an integer argument, or the op that gives an integer: its author expects it to be a multiple
 /// of this. Nothing relies on that without testing it, so a pass may drop the attribute.
 constexpr StringLiteral kAssumedMultipleAttr = "tile.assumed_multiple";
+/// On a load or a store whose runs are probably contiguous and aligned, which each of them tests.
+constexpr StringLiteral kPeeledAttr = "tile.peeled";
 /// On `scf.for`: how many copies of its tiles the loop may use.
 constexpr StringLiteral kStagesAttr = "tile.num_stages";
 /// On `scf.for`: the author's own schedule, with an entry for each statement.

@@ -7,11 +7,11 @@
 
 namespace mlir::tile {
 
-/// The ops in `loop` whose results `op` needs, each after those that it needs itself.
-SetVector<Operation *> inputsWithin(scf::ForOp loop, Operation *op);
+/// The ops in `scope` whose results `op` needs, each after those that it needs itself.
+SetVector<Operation *> inputsWithin(Operation *scope, Operation *op);
 
-/// Clones `op`, after those of its inputs in the loop that `mapping` does not have yet.
-Operation *cloneWithInputs(OpBuilder &builder, scf::ForOp loop, Operation *op, IRMapping &mapping);
+/// Clones `op`, after those of its inputs in `scope` that `mapping` does not have yet.
+Operation *cloneWithInputs(OpBuilder &builder, Operation *scope, Operation *op, IRMapping &mapping);
 
 /// Maps `root`, and the views of it that precede `loop`, to `replacement` and views of that.
 void mapViews(OpBuilder &builder, scf::ForOp loop, Value root, Value replacement,

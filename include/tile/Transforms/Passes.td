@@ -209,6 +209,14 @@ def TilePrefetch : Tile_Pass<"tile-prefetch"> {
   let summary = "Issues the loads of later iterations early, where no producer warp does";
 }
 
+def TileOverlap : Tile_Pass<"tile-overlap"> {
+  let summary = "Puts a loop's last gemms off by an iteration, to run during the next one's arithmetic";
+}
+
+def TileSkipMasks : Tile_Pass<"tile-skip-masks"> {
+  let summary = "Leaves out a mask in the iterations in which it hides no element of the tile";
+}
+
 def TileAsyncGemm : Tile_Pass<"tile-async-gemm"> {
   let summary = "Leaves warpgroup gemms in flight until their results or operands are needed";
 }
@@ -224,6 +232,10 @@ def TileDistributeCopies : Tile_Pass<"tile-distribute-copies"> {
 
 def TileInsertBarriers : Tile_Pass<"tile-insert-barriers"> {
   let summary = "Inserts the barriers and proxy fences that memory hazards need";
+}
+
+def TileTakeTurns : Tile_Pass<"tile-take-turns"> {
+  let summary = "Makes a role's warpgroups issue their gemms in turns, so that the others compute meanwhile";
 }
 
 def TileLowerChannels : Tile_Pass<"tile-lower-channels"> {

@@ -86,6 +86,19 @@ bool GpuEmitter::mayReadMore(const ElementAccess &access) const {
          !hasOption(kernel, "disable_bounds_checks");
 }
 
+Value GpuEmitter::isAlignedRun(const ElementAccess &access, Instances run) {
+  if (run.size() == 1 || !access.op->hasAttr(kPeeledAttr))
+    return {};
+  SmallVector<Value> indices = valuesOf(access.indices, run.front());
+  Value span = b.sub(valueOf(access.indices.back(), run.back()), indices.back());
+  // The runs of a thread differ in a constant offset, and so share their test.
+  Address address = addressOf(access.buffer, indices, run.front());
+  int64_t bytes = std::ssize(run) * elementBytes(access.buffer);
+  Value start = b.add(LLVM::PtrToIntOp::create(b, b.getI32Type(), address.base),
+                      llvm::mod(address.offset, bytes));
+  return b.both(b.equal(span, std::ssize(run) - 1), b.equal(b.rem(start, bytes), 0));
+}
+
 /// The whole vector is loaded without a branch, so that later loads need not wait for it. Where an
 /// edge cuts through the run, a branch that is rarely taken loads its elements one by one.
 void GpuEmitter::emitLoadWithEdge(const ElementAccess &access, Instances run, bool hasEdge) {
@@ -108,7 +121,7 @@ void GpuEmitter::emitLoadWithEdge(const ElementAccess &access, Instances run, bo
   for (Value condition : ArrayRef(wanted).drop_front(agree ? wanted.size() : 1))
     isWanted = readsMore ? b.select(condition, yes, isWanted) : b.both(isWanted, condition);
   if (hasEdge)
-    isWhole = b.both(isWhole, isInside(run.back()));
+    isWhole = b.both(b.both(isWhole, isInside(run.back())), isAlignedRun(access, run));
 
   Value fill = toStored(fillOf(load)), isLoaded = b.both(isWanted, isWhole);
   Value vector =
@@ -146,6 +159,7 @@ void GpuEmitter::emitContiguous(const ElementAccess &access, Instances run) {
                  !access.buffer.getDefiningOp<memref::SubViewOp>() &&
                  facts.sizeMultiple(access.buffer, last) < width &&
                  !isWithinSize(access.buffer, last, access.indices.back(), facts);
+  hasEdge |= width > 1 && access.op->hasAttr(kPeeledAttr);
   if (!hasEdge && llvm::all_equal(llvm::map_range(
                       run, [&](Instance &instance) { return conditionsOf(access, instance); })))
     return emitVector(access, run, conditionAt(run.front()));
@@ -163,7 +177,7 @@ void GpuEmitter::emitContiguous(const ElementAccess &access, Instances run) {
       emitVector(access, instance, condition);
     return SmallVector<Value>();
   };
-  b.branch(b.all(conditions), whole, piecemeal);
+  b.branch(b.both(b.all(conditions), isAlignedRun(access, run)), whole, piecemeal);
 }
 
 void GpuEmitter::emitRepeated(const ElementAccess &access, Instances run, int64_t repeats) {
@@ -207,6 +221,9 @@ void GpuEmitter::emitAccess(const ElementAccess &access, Instances instances) {
                       ? 1
                       : distribution->contiguity.vectorWidth(access.buffer, access.indices,
                                                              std::min(run, widestAccess(access)));
+  if (run > 1 && access.op->hasAttr(kPeeledAttr) &&
+      vectorizationOf(distribution->layout).dim + 1 == std::ssize(distribution->loop.getExtents()))
+    width = std::min(run, widestAccess(access));
   int64_t repeats = run == 1 || access.isWrite
                         ? 1
                         : distribution->contiguity.constancy(access.op->getResult(0), run);

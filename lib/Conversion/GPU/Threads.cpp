@@ -9,11 +9,11 @@ Value GpuEmitter::electedFor(Operation *op) {
   return divergence.isPerThread(op) ? Value() : b.equal(threadWithin(op), 0);
 }
 
-void GpuEmitter::emitBarrierFor(ThreadRange key, int64_t threads, bool waits) {
+int64_t GpuEmitter::barrierIdFor(ThreadRange key) {
   int64_t id = barrierIds.try_emplace(key, barrierIds.size() + 1).first->second;
   if (id >= kNamedBarriers)
     fail(kernel, "has more named barriers and groups of threads than the chip's 15 barriers");
-  emitNamedBarrier(id, threads, waits);
+  return id;
 }
 
 void GpuEmitter::emitBarrier(ThreadRange threads) {
@@ -22,7 +22,7 @@ void GpuEmitter::emitBarrier(ThreadRange threads) {
   else if (threads.size() == chip.warpSize)
     emitWarpBarrier();
   else
-    emitBarrierFor(threads, threads.size());
+    emitNamedBarrier(barrierIdFor(threads), threads.size(), /*waits=*/true);
 }
 
 bool GpuEmitter::emitThreadOp(Operation *op, Instances instances) {
@@ -33,7 +33,8 @@ bool GpuEmitter::emitThreadOp(Operation *op, Instances instances) {
       fail(op, llvm::formatv("counts whole warps, so on {0} its threads must be a multiple of {1}",
                              chip.name, chip.warpSize));
     // No role has an empty range.
-    emitBarrierFor({id, id}, static_cast<int64_t>(threads), !barrier.getOnlyArrives());
+    emitNamedBarrier(barrierIdFor({id, id}), static_cast<int64_t>(threads),
+                     !barrier.getOnlyArrives());
     return true;
   }
   if (isa<WarpBarrierOp>(op)) {

@@ -49,6 +49,9 @@ void NvvmEmitter::emitPrologue() {
 void NvvmEmitter::emitOp(Operation *op, Instances instances) {
   if (op == firstContact)
     InlinePtx(b).emit("barrier.cluster.wait;");
+  // ptxas moves nothing past this instruction, which signals no event.
+  if (op->hasAttr(kHoldsWaitAttr))
+    InlinePtx(b).emit("pmevent.mask 0;");
   GpuEmitter::emitOp(op, instances);
 }
 
@@ -156,6 +159,7 @@ void NvvmEmitter::emitVendorOp(Operation *op) {
       .Case([&](GemmWaitOp wait) {
         emitGemmWait(static_cast<int64_t>(wait.getPending()), wait.getRetired());
       })
+      .Case([&](TurnOp turn) { emitTurn(turn); })
       .Case([&](ElectOp elect) {
         b.when(isLeader(elect), [&] { emitBlock(*elect.getBody(), uniform); });
       })

@@ -73,6 +73,30 @@ void NvvmEmitter::emitNamedBarrier(int64_t id, int64_t threads, bool waits) {
   InlinePtx(b).emit(llvm::formatv("bar.{0} {1}, {2};", waits ? "sync" : "arrive", id, threads));
 }
 
+/// Each warpgroup has a barrier, at which it waits for the one before it to arrive.
+void NvvmEmitter::emitTurn(TurnOp turn) {
+  ThreadRange threads = threadsOf(turn);
+  int64_t groups = threads.size() / chip.warpgroupSize;
+  // The keys are negative, and so are no role's. They are first asked for together, which makes
+  // the ids consecutive.
+  auto ids = llvm::map_to_vector(llvm::seq(groups), [&](int64_t group) {
+    return barrierIdFor({-1 - threads.begin - group, 0});
+  });
+  Value group =
+      b.div(b.add(warpIndex(), -threads.begin / chip.warpSize), chip.warpgroupSize / chip.warpSize);
+  TurnStep step = turn.getStep();
+  bool waits = step == TurnStep::Take || step == TurnStep::Close;
+  Value takesPart = step == TurnStep::Open    ? b.equal(group, groups - 1)
+                    : step == TurnStep::Close ? b.equal(group, 0)
+                                              : Value();
+  Value id = b.add(waits ? group : b.rem(b.add(group, 1), groups), ids.front());
+  b.when(takesPart, [&] {
+    InlinePtx ptx(b);
+    ptx.emit(llvm::formatv("bar.{0} {1}, {2};", waits ? "sync" : "arrive", ptx.input(id),
+                           2 * chip.warpgroupSize));
+  });
+}
+
 void NvvmEmitter::emitPrint(PrintOp print, ValueRange values) {
   Type pointer = LLVM::LLVMPointerType::get(b.getContext());
   Value slots = atEntry([&]() -> Value {

@@ -28,6 +28,8 @@ static StringRef awaitedBy(Operation *op) {
     return await.getBarriers().getDefiningOp<BarriersOp>().getName();
   if (isa<GemmWaitOp>(op))
     return "gemms";
+  if (auto turn = dyn_cast<TurnOp>(op); turn && turn.getStep() == TurnStep::Take)
+    return "its turn";
   if (isa<AwaitPredecessorOp>(op))
     return "earlier kernels";
   auto [scope, kind] = synchronizationOf(op);

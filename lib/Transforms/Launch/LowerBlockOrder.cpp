@@ -29,6 +29,9 @@ static bool mayBeSplit(KernelOp kernel, unsigned dim) {
 
 void lowerBlockOrder(KernelOp kernel, const Chip &chip) {
   Block *body = kernel.getBody();
+  std::optional<unsigned> reversed;
+  if (chip.isGpu() && body->getOps<GridOriginOp>().empty())
+    reversed = orderLongestFirst(kernel);
   auto uses = llvm::map_to_vector(body->getArguments(), [](Value index) {
     return llvm::to_vector(llvm::make_pointer_range(index.getUses()));
   });
@@ -43,6 +46,9 @@ void lowerBlockOrder(KernelOp kernel, const Chip &chip) {
   if (kernel.getRasterGroup())
     llvm::copy(placeInGrid(b, kernel, b.add(b.mul(indices[1], grid[0]), indices[0])),
                indices.begin());
+  if (reversed)
+    indices[*reversed] =
+        assumeBelow(b, b.sub(b.add(grid[*reversed], -1), indices[*reversed]), grid[*reversed]);
   kernel.removeRasterGroupAttr();
   kernel.setRasterColumns(false);
   for (auto [index, operands] : llvm::zip(indices, uses))

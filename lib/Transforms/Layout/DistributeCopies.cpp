@@ -63,6 +63,7 @@ Layout chooseLayout(ParallelOp loop, const Chip &chip, IntegerFacts &facts) {
 
 static LogicalResult distribute(KernelOp kernel, const Chip &chip) {
   expandCopiesAndFills(kernel);
+  peelEdges(kernel, chip, /*withFragments=*/false);
   IntegerFacts facts;
   for (ParallelOp loop : collect<ParallelOp>(kernel))
     if (chip.isGpu() && !loop.getLayout())

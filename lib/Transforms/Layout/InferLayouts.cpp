@@ -101,6 +101,7 @@ struct InferLayouts : impl::TileInferLayoutsBase<InferLayouts> {
       if (failed(confineFragmentsToRoles(kernel)) || failed(anchorGemms(kernel, chip)) ||
           failed(pinFragments(kernel, chip)))
         return failure();
+      peelEdges(kernel, chip, /*withFragments=*/true);
       solveFragmentLayouts(kernel, chip);
       foldPartials(kernel);
       if (failed(checkRegisters(kernel, chip)) || failed(repairFragmentUses(kernel, chip)))

@@ -9,6 +9,7 @@
 #include "tile/Analysis/CostReport.h"
 #include "tile/Analysis/Evaluator.h"
 #include "tile/Analysis/Integers.h"
+#include "tile/Analysis/Mma.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Passes.h"
@@ -105,7 +106,9 @@ static void prefetchStreams(scf::ForOp loop, ArrayRef<LoadOp> streams) {
   auto stages = loop->getAttrOfType<IntegerAttr>(kStagesAttr);
   int64_t distance = stages ? std::max<int64_t>(stages.getInt(), 1) : 1;
   std::optional<APInt> trips = loop.getStaticTripCount();
+  // A loop of wgmma is short of time between its gemms, and not of loads.
   if (!containsOp(loop, llvm::IsaPred<ReduceOp, ScanOp, GemmOp, WaitOp, BarrierOp>) ||
+      containsOp(loop, [](Operation *op) { return asWarpgroupGemm(op) != nullptr; }) ||
       std::ssize(streams) > kMostStreams || (trips && trips->ule(distance + 1)))
     return;
   for (LoadOp load : streams) {

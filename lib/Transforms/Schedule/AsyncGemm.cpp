@@ -6,6 +6,7 @@
 //       gemm_wait 0; if it ran: release last
 
 #include "tile/Analysis/Integers.h"
+#include "tile/Analysis/Mma.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Storage.h"
 #include "tile/Transforms/Passes.h"
@@ -16,12 +17,6 @@ namespace mlir::tile {
 
 #define GEN_PASS_DEF_TILEASYNCGEMM
 #include "tile/Transforms/Passes.h.inc"
-
-static GemmOp asWarpgroupGemm(Operation *op) {
-  auto gemm = dyn_cast<GemmOp>(op);
-  return gemm && gemm.getMmaAttr() && gemm.getMmaAttr().getKind() == MmaKind::Warpgroup ? gemm
-                                                                                        : GemmOp();
-}
 
 /// The hardware orders gemms of one shape on one accumulator.
 static bool continues(Operation *op, GemmOp earlier) {
@@ -75,9 +70,11 @@ static void sinkReleases(Block &block) {
 /// cannot follow.
 static bool isTransparent(Operation &op) {
   if (isa<scf::IfOp>(op))
-    return op.getRegion(1).empty() && llvm::all_of(op.getRegion(0).front(), [](Operation &nested) {
-             return isa<ParallelOp>(nested) || isMemoryEffectFree(&nested);
-           });
+    return llvm::all_of(op.getRegions(), [](Region &side) {
+      return llvm::all_of(side.getOps(), [](Operation &nested) {
+        return isa<ParallelOp>(nested) || isMemoryEffectFree(&nested);
+      });
+    });
   return op.getNumRegions() == 0 || isa<ParallelOp, ProduceOp>(op);
 }
 
@@ -145,16 +142,6 @@ static bool canStayInFlight(scf::ForOp loop, GemmOp gemm) {
          llvm::none_of(*loop.getBody(), [&](Operation &op) {
            return touchesOperands(&op, gemm) || op.getNumRegions() != 0 || synchronizes(&op);
          });
-}
-
-/// Whether all that `op` does is to set `fragment` to zero.
-static bool onlyClears(Operation *op, Value fragment) {
-  SmallVector<ElementAccess> accesses = elementAccessesIn(op);
-  auto store = accesses.size() == 1 ? dyn_cast<StoreOp>(accesses.front().op) : StoreOp();
-  return store && isa<ParallelOp>(op) && overwrites(op, fragment) &&
-         !containsOp(op, isObservable) &&
-         (matchPattern(store.getValue(), m_Zero()) ||
-          matchPattern(store.getValue(), m_PosZeroFloat()));
 }
 
 /// The first iteration's gemm clears the accumulator at no cost, if there surely is one.

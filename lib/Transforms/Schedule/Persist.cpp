@@ -8,8 +8,10 @@
 #include "tile/Analysis/Epilogue.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Sharing.h"
+#include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Passes.h"
 #include "tile/Transforms/Rasterize.h"
+#include "tile/Transforms/Schedule/MultiBuffers.h"
 
 namespace mlir::tile {
 
@@ -32,12 +34,52 @@ static bool runsAlikeInAllBlocks(ProduceOp load, BlockDependence &dependence) {
   return true;
 }
 
-/// Whether the consumers begin by waiting for a load that they issue themselves.
-static bool startsWithOwnLoad(Block *consumer) {
+/// The loads that the consumers issue themselves, and wait for before any of the producer's.
+static SmallVector<ProduceOp> leadingLoadsOf(Block *consumer) {
+  SmallVector<ProduceOp> loads;
   for (Operation &op : *consumer)
-    if (SmallVector<WaitOp> waits = collect<WaitOp>(&op); !waits.empty())
-      return !crossesRoles(channelOf(waits.front().getChannel()));
-  return false;
+    for (WaitOp wait : collect<WaitOp>(&op)) {
+      if (crossesRoles(channelOf(wait.getChannel())))
+        return loads;
+      llvm::append_range(loads, usersOf<ProduceOp>(channelOf(wait.getChannel())));
+    }
+  return loads;
+}
+
+/// Whether the producer could make such a load, into a buffer that the consumers only read.
+static bool canHandOver(ProduceOp load, Block *consumer, const Effects &ofKernel) {
+  Effects effects = Effects::of(load);
+  if (load->getBlock() != consumer || engineOf(load) != Engine::Tma || !isPlainLoad(load) ||
+      effects.writes.size() != 1 || !overwrites(load, effects.writes.front()))
+    return false;
+  Value buffer = effects.writes.front();
+  auto onlyReadsLater = [&](Operation *use) {
+    Operation *statement = consumer->findAncestorOpInBlock(*use);
+    return statement == load || (statement && matchingWait(load)->isBeforeInBlock(statement) &&
+                                 !usesTma(use) && !Effects::of(use).mayWrite(buffer));
+  };
+  auto isRepeatable = [&](Operation *op) {
+    Effects own = Effects::of(op);
+    return (op == load || own.writes.empty()) && !containsOp(op, isThreadVarying) &&
+           !containsOp(op, isObservable) && !containsOp(op, llvm::IsaPred<WaitOp>) &&
+           llvm::all_of(own.reads, [&](Value root) {
+             return spaceOf(root) == Space::Global && !ofKernel.mayWrite(root);
+           });
+  };
+  return llvm::all_of(accessorsOf(buffer), onlyReadsLater) && isRepeatable(load) &&
+         llvm::all_of(inputsWithin(consumer->getParentOp(), load), isRepeatable);
+}
+
+/// Makes the producer start the load before `next`, as soon as the consumers are done with the
+/// buffer for their last tile.
+static void handOver(ProduceOp load, Operation *next) {
+  makeMultiBuffers(load);
+  OpBuilder builder(next);
+  IRMapping mapping;
+  cloneWithInputs(builder, load->getParentOp(), load, mapping);
+  ThreadRange threads = threadsOf(next);
+  channelOf(load.getChannel()).setProducers({threads.begin, threads.end});
+  load.erase();
 }
 
 /// Sets the order in which tiles are visited, so that neighbours load the same data.
@@ -108,10 +150,11 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
                    "it may wait for other threads or blocks, or orders its own copies");
   if (!llvm::all_of(loads, [&](ProduceOp load) { return runsAlikeInAllBlocks(load, dependence); }))
     return decline("uneven-loads", "some blocks may load more than others");
-  if (startsWithOwnLoad(consumer))
-    return decline(
-        "unpipelined-load",
-        "each tile starts with a load outside the pipeline, which no multi-buffer would hide");
+  SmallVector<ProduceOp> leading = leadingLoadsOf(consumer);
+  Effects effects = Effects::of(kernel);
+  if (!llvm::all_of(leading, [&](ProduceOp load) { return canHandOver(load, consumer, effects); }))
+    return decline("unpipelined-load",
+                   "each tile starts with a load that the producer cannot make");
   // Past this depth, a stage is worth less than persistence.
   constexpr int64_t kDeepEnough = 4;
   SharedBudget budget = SharedBudget::of(kernel, chip);
@@ -138,6 +181,10 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
                "kernel: persistent; each block loads for its next tile while it finishes one");
   if (!kernel.getRasterGroup())
     chooseOrder(kernel, onlyTmaLoads(loads));
+  for (ProduceOp load : leading)
+    handOver(load, producer->findAncestorOpInBlock(*loads.front()));
+  if (!leading.empty())
+    eraseUnusedBuffers(kernel);
   ScalarBuilder b(kernel);
   ValueRange grid = kernel.getGrid();
   // The host multiplies without overflow, and launches nothing unless all three are positive.

@@ -1,5 +1,4 @@
-// Carries out a schedule that the author wrote: a statement of stage s runs s iterations behind
-// stage 0, and `order` is its position within one step.
+// Checks the plan that an author wrote for a loop, with `stage` and `order`, and carries it out.
 //
 // Two statements that touch a buffer, one of them writing, must keep their order within an
 // iteration. Between iterations they must too, unless each iteration starts by overwriting the
@@ -11,6 +10,7 @@
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Passes.h"
+#include "tile/Transforms/Schedule/LoopPlan.h"
 
 namespace mlir::tile {
 
@@ -18,21 +18,10 @@ namespace mlir::tile {
 #include "tile/Transforms/Passes.h.inc"
 
 namespace {
-struct Statement {
-  Operation *op;
-  Effects effects;
-  int64_t stage = 0, order = 0;
-  /// Breaks ties of order, for a load that has joined its consumer.
-  int64_t position = 0;
-
-  /// When it runs for the iteration that is `later` than the first.
-  auto time(int64_t later = 0) const { return std::tuple(stage + later, order, position); }
-};
-
 class Scheduler {
 public:
   Scheduler(scf::ForOp loop, const Chip &chip)
-      : loop(loop), chip(chip), written(Effects::of(loop).writes) {}
+      : loop(loop), chip(chip), written(Effects::of(loop).writes), plan(loop, {}) {}
 
   LogicalResult run() {
     if (loop.getNumResults() != 0 || !isOneInteger(loop.getStep()))
@@ -45,19 +34,22 @@ public:
       loop->removeAttr(kOrderListAttr);
       return success();
     }
-    findStatements();
-    for (const Statement &statement : statements)
-      if (!statement.op->use_empty())
-        return emitError(statement.op->getLoc())
+    SmallVector<Operation *> statements = findStatements();
+    for (Operation *statement : statements)
+      if (!statement->use_empty())
+        return emitError(statement->getLoc())
                << "in a loop with a manual schedule, a statement cannot both write memory and set "
                   "a name; split it in two, or keep the value in a buffer";
+    plan = LoopPlan(loop, statements);
     if (failed(readSchedule()) || failed(checkWithinIteration()))
       return failure();
-    int64_t depth = lastStage() + 1;
+    int64_t depth = plan.lastStage() + 1;
     joinLoadsToConsumers();
     if (failed(makeVersions()))
       return failure();
-    expand();
+    remarkPassed(loop, "manual-schedule", "loop: as you planned it, a step runs lines {lines}",
+                 {{"lines", plan.describe()}});
+    plan.expandGuarded();
     loop->setAttr(kStagesAttr, Builder(loop).getI64IntegerAttr(depth));
     return success();
   }
@@ -73,10 +65,6 @@ private:
       return llvm::any_of(written,
                           [&](Value other) { return other != root && mayAlias(root, other); });
     });
-  }
-
-  int64_t lastStage() const {
-    return llvm::max_element(statements, [](auto &a, auto &b) { return a.stage < b.stage; })->stage;
   }
 
   /// Whether only the next statement uses the value, so that it can be read as part of that.
@@ -106,7 +94,8 @@ private:
     return read->getNextNode();
   }
 
-  void findStatements() {
+  SmallVector<Operation *> findStatements() {
+    SmallVector<Operation *> statements;
     for (Operation *op :
          llvm::to_vector(llvm::make_pointer_range(loop.getBody()->without_terminator()))) {
       Effects effects = Effects::of(op);
@@ -114,70 +103,48 @@ private:
       while (next && Effects::of(next).writes.empty())
         next = next->getNextNode();
       if (!effects.writes.empty() || synchronizes(op) || containsOp(op, isObservable))
-        statements.push_back({op});
+        statements.push_back(op);
       else if (op->getNumResults() == 1 && !feedsNextStatement(op, next) &&
                llvm::any_of(effects.reads, [&](Value root) { return written.contains(root); }))
-        statements.push_back({keepInVariable(op)});
+        statements.push_back(keepInVariable(op));
       else if (isa<AllocOp>(op))
         op->moveBefore(loop);
     }
-    for (Statement &statement : statements) {
-      statement.effects = Effects::of(statement.op);
-      for (Operation *input : inputsWithin(loop, statement.op))
-        statement.effects.reads.insert_range(Effects::of(input).reads);
-    }
+    return statements;
   }
 
   LogicalResult readSchedule() {
     auto stages = dyn_cast<DenseI64ArrayAttr>(loop->removeAttr(kStageListAttr));
     auto orders = dyn_cast_if_present<DenseI64ArrayAttr>(loop->removeAttr(kOrderListAttr));
-    auto count = static_cast<int64_t>(statements.size());
+    int64_t count = std::ssize(plan.statements);
     if (!stages || !orders || count == 0 || stages.size() != count || orders.size() != count)
       return error() << "the loop has " << count
                      << " statements, so stage and order need that many entries each";
     if (*llvm::min_element(stages.asArrayRef()) < 0 ||
         std::set(orders.asArrayRef().begin(), orders.asArrayRef().end()).size() !=
-            statements.size())
+            plan.statements.size())
       return error() << "stages cannot be negative, and no two statements can have the same order";
-    for (auto [position, statement] : llvm::enumerate(statements))
-      statement = {statement.op, statement.effects, stages[position], orders[position],
-                   static_cast<int64_t>(position)};
-    return success();
-  }
-
-  /// Calls `check` for each pair of statements, in source order, and buffer that they conflict on.
-  LogicalResult
-  forEachConflict(function_ref<LogicalResult(Statement &, Statement &, Value)> check) {
-    for (auto [index, second] : llvm::enumerate(statements)) {
-      for (Statement &first : MutableArrayRef(statements).take_front(index)) {
-        for (Value root : llvm::concat<const Value>(first.effects.writes, second.effects.writes))
-          if (first.effects.touches(root) && second.effects.touches(root) &&
-              failed(check(first, second, root)))
-            return failure();
-      }
+    for (PlannedStatement &statement : plan.statements) {
+      statement.stage = stages[statement.position];
+      statement.order = orders[statement.position];
     }
     return success();
   }
 
-  static unsigned lineOf(const Statement &statement) {
-    auto location = statement.op->getLoc()->findInstanceOf<FileLineColLoc>();
-    return location ? location.getLine() : 0;
-  }
-
   LogicalResult checkWithinIteration() {
-    return forEachConflict([&](Statement &first, Statement &second, Value root) -> LogicalResult {
-      if (first.time() < second.time())
-        return success();
-      return emitError(second.op->getLoc())
-             << "the schedule runs this before line " << lineOf(first)
-             << ", which it must follow for the sake of " << nameOf(root)
-             << "; give it a later stage, or the same stage and a later order";
-    });
+    for (const Dependence &dependence : plan.dependences)
+      if (!plan.keepsWithinIteration(dependence))
+        return emitError(plan.statements[dependence.second].op->getLoc())
+               << "the schedule runs this before line "
+               << lineOf(plan.statements[dependence.first].op)
+               << ", which it must follow for the sake of " << nameOf(dependence.cause)
+               << "; give it a later stage, or the same stage and a later order";
+    return success();
   }
 
-  SmallVector<Statement *> statementsTouching(Value root) {
-    SmallVector<Statement *> touching;
-    for (Statement &statement : statements)
+  SmallVector<PlannedStatement *> statementsTouching(Value root) {
+    SmallVector<PlannedStatement *> touching;
+    for (PlannedStatement &statement : plan.statements)
       if (statement.effects.touches(root))
         touching.push_back(&statement);
     return touching;
@@ -190,105 +157,52 @@ private:
 
   void joinLoadsToConsumers() {
     IntegerFacts facts;
-    for (Statement &load : statements) {
+    for (PlannedStatement &load : plan.statements) {
       std::optional<Transfer> transfer = Transfer::of(load.op, facts, chip);
       if (!transfer || !transfer->goes(Space::Global, Space::Shared) ||
           llvm::any_of(load.effects.reads, [&](Value root) {
             return written.contains(root) || waiting.contains(root);
           }))
         continue;
-      SmallVector<Statement *> users = statementsTouching(rootOf(transfer->dest));
+      SmallVector<PlannedStatement *> users = statementsTouching(rootOf(transfer->dest));
       if (users.size() < 2 || users.front() != &load || !isPrivate(rootOf(transfer->dest)) ||
           llvm::any_of(ArrayRef(users).drop_front(),
-                       [&](Statement *user) { return user->stage != users[1]->stage; }))
+                       [&](PlannedStatement *user) { return user->stage != users[1]->stage; }))
         continue;
       load.stage = users[1]->stage;
       load.order = users[1]->order;
-      for (Statement *user : users)
+      for (PlannedStatement *user : users)
         load.order = user == &load ? load.order : std::min(load.order, user->order);
     }
   }
 
   LogicalResult makeVersions() {
-    return forEachConflict([&](Statement &first, Statement &second, Value root) -> LogicalResult {
-      if (second.time() < first.time(1) || versions.contains(root))
-        return success();
+    for (const Dependence &dependence : plan.dependences) {
+      if (plan.keepsBetweenIterations(dependence))
+        continue;
+      Value root = dependence.cause;
       if (!isPrivate(root))
-        return emitError(first.op->getLoc())
-               << "the schedule runs this before line " << lineOf(second)
+        return emitError(plan.statements[dependence.first].op->getLoc())
+               << "the schedule runs this before line "
+               << lineOf(plan.statements[dependence.second].op)
                << " of the previous iteration, but " << nameOf(root)
                << " carries a value between iterations or out of the loop; put the two in one "
                   "stage";
       OpBuilder builder(loop);
-      SmallVector<Statement *> users = statementsTouching(root);
-      for (Statement *user : users)
+      SmallVector<PlannedStatement *> users = statementsTouching(root);
+      for (PlannedStatement *user : users)
         for (int64_t stage = users.front()->stage; stage <= user->stage; ++stage)
-          if (!versions[root].contains(stage))
-            versions[root][stage] = builder.clone(*root.getDefiningOp())->getResult(0);
-      return success();
-    });
-  }
-
-  void expand() {
-    llvm::sort(statements, [](auto &a, auto &b) {
-      return std::pair(a.order, a.position) < std::pair(b.order, b.position);
-    });
-    int64_t last = lastStage();
-    int64_t first =
-        llvm::min_element(statements, [](auto &a, auto &b) { return a.stage < b.stage; })->stage;
-    auto original = llvm::to_vector(llvm::make_pointer_range(loop.getBody()->without_terminator()));
-    ScalarBuilder b(loop);
-    Value begin = loop.getLowerBound(), end = loop.getUpperBound();
-    loop.setUpperBound(b.add(end, last - first));
-    b.setInsertionPoint(loop.getBody()->getTerminator());
-
-    // Neighbours of one stage share a guard, so that a load stays in the block of its consumers.
-    for (ArrayRef<Statement> rest = statements; !rest.empty();) {
-      int64_t stage = rest.front().stage;
-      ArrayRef<Statement> run =
-          rest.take_while([&](const Statement &s) { return s.stage == stage; });
-      rest = rest.drop_front(run.size());
-      Value index = b.add(loop.getInductionVar(), first - stage);
-      Value exists =
-          b.both(stage > first ? b.compare(arith::CmpIPredicate::sge, index, begin) : Value(),
-                 stage < last ? b.less(index, end) : Value());
-      b.when(exists, [&] {
-        // The clamp changes nothing here, but keeps the index's range known.
-        Value clamped = exists ? b.max(b.min(index, b.add(end, -1)), begin) : index;
-        for (const Statement &statement : run)
-          replay(b, statement, clamped);
-      });
+          if (!plan.versions[root].contains(stage))
+            plan.versions[root][stage] = builder.clone(*root.getDefiningOp())->getResult(0);
     }
-    // Each version moves on to the next stage.
-    for (auto &[root, byStage] : versions)
-      for (auto version = byStage.rbegin(); std::next(version) != byStage.rend(); ++version)
-        moveOn(b, std::next(version)->second, version->second);
-    for (Operation *op : llvm::reverse(original))
-      op->erase();
-  }
-
-  void replay(ScalarBuilder &b, const Statement &statement, Value index) {
-    IRMapping mapping;
-    mapping.map(loop.getInductionVar(), index);
-    for (auto &[root, byStage] : versions)
-      if (statement.effects.touches(root))
-        mapViews(b, loop, root, byStage[statement.stage], mapping);
-    cloneWithInputs(b, loop, statement.op, mapping);
-  }
-
-  static void moveOn(ScalarBuilder &b, Value from, Value to) {
-    if (shapedTypeOf(from).getRank() == 0)
-      b.write(to, b.read(from));
-    else
-      CopyOp::create(b, from, to);
+    return success();
   }
 
   scf::ForOp loop;
   const Chip &chip;
   SetVector<Value> written;
   DenseSet<Value> waiting;
-  std::vector<Statement> statements;
-  llvm::MapVector<Value, std::map<int64_t, Value>> versions;
+  LoopPlan plan;
 };
 
 struct Schedule : impl::TileScheduleBase<Schedule> {

@@ -8,6 +8,7 @@
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Resources.h"
 #include "tile/Transforms/Passes.h"
+#include "tile/Transforms/Schedule/Overlap.h"
 
 namespace mlir::tile {
 
@@ -129,12 +130,12 @@ static std::optional<RolePlan> planRoles(KernelOp kernel, bool onlyTma, int64_t 
                                          const Chip &chip) {
   auto consumers = static_cast<int64_t>(kernel.getThreads());
   int64_t fragments = peakFragmentRegisters(kernel);
+  int64_t wanted = withHeadroom(fragments + registersToOverlap(kernel, chip), Headroom::Ample);
   int64_t workers = onlyTma ? chip.warpSize : chip.warpgroupSize;
   int64_t atLaunch = chip.registersPerThread(resident * (consumers + workers));
   if (starvesGemms(kernel, atLaunch))
     return std::nullopt;
-  if (withHeadroom(fragments, Headroom::Ample) <= atLaunch ||
-      atLaunch == chip.registersPerThread(resident * consumers))
+  if (wanted <= atLaunch || atLaunch == chip.registersPerThread(resident * consumers))
     return RolePlan{workers, workers};
 
   // Only a whole warpgroup can give registers away.
@@ -144,9 +145,12 @@ static std::optional<RolePlan> planRoles(KernelOp kernel, bool onlyTma, int64_t 
   for (int64_t kept : onlyTma ? std::vector<int64_t>{40, 24} : std::vector<int64_t>{88, 56, 40}) {
     plan.producerRegisters = std::min(kept, atLaunch);
     plan.consumerRegisters = (pool - plan.producerRegisters * plan.producers) / consumers / 8 * 8;
-    if (withHeadroom(fragments, Headroom::Ample) <= plan.consumerRegisters)
+    if (wanted <= plan.consumerRegisters)
       break;
   }
+  // The producer takes what the consumers' rounding leaves over.
+  plan.producerRegisters =
+      std::min(atLaunch, (pool - plan.consumerRegisters * consumers) / plan.producers / 8 * 8);
   if (starvesGemms(kernel, atLaunch) || plan.consumerRegisters <= atLaunch ||
       withHeadroom(fragments, Headroom::Least) > plan.consumerRegisters)
     return std::nullopt;

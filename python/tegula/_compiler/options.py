@@ -50,6 +50,11 @@ class PassConfigKey(enum.StrEnum, metaclass=_OpenEnum):
     TEGULA_DISABLE_EXTRA_STAGES = "tegula.disable_extra_stages"
     TEGULA_DISABLE_EXTRA_THREADS = "tegula.disable_extra_threads"
     TEGULA_DISABLE_CACHE_HINTS = "tegula.disable_cache_hints"
+    TEGULA_DISABLE_EDGE_PEELING = "tegula.disable_edge_peeling"
+    TEGULA_DISABLE_LONGEST_FIRST = "tegula.disable_longest_first"
+    TEGULA_DISABLE_MASK_SKIPPING = "tegula.disable_mask_skipping"
+    TEGULA_DISABLE_OVERLAP = "tegula.disable_overlap"
+    TEGULA_DISABLE_TURNS = "tegula.disable_turns"
 
 
 _SWITCHES = {
@@ -66,6 +71,11 @@ _SWITCHES = {
     PassConfigKey.TEGULA_DISABLE_EXTRA_STAGES: "disable_extra_stages",
     PassConfigKey.TEGULA_DISABLE_EXTRA_THREADS: "disable_extra_threads",
     PassConfigKey.TEGULA_DISABLE_CACHE_HINTS: "disable_cache_hints",
+    PassConfigKey.TEGULA_DISABLE_EDGE_PEELING: "disable_edge_peeling",
+    PassConfigKey.TEGULA_DISABLE_LONGEST_FIRST: "disable_longest_first",
+    PassConfigKey.TEGULA_DISABLE_MASK_SKIPPING: "disable_mask_skipping",
+    PassConfigKey.TEGULA_DISABLE_OVERLAP: "disable_overlap",
+    PassConfigKey.TEGULA_DISABLE_TURNS: "disable_turns",
 }
 
 

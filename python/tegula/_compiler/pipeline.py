@@ -166,7 +166,7 @@ def launches_of(module: ir.Module) -> list[dict[str, Any]]:
     return json.loads(module.operation.attributes["tile.launch_plan"].value)
 
 
-def _build(
+def _build_once(
     request: Request, dump_directory: str, lowered: tuple[ir.Module, list[Remark]] | None = None
 ) -> Compiled:
     module, remarks = lowered or lower(request, dump_directory)
@@ -179,6 +179,29 @@ def _build(
     made = backend.finish(code, request.chip, request.register_usage_level, dump_directory)
     launches = launches_of(module)
     return Compiled(launches, remarks, llvm, made.assembly, made.assembler_log, made.binary)
+
+
+def _harm_in(compiled: Compiled) -> tuple[bool, int]:
+    """Whether ptxas has serialized the gemms, and how much it has spilled beyond a few words."""
+    from tegula._compiler.backends.cuda import toolkit
+
+    spilled = sum(x.spilled_bytes for x in toolkit.usage_in(compiled.assembler_log).values())
+    return "are serialized" in compiled.assembler_log, spilled // 64
+
+
+def _build(
+    request: Request, dump_directory: str, lowered: tuple[ir.Module, list[Remark]] | None = None
+) -> Compiled:
+    """Overlapping a loop takes nearly all the registers, and only ptxas knows if they suffice."""
+    compiled = _build_once(request, dump_directory, lowered)
+    is_overlapped = any(remark.name == "overlapped" for remark in compiled.remarks)
+    if lowered or not is_overlapped or not any(_harm_in(compiled)):
+        return compiled
+    request = request.with_switch("overlap_was_slow")
+    plain = _build_once(request, "")
+    if _harm_in(plain) >= _harm_in(compiled):
+        return compiled
+    return _build_once(request, dump_directory) if dump_directory else plain
 
 
 #: Taken on import, since the files may be replaced while this process still runs their code.

@@ -41,7 +41,7 @@ _COMPARISONS = [operator.eq, operator.ne, *[operator.lt, operator.le, operator.g
 
 
 class Event(NamedTuple):
-    #: "issue", "load", "full", "use", "gemm", "work", "barrier" or "wait".
+    #: "issue", "load", "full", "use", "gemm", "work", "barrier", "turn" or "wait".
     kind: str
     start: float
     end: float
@@ -190,6 +190,9 @@ class Schedule:
             role.retired = max(role.retired, len(role.gemms) - op.attributes["pending"].value)
             if role.retired:
                 role.idle_until(role.gemms[role.retired - 1].end, line)
+        elif op.name == "tile.turn":
+            if "take" in str(op.attributes["step"]):
+                role.spend("turn", _ISSUE, line, None)
         elif op.name == "tile.barrier":
             role.spend("barrier", _BARRIER, line, None)
         elif "tile.gemm" in {op.name, *inner}:

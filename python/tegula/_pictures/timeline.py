@@ -16,6 +16,7 @@ _KINDS = {
     "gemm": (pastel(0.58, 0.74), "gemm"),
     "work": (pastel(0.76, 0.84), "other work"),
     "barrier": ("#55606e", "barrier"),
+    "turn": ("#8e6bb8", "takes its turn"),
     "wait": ("#dfe3e8", "waits"),
 }
 _ENGINES = {"tma": "TMA", "cp_async": "cp.async", "threads": "plain loads"}

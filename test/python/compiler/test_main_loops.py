@@ -90,7 +90,9 @@ def test_attention_converts_each_weight_once(direction, width, causal):
     assert_assembles_cleanly(kernel)
     loop, pairs = main_loop(kernel), tile.queries * tile.keys // tile.threads // 2
     if direction == "forward":
-        assert (count(loop, "cvt.rn"), count(loop, "bar", "fence")) == (pairs, 0)
+        # The only barriers take the turn and pass it on.
+        assert (count(loop, "cvt.rn"), count(loop, "bar", "fence")) == (pairs, 2)
+        assert has_remark(kernel, "turns") and has_remark(kernel, "overlapped") == (width > 64)
     else:
         # The weights and their gradients. One barrier passes those on, and two surround dQ.
         assert (count(loop, "cvt.rn"), count(loop, "bar.sync")) == (2 * pairs, 3)
@@ -126,4 +128,4 @@ def test_an_operand_in_registers_survives_the_loop(is_invariant):
     run = Target("sm_90a").compile(main, 2)
     qs, ks = q.double().view(4, 64, 16), k.double().view(4, 16, 16)
     assert_equal(run(q, k, 4), ((qs[0] if is_invariant else qs) @ ks @ ks).sum(0))
-    assert run.kernel.asm["ptx"].count("@never st.") == is_invariant
+    assert run.kernel.asm["ptx"].count("st.volatile.shared") == is_invariant

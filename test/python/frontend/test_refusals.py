@@ -557,7 +557,7 @@ def test_a_fragment_too_big_to_spill(gpu_target):
         T.copy(A[0, 0], tile)
         T.copy(tile, A[n, 0])
 
-    with blames(body, CompileError, "'tile' gives each thread 8192 elements.*more threads"):
+    with blames(body, CompileError, "'tile' gives each thread 4096 elements.*more threads"):
         gpu_target.compile(traced(body))
 
 

@@ -1,8 +1,7 @@
-"""Random GEMMs, which vary in what surrounds the main loop. Run as a script, it checks a range."""
+"""Random GEMMs, which vary in what surrounds the main loop."""
 
 import dataclasses
 import random
-import sys
 
 import torch
 
@@ -141,20 +140,3 @@ class Gemm:
         run(tegula.compile(self.program(), target=self.chip), *tensors)
         for actual, wanted in zip(tensors[3:], expected, strict=True):
             torch.testing.assert_close(actual.float(), wanted, rtol=0, atol=0)
-
-
-def main(first, last):
-    failures = 0
-    for seed in range(first, last):
-        gemm, order = Gemm.draw(seed), ("latest", "earliest", "random")[seed % 3]
-        try:
-            gemm.check(lambda kernel, *args, order=order: kernel.simulate(*args, order=order))
-        except (AssertionError, tegula.CompileError, tegula.SimulationError) as error:
-            failures += 1
-            print(f"seed {seed}: {gemm}\n{error}\n", flush=True)
-    print(f"{failures} of {last - first} failed")
-    return failures
-
-
-if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])) > 0)

@@ -4,20 +4,12 @@ import dataclasses
 
 import pytest
 
+from fuzz.families import simulate_and_launch
 from fuzz.gemms import Gemm
-from support import Target, can_launch
 
 PLAIN = Gemm(
     "sm_90a", (192, 192, 128), True, (64, 64, 32), 128, 3, False, "clear", "copy", "float16"
 )
-
-
-def simulate_and_launch(kernel, *args):
-    copies = [arg.clone() for arg in args]
-    kernel.simulate(*args)
-    if can_launch(kernel.target):
-        Target(kernel.target).run(kernel, *copies)
-        assert all(copy.equal(arg) for copy, arg in zip(copies, args, strict=True))
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -167,8 +167,7 @@ def test_a_grid_of_three_dimensions_with_a_load_outside_the_loop(loads_first):
             T.copy(acc, Out[bz, by, bx * 64, 0])
 
     kernel = compiled(main)
-    assert has_remark(kernel, "not-persistent", cause="unpipelined-load") == loads_first
-    assert has_remark(kernel, "multicast") != loads_first
+    assert has_remark(kernel, "persistent") and has_remark(kernel, "multicast")
     q, keys = integers(3, 3, 64, 64), integers(3, 2, 2, 64, 64)
     if loads_first:
         expected = q[:, None] @ keys.sum(2, keepdim=True).mT
@@ -176,6 +175,34 @@ def test_a_grid_of_three_dimensions_with_a_load_outside_the_loop(loads_first):
         expected = (q @ q)[:, None] + (keys @ keys.mT).sum(2, keepdim=True)
     inputs = q.view(3, 192, 64).half(), keys.view(3, 2, 128, 64).half()
     check(kernel, inputs, torch.zeros(3, 2, 192, 64), expected.reshape(3, 2, 192, 64))
+
+
+def test_a_first_load_into_a_tile_that_is_written_again_stays_with_the_consumers():
+    @T.prim_func
+    def main(
+        Q: T.Tensor((M, 64), "float16"),
+        Keys: T.Tensor((128, 64), "float16"),
+        Out: T.Tensor((M, 64), "float16"),
+    ):
+        with T.Kernel(T.ceildiv(M, 64)) as bx:
+            q, keys = (T.alloc_shared((64, 64), "float16") for _ in range(2))
+            acc = T.alloc_fragment((64, 64), "float32")
+            T.copy(Q[bx * 64, 0], q)
+            T.clear(acc)
+            for step in T.Pipelined(2, num_stages=2):
+                T.copy(Keys[step * 64, 0], keys)
+                T.gemm(q, keys, acc, transpose_B=True)
+            T.copy(acc, q)
+            T.copy(q, Out[bx * 64, 0])
+
+    kernel, q, keys = compiled(main), integers(256, 64, bound=2), integers(2, 64, 64, bound=2)
+    assert has_remark(kernel, "not-persistent", cause="unpipelined-load")
+    check(
+        kernel,
+        (q.half(), keys.view(128, 64).half()),
+        torch.zeros(256, 64).half(),
+        q @ keys.sum(0).T,
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from tegula._mlir import ir
 
 import tegula
 import tegula.language as T
+from fuzz.chains import Chain
 from support import assert_equal, has_remark, integers
 from tegula._compiler import pipeline
 from tegula._ir.core import new_context
@@ -233,19 +234,38 @@ def test_every_mutant_is_caught_or_harmless(case):
     kernel = tegula.compile(program, target=case.target, pass_configs=configs)
     assert not case.schedule or has_remark(kernel, **case.schedule)
 
-    def survives(text):
-        """A wrong result does not count as caught: the checks have to see the fault."""
-        executable = Executable(ir.Module.parse(text, new_context()))
+    def calls():
         for trips in TRIP_COUNTS:
             a = integers(case.tiles * TILE, trips * DEPTH, dtype=torch.float16)
             b = integers(trips * DEPTH, kernel.params[1].shape[1], dtype=torch.float16)
-            c = a.new_zeros(len(a), b.shape[1])
-            call = kernel._launcher.check_call((a, b, c), on_gpu=False)
+            yield (a, b, a.new_zeros(len(a), b.shape[1])), a.float() @ b.float()
+
+    assert survivors_of(kernel, calls) == set(case.harmless)
+
+
+def test_the_mutants_of_an_overlapped_loop():
+    chain = Chain(queries=256, keys=384, without="multicast")
+    kernel, inputs = chain.compile(), chain.arguments()[:3]
+    assert all(has_remark(kernel, name) for name in ("overlapped", "turns", "persistent"))
+    expected = chain.expected(*inputs)
+    survivors = survivors_of(kernel, lambda: [((*inputs, torch.zeros_like(expected)), expected)])
+    last_turn = {"delete bar.sync #10": "it takes the turn that nobody needs any more"}
+    assert survivors == set(last_turn | at_exit(5, 9) | rejoins(1, 2, 3))
+
+
+def survivors_of(kernel, calls):
+    """`calls` gives arguments, each with what the last of them must become."""
+
+    def survives(text):
+        """A wrong result does not count as caught: the checks have to see the fault."""
+        executable = Executable(ir.Module.parse(text, new_context()))
+        for arguments, expected in calls():
+            call = kernel._launcher.check_call(arguments, on_gpu=False)
             try:
-                executable.run(call, "ABC", Options())
+                executable.run(call, "ABCD"[: len(arguments)], Options())
             except tegula.SimulationError:
                 return False
-            assert_equal(c, a.float() @ b.float())
+            assert_equal(arguments[-1], expected)
         return True
 
     module, _ = pipeline.lower(kernel._program.request)
@@ -255,4 +275,4 @@ def test_every_mutant_is_caught_or_harmless(case):
     survivors = {name for name, mutant in mutants.items() if survives(mutant)}
     print(f"{len(mutants)} mutants, {len(survivors)} harmless: {', '.join(mutants)}")
     assert any(name.startswith("delete") for name in mutants)
-    assert survivors == set(case.harmless)
+    return survivors

@@ -80,6 +80,8 @@ protected:
 
   // Threads.
   void emitBarrier(ThreadRange threads);
+  /// Each `key` gets one of the named barriers.
+  int64_t barrierIdFor(ThreadRange key);
   Value threadIndex();
   Value warpIndex();
   /// The thread's number among those that run `op`.
@@ -131,8 +133,6 @@ private:
   Value shuffle(ShuffleMode mode, Value value, Value lane, int64_t width);
   /// Returns whether `op` is one of a program that is written in terms of threads.
   bool emitThreadOp(Operation *op, Instances instances);
-  /// Each `key` gets one of the named barriers.
-  void emitBarrierFor(ThreadRange key, int64_t threads, bool waits = true);
   void emitVectorLoop(scf::ForOp loop, int64_t length);
   /// The most elements that one instruction can take for the access.
   int64_t widestAccess(const ElementAccess &access) const;
@@ -162,6 +162,8 @@ private:
   void emitRepeated(const ElementAccess &access, Instances run, int64_t repeats);
   /// Whether elements that the program does not ask for may be read along with those that it does.
   bool mayReadMore(const ElementAccess &access) const;
+  /// For a peeled access, the test of whether the run is one aligned vector. Otherwise null.
+  Value isAlignedRun(const ElementAccess &access, Instances run);
   void emitLoadWithEdge(const ElementAccess &access, Instances run, bool hasEdge);
   /// Whether every run-time index of a private array has few enough values to select among.
   bool staysInRegisters(Value array);

@@ -92,6 +92,7 @@ private:
   void emitBlockBarrier() override;
   void emitWarpBarrier() override;
   void emitNamedBarrier(int64_t id, int64_t threads, bool waits) override;
+  void emitTurn(TurnOp turn);
   void emitPrint(PrintOp print, ValueRange values) override;
   void emitFailure(AssertOp assertion) override;
 

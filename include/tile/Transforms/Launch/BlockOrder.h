@@ -9,6 +9,10 @@ namespace mlir::tile {
 /// author's from those. Doing it again changes nothing.
 void lowerBlockOrder(KernelOp kernel, const Chip &chip);
 
+/// If the blocks differ in work, chooses an order that starts the longest first. That may set a
+/// raster group, and gives the dimension of the grid that must be reversed.
+std::optional<unsigned> orderLongestFirst(KernelOp kernel);
+
 } // namespace mlir::tile
 
 #endif // TILE_TRANSFORMS_LAUNCH_BLOCKORDER_H

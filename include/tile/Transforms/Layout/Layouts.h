@@ -22,6 +22,10 @@ LogicalResult anchorGemms(KernelOp kernel, const Chip &chip);
 /// Makes the remark that names the matrix instruction of `gemm`.
 void reportInstruction(GemmOp gemm, MmaAttr mma, StringRef notWgmma = "");
 
+/// Shifts the loops over long rows that start anywhere, so that their runs are aligned. It takes
+/// either those that use fragments or those that do not.
+void peelEdges(KernelOp kernel, const Chip &chip, bool withFragments);
+
 /// Gives a layout to every other fragment, and to every loop that touches a fragment.
 void solveFragmentLayouts(KernelOp kernel, const Chip &chip);
 

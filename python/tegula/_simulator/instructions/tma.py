@@ -349,6 +349,6 @@ def _wait(parsed: Instruction, only_reads: str | None) -> Step:
     return run
 
 
-@instruction(r"prefetch\.tensormap", takes_guard=True)
+@instruction(r"prefetch\.tensormap|pmevent\.mask", takes_guard=True)
 def _prefetch(_: Instruction) -> None:
-    """Only warms a cache."""
+    """Only warms a cache, or counts for a profiler."""
