@@ -5,13 +5,14 @@ from typing import Any
 import torch
 
 from tegula.ops import _attention_backward, _attention_forward
+from tegula.ops import _attention_fp8 as fp8
 from tegula.ops._attention_backward import STATISTICS
 from tegula.ops._attention_forward import LSE, PLANES, Problem
 from tegula.ops._checks import HALVES, check_dtype, check_shape, check_tensors
 from tegula.ops._index_checks import check_offsets
 from tegula.ops._launch import chip_of
 from tegula.ops._online_softmax import checked_scale
-from tegula.ops._operands import aligned_matrices
+from tegula.ops._operands import aligned_matrices, unbroadcast
 from tegula.ops._operation import has_data, no_second_derivative, operation
 from tegula.ops._sequences import count_tiles, empty_heads, flat
 
@@ -32,7 +33,7 @@ def attention(
     Consecutive heads of `q` may share a head of `k` and `v`. If `causal`, the last query sees every
     key, and each earlier one a key fewer. A query that sees no key gives zeros. `scale` defaults to
     1 / sqrt(width). With `return_lse` the result is a pair, whose second part is the float32
-    log-sum-exp of each query's scaled scores.
+    log-sum-exp of each query's scaled scores. Inputs in e4m3 give bfloat16, and have no gradient.
     """
     out, summary = _attention(q, k, v, causal, scale)
     return (out, summary[LSE]) if return_lse else out
@@ -75,7 +76,7 @@ def _attention(
     check_shape(op, "q", q, ("batch", "heads", "queries", "width"))
     check_shape(op, "k", k, (q.shape[0], "key heads", "keys", q.shape[3]))
     check_shape(op, "v", v, (*k.shape[:3], "value width"))
-    problem = _problem(op, q, k, v, causal, is_packed=False)
+    problem = _problem(op, q, k, v, causal, is_packed=False, allows_fp8=True)
     unused = q.new_empty(1, dtype=torch.int32)
     return _forward(q, k, v, unused, unused, checked_scale(op, scale, problem.width), problem)
 
@@ -122,9 +123,15 @@ def _check_offsets(op: str, name: str, offsets: torch.Tensor, count: int | str) 
 
 
 def _problem(
-    op: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, is_packed: bool
+    op: str,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    causal: bool,
+    is_packed: bool,
+    allows_fp8: bool = False,
 ) -> Problem:
-    check_dtype(op, "q", q.dtype, (*HALVES, torch.float32))
+    check_dtype(op, "q", q.dtype, (*HALVES, torch.float32, *[fp8.E4M3] * allows_fp8))
     check_dtype(op, "k", k.dtype, [q.dtype])
     check_dtype(op, "v", v.dtype, [q.dtype])
     if not isinstance(causal, bool):
@@ -148,7 +155,7 @@ def _forward(
     scale: float,
     problem: Problem,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    out = empty_heads(q, problem.value_width)
+    out = empty_heads(q, problem.value_width, fp8.result_type(q.dtype))
     summary = q.new_empty(len(PLANES), *q.shape[:3], dtype=torch.float32)
     if not has_data(q):
         return out, summary
@@ -158,6 +165,11 @@ def _forward(
     if problem.is_packed:
         clear = _attention_forward.clear_outside(chip, problem.dtype, problem.value_width)
         clear(offsets[0], out, summary[:, 0])
+    if problem.dtype == fp8.E4M3 and fp8.suits(chip, problem.value_width):
+        v = fp8.arranged(chip, v)
+    elif problem.dtype == fp8.E4M3:
+        q, k, v = (unbroadcast(x, 2).to(out.dtype) for x in (q, k, v))
+        problem = problem._replace(dtype=out.dtype)
     kernel = _attention_forward.forward(chip, problem, _attention_forward.tiling(chip, problem))
     kernel(*map(aligned_matrices, (q, k, v)), *offsets, out, summary.view(-1), scale)
     return out, summary

@@ -11,6 +11,7 @@ import tegula.language as T
 from tegula._compiler.chips import CHIPS
 from tegula._compiler.targets import is_amd
 from tegula.math import next_power_of_2
+from tegula.ops import _attention_fp8 as fp8
 from tegula.ops import _online_softmax as softmax
 from tegula.ops._launch import kernels
 from tegula.ops._sequences import (
@@ -23,7 +24,7 @@ from tegula.ops._sequences import (
     span_of,
     split_block,
 )
-from tegula.ops._tiles import broadcast, entry, strided
+from tegula.ops._tiles import broadcast, entry, oriented, strided
 
 #: The planes of what the forward pass gives for each query. The log-sum-exp alone is too coarse to
 #: recompute the weights from if the scores are large.
@@ -57,12 +58,13 @@ def tiling(chip: str, problem: Problem) -> Tiling:
         return _amd_tiling(chip, widest * problem.dtype.itemsize)
     if problem.dtype == torch.float32:
         return Tiling(32, 32 if widest <= 128 else 16, 2, 128)
+    if problem.dtype == fp8.E4M3:
+        return Tiling(128, 128, 3, 256, period=8)
     if CHIPS[chip].has("wgmma"):
         if widest <= 64:
             return Tiling(192, 128, 2, 384, period=8)
-        # A third warpgroup keeps the tensor cores busy while two compute their softmax.
         if widest <= 128:
-            return Tiling(192, 96 if problem.causal else 112, 2, 384, period=8)
+            return Tiling(128, 128, 2, 256, period=8)
         return Tiling(128, 128 if problem.value_width <= 128 and widest <= 192 else 80, 2, 256)
     if widest <= 128:
         return Tiling(128, 64, 2, 128 if widest <= 64 else 256)
@@ -74,23 +76,25 @@ def forward(problem: Problem, tile: Tiling) -> Any:
     dtype, width, value_width, group, causal, is_packed = problem
     batch, heads, q_rows, k_rows = T.dynamic("batch, heads, q_rows, k_rows")
     offsets = T.Tensor(T.dynamic("offsets"), T.int32)
+    is_fp8, unit = dtype == fp8.E4M3, 32 if dtype == fp8.E4M3 else 16
+    values = (value_width, T.dynamic("padded_keys")) if is_fp8 else (k_rows, value_width)
 
     @T.prim_func
     def attention(
         Q: broadcast("q", 2, (q_rows, width), dtype),
         K: broadcast("k", 2, (k_rows, width), dtype),
-        V: broadcast("v", 2, (k_rows, value_width), dtype),
+        V: broadcast("v", 2, values, dtype),
         QOffsets: offsets,
         KOffsets: offsets,
-        Out: strided("out", (batch, heads, q_rows, value_width), dtype),
+        Out: strided("out", (batch, heads, q_rows, value_width), fp8.result_type(dtype)),
         Summary: T.Tensor(T.dynamic("summary", T.int64), T.float32),
         scale: T.float32,
     ) -> None:
         tiles = count_tiles(q_rows, QOffsets, tile.queries, is_packed)
         with T.Kernel(batch * heads * tiles, threads=tile.threads) as block:
-            q = T.alloc_shared((tile.queries, round_up(width, 16)), dtype)
-            k = T.alloc_shared((tile.keys, round_up(width, 16)), dtype)
-            v = T.alloc_shared((tile.keys, round_up(value_width, 16)), dtype)
+            q = T.alloc_shared((tile.queries, round_up(width, unit)), dtype)
+            k = T.alloc_shared((tile.keys, round_up(width, unit)), dtype)
+            v = T.alloc_shared(oriented((tile.keys, round_up(value_width, 16)), is_fp8), dtype)
             scores = T.alloc_fragment((tile.queries, tile.keys), T.float32)
             weights = T.alloc_fragment((tile.queries, tile.keys), dtype)
 
@@ -104,8 +108,11 @@ def forward(problem: Problem, tile: Tiling) -> Any:
                 return keys.length - (T.max(queries.length - 1 - first - i, 0) if causal else 0)
 
             T.copy(Q[*entry(Q, b, h), queries.start + first, 0], q)
-            running = softmax.start(tile.queries, v.shape[1], scale, tile.period)
-            seen = seen_by(tile.queries - 1) if first < queries.length else 0
+            running = softmax.start(
+                tile.queries, round_up(value_width, 16), scale, tile.period, is_fp8
+            )
+            pending = fp8.start(running) if is_fp8 else None
+            seen = seen_by(tile.queries - 1) if not is_packed or first < queries.length else 0
             for step in T.Pipelined(T.ceildiv(seen, tile.keys), num_stages=tile.stages):
                 key = step * tile.keys
                 T.copy(K[*entry(K, b, h // group), keys.start + key, 0], k)
@@ -114,12 +121,17 @@ def forward(problem: Problem, tile: Tiling) -> Any:
                     for i, j in T.Parallel(*scores.shape):
                         if j >= seen_by(i) - key:
                             scores[i, j] = -T.infinity(T.float32)
-                softmax.weigh(running, scores, weights)
-                T.copy(V[*entry(V, b, h // group), keys.start + key, 0], v)
-                if is_packed:
-                    clear_from(v, keys.length - key)
-                T.gemm(weights, v, running.sums, precision="tf32x3")
+                T.copy(V[*entry(V, b, h // group), *oriented((keys.start + key, 0), is_fp8)], v)
+                if is_fp8:
+                    fp8.add_values(running, pending, scores, weights, v)
+                else:
+                    softmax.weigh(running, scores, weights)
+                    if is_packed:
+                        clear_from(v, keys.length - key)
+                    T.gemm(weights, v, running.sums, precision="tf32x3")
 
+            if is_fp8:
+                fp8.settle(running, pending)
             out = softmax.finish(running)
             T.copy(out, Out[b, h, queries.own_rows(first, tile.queries), columns_of(out)])
             plane = T.int64(batch * heads) * q_rows

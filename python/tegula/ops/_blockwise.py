@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 import tegula.language as T
+from tegula._compiler.chips import CHIPS
 from tegula.math import cdiv
 from tegula.ops._checks import HALVES, check_dtype, check_shape, check_tensors
 from tegula.ops._launch import chip_of, kernels, native_e4m3, processors
@@ -61,6 +62,9 @@ def _multiply(
 ) -> Any:
     M = T.dynamic("M")
     rows, columns, steps = T.ceildiv(M, tile.m), cdiv(N, tile.n), cdiv(K, _BLOCK)
+    # The parts of a wider tile take turns at one accumulator for their unscaled products.
+    width = min(tile.n, _BLOCK)
+    starts = list(range(0, tile.n, width))
 
     @T.prim_func
     def blockwise_matmul(
@@ -72,24 +76,39 @@ def _multiply(
     ) -> None:
         with T.Kernel(rows * columns, threads=tile.threads) as block:
             a = T.alloc_shared((tile.m, _BLOCK), operand_dtype)
-            b = T.alloc_shared((tile.n, _BLOCK), operand_dtype)
-            part = T.alloc_fragment((tile.m, tile.n), T.float32)
-            acc = T.alloc_fragment((tile.m, tile.n), T.float32)
+            bs = [T.alloc_shared((width, _BLOCK), operand_dtype) for _ in starts]
+            part = T.alloc_fragment((tile.m, width), T.float32)
+            accs = [T.alloc_fragment(part.shape, T.float32) for _ in starts]
             scale_a = T.alloc_fragment(tile.m, T.float32)
             y, x = locate_block(block, rows, columns)
-            row, column = y * tile.m, x * tile.n
-            T.clear(acc)
+            row, own_columns = y * tile.m, [x * tile.n + start for start in starts]
+            for acc in accs:
+                T.clear(acc)
             for step in T.Pipelined(steps, num_stages=tile.stages):
                 T.copy(A[row, step * _BLOCK], a)
-                T.copy(B[column, step * _BLOCK], b)
+                for b, column in zip(bs, own_columns, strict=True):
+                    T.copy(B[column, step * _BLOCK], b)
                 T.copy(ScaleA[row : row + tile.m, step], scale_a)
-                scale_b = ScaleB[column // _BLOCK, step]
-                T.gemm(a, b, part, transpose_B=True, clear_accum=True)
-                for i, j in T.Parallel(tile.m, tile.n):
-                    acc[i, j] += part[i, j] * (scale_a[i] * scale_b)
-            T.copy(acc, C[row, column])
+                scales_b = [ScaleB[column // _BLOCK, step] for column in own_columns]
+                for b, acc, scale_b in zip(bs, accs, scales_b, strict=True):
+                    T.gemm(a, b, part, transpose_B=True, clear_accum=True)
+                    for i, j in T.Parallel(tile.m, width):
+                        acc[i, j] += part[i, j] * (scale_a[i] * scale_b)
+            for acc, column in zip(accs, own_columns, strict=True):
+                T.copy(acc, C[row, column])
 
     return blockwise_matmul
+
+
+def _choose_tile(chip: str, dtype: torch.dtype, rows: int, columns: int, workers: int) -> Tile:
+    """The wide tile loads less for each product, so it wins unless its rounds are emptier."""
+    usual = choose_tile(chip, dtype, True, rows, columns, workers)
+    wide = Tile(128, 256, _BLOCK, 3, 256)
+
+    def duration(tile: Tile) -> int:
+        return cdiv(cdiv(rows, tile.m) * cdiv(columns, tile.n), workers) * tile.m * tile.n
+
+    return wide if CHIPS[chip].has("wgmma") and duration(wide) <= duration(usual) else usual
 
 
 @operation()
@@ -148,7 +167,7 @@ def blockwise_matmul(
     if not (has_data(a) and c.numel() and depth):
         return c.zero_()
     chip, rows = chip_of(a), batch.numel()
-    tile = choose_tile(chip, a.dtype, True, rows, columns, processors(a.device))
+    tile = _choose_tile(chip, a.dtype, rows, columns, processors(a.device))
     _multiply(chip, a.dtype, operand_type(chip, a.dtype), out_dtype, columns, depth, tile)(
         dense(a).view(rows, depth),
         dense(b.T),

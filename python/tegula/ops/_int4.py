@@ -25,7 +25,7 @@ def _choose_tile(chip: str, rows: int) -> Tile:
         return Tile(16, 64, 128, 4, 128)
     if rows <= 256 or not CHIPS[chip].has("wgmma"):
         return Tile(64, 64, 128, 3, 128)
-    return Tile(256, 128, 64, 4, 256)
+    return Tile(256, 128, 128, 3, 256)
 
 
 @kernels()

@@ -20,6 +20,9 @@ LOG2_E = math.log2(math.e)
 _HUGE = 2.0**28
 #: In float16 the highest score weighs 2 to this power, so that fewer of the low ones underflow.
 _FLOAT16_GAIN = 7
+#: The same two for e4m3, which has room for a rounding of only a half. Scores that large differ by
+#: no more than their own errors.
+_FP8_HUGE, _FP8_GAIN = 2.0**24, 8
 
 
 class Running(NamedTuple):
@@ -34,14 +37,18 @@ class Running(NamedTuple):
     offset: Any
     scale: Any
     subtotals: Any
+    is_fp8: bool
 
     @property
     def exact_factor(self) -> Any:
         return power_of_two(exponent_of(self.scale * LOG2_E) + 1)
 
+    def is_usual(self, row: Any) -> Any:
+        huge = _FP8_HUGE if self.is_fp8 else _HUGE
+        return abs(self.highest[row]) < huge / (self.scale * LOG2_E)
+
     def factor(self, row: Any) -> Any:
-        usual = self.scale * LOG2_E
-        return T.Select(abs(self.highest[row]) < _HUGE / usual, usual, self.exact_factor)
+        return T.Select(self.is_usual(row), self.scale * LOG2_E, self.exact_factor)
 
     def log_total(self, row: Any) -> Any:
         """In base 2, where the highest score weighs one. Minus infinity if all were masked."""
@@ -68,14 +75,16 @@ def checked_scale(op: str, scale: float | None, width: int) -> float:
 
 
 @T.macro
-def start(rows: int, width: int, scale: Any, period: int | None = None) -> Running:
+def start(
+    rows: int, width: int, scale: Any, period: int | None = None, is_fp8: bool = False
+) -> Running:
     """If scores `period` columns apart lie in one thread, a step needs no shuffle for its sums."""
     sums = T.alloc_fragment((rows, width), T.float32)
     total = T.alloc_fragment(rows, T.float32)
     highest = T.alloc_fragment(rows, T.float32)
     offset = T.alloc_fragment(rows, T.float32)
     subtotals = T.alloc_fragment((rows, period), T.float32) if period else None
-    running = Running(sums, total, highest, offset, scale, subtotals)
+    running = Running(sums, total, highest, offset, scale, subtotals, is_fp8)
     T.clear(sums)
     T.clear(subtotals if period else total)
     # A finite offset keeps NaN out of a row whose scores so far are all masked.
@@ -103,22 +112,31 @@ def _add_to_total(running: Running, weights: Any, decay: Any) -> None:
 
 
 @T.macro
-def weigh(running: Running, scores: Any, weights: Any) -> None:
-    """Gives the weights of a tile, whose product with the values the caller adds to `sums`."""
-    sums, total, highest, offset, *_ = running
+def exponentiate(running: Running, scores: Any, dtype: Any) -> Any:
+    """Turns scores into weights that suit `dtype`. Gives the factor by which `sums` must shrink."""
+    _, total, highest, offset, *_ = running
     factor = T.alloc_fragment(total.shape, T.float32)
     decay = T.alloc_fragment(total.shape, T.float32)
     T.reduce_max(scores, highest, dim=1, clear=False)
     for i in T.Parallel(*total.shape):
         factor[i] = running.factor(i)
         new_offset = highest[i] * factor[i]
-        if weights.dtype == T.float16:
+        if dtype == T.float16:
             new_offset -= _FLOAT16_GAIN
+        elif running.is_fp8:
+            new_offset = T.fma(highest[i], factor[i], T.Select(running.is_usual(i), -_FP8_GAIN, 0))
         decay[i] = T.exp2(offset[i] - new_offset)
         offset[i] = new_offset
     for i, j in T.Parallel(*scores.shape):
         scores[i, j] = T.exp2(T.fma(scores[i, j], factor[i], -offset[i]))
     _add_to_total(running, scores, decay)
+    return decay
+
+
+@T.macro
+def weigh(running: Running, scores: Any, weights: Any) -> None:
+    """Gives the weights of a tile, whose product with the values the caller adds to `sums`."""
+    decay, sums = exponentiate(running, scores, weights.dtype), running.sums
     T.copy(scores, weights)
     for i, j in T.Parallel(*sums.shape):
         sums[i, j] *= decay[i]

@@ -54,12 +54,12 @@ def columns_of(tile: Any) -> slice:
     return slice(0, tile.shape[1])
 
 
-def empty_heads(like: torch.Tensor, width: int) -> torch.Tensor:
+def empty_heads(like: torch.Tensor, width: int, dtype: torch.dtype | None = None) -> torch.Tensor:
     """Keeps the order in memory of heads and positions, so that transposing back is free."""
     batch, heads, length, _ = like.shape
     if like.stride(1) < like.stride(2):
-        return like.new_empty(batch, length, heads, width).transpose(1, 2)
-    return like.new_empty(batch, heads, length, width)
+        return like.new_empty(batch, length, heads, width, dtype=dtype).transpose(1, 2)
+    return like.new_empty(batch, heads, length, width, dtype=dtype)
 
 
 def count_tiles(length: Any, offsets: Any, rows: int, is_packed: bool) -> Any:

@@ -17,6 +17,7 @@ class Attention:
 
     def __init__(self, q, k, v, is_seen, scale=None):
         self.unit, self.tiny = _rounding(q)
+        is_fp8 = q.element_size() == 1
         self.q, self.k, self.v = q, k, v = q.double(), k.double(), v.double()
         self.scale = scale = scale or q.shape[-1] ** -0.5
         scores = (scale * q @ k.mT).masked_fill(~is_seen, -torch.inf)
@@ -26,6 +27,8 @@ class Attention:
         # its weight, and so is that of the approximate exponential.
         largest = (scale * q.abs() @ k.abs().mT).max() if scores.numel() else 0
         self.drift = 2**-23 * (q.shape[-1] ** 0.5 * largest + max(scores.shape[-2:]) ** 0.5 + 8)
+        # Tensor cores cut each term of a sum of fp8 products to 13 bits below the largest.
+        self.drift += 2**-13 * largest * is_fp8
         self.weight_error = (self.unit + 2 * self.drift) * weights + self.tiny * is_seen
         self.out = weights @ v, self.weight_error @ v.abs()
         self.lse = lse[..., 0], self.drift

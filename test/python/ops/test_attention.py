@@ -237,3 +237,37 @@ def test_bad_offsets():
     ]:
         with pytest.raises(error, match=f"'k_offsets'.*{message}"):
             ops.packed_attention(x, x, x, good, offsets)
+
+
+E4M3 = torch.float8_e4m3fn
+
+
+@pytest.mark.parametrize(
+    ("sizes", "causal", "scale"),
+    [
+        ((1, 2, 1, 131, 401, 128), True, None),
+        ((2, 1, 1, 5, 37, 40, 24), False, None),
+        ((1, 1, 1, 70, 20, 64, 192), True, None),
+        ((1, 1, 1, 9, 300, 32), False, 2.0**21),
+    ],
+    ids=str,
+)
+def test_fp8(target, sizes, causal, scale):
+    q, k, v = operands(*sizes, dtype=E4M3)
+    results = run(target, ops.attention, q, k, v, causal, scale=scale, return_lse=True)
+    assert results[0].dtype == BRAIN
+    check_forward(results, reference(q, k, v, causal, scale))
+
+
+def test_fp8_sums_many_equal_weights_without_a_drift(target):
+    q, v = torch.zeros(1, 1, 1, 32).to(E4M3), (1 + torch.rand(1, 1, 8192, 16)).to(E4M3)
+    out = run(target, ops.attention, q, q.expand(1, 1, 8192, 32), v)
+    exact = v.double().mean(2, keepdim=True)
+    # Weights of one are exact, which leaves the 13 bits of the sums within a tile.
+    assert_within(out, exact, exact * 2**-11)
+
+
+def test_fp8_has_no_gradient():
+    q, k, v = (x.requires_grad_() for x in operands(1, 1, 1, 4, 4, 16, dtype=E4M3))
+    with pytest.raises(TypeError, match="float8_e4m3fn"):
+        ops.attention(q, k, v).sum().backward()
