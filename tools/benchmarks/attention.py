@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import tegula
 from benchmarks import attention_formulas as formulas
-from benchmarks import timing
+from benchmarks import timing, usual_attention
 from tegula import ops
 
 DEVICE = "cuda"
@@ -31,6 +32,8 @@ class Case(NamedTuple):
     peer_name: str
     peer: timing.Work
     exact: Callable[[], Sequence[torch.Tensor]]
+    #: The type to which the weights are rounded.
+    weights: torch.dtype = torch.bfloat16
 
 
 def _random(*shape: int) -> torch.Tensor:
@@ -60,6 +63,35 @@ def dense(batch: int, heads: int, length: int, width: int, causal: bool, backwar
         "cuDNN",
         work(_cudnn),
         lambda: formulas.exact_attention(q, k, v, causal, d_out),
+    )
+
+
+def usual(batch: int, heads: int, length: int, width: int, causal: bool) -> Case:
+    q, k, v = _random(3, batch, heads, length, width)
+    rows = 128 if width > 64 else 192
+    program = usual_attention.attention(tuple(q.shape), causal, rows, 128, 2, 2 * rows)
+    kernel = tegula.compile(program, -1, pass_configs={"tl.enable_fast_math": True})
+    return Case(
+        f"Usual form {list(q.shape)}{', causal' * causal}",
+        4 * q.numel() * length / (1 + causal),
+        lambda: kernel(q, k, v),
+        "cuDNN",
+        lambda: _cudnn(q, k, v, causal),
+        lambda: formulas.exact_attention(q, k, v, causal),
+    )
+
+
+def fp8(batch: int, heads: int, length: int, width: int) -> Case:
+    wide = _random(3, batch, heads, length, width)
+    q, k, v = wide.to(torch.float8_e4m3fn)
+    return Case(
+        f"Forward {list(q.shape)} in fp8",
+        4 * q.numel() * length,
+        lambda: ops.attention(q, k, v),
+        "cuDNN",
+        lambda: _cudnn(wide[0], wide[1], wide[2], causal=False),
+        lambda: formulas.exact_attention(q, k, v, causal=False),
+        q.dtype,
     )
 
 
@@ -137,7 +169,7 @@ def scan(batch: int, heads: int, length: int, width: int = 128, value_width: int
     )
 
 
-def check(results: Any, exact: Sequence[torch.Tensor]) -> None:
+def check(results: Any, exact: Sequence[torch.Tensor], weights: torch.dtype) -> None:
     """The weights and the result are each rounded once, which makes one epsilon in all."""
     results = [results] if isinstance(results, torch.Tensor) else results
     for actual, expected in zip(results, exact, strict=True):
@@ -145,7 +177,7 @@ def check(results: Any, exact: Sequence[torch.Tensor]) -> None:
             error, size = (
                 torch.linalg.vector_norm(x, order) for x in (actual - expected, expected)
             )
-            if not error <= torch.finfo(actual.dtype).eps * size:
+            if not error <= torch.finfo(weights).eps * size:
                 raise AssertionError(f"the relative error is {error / size:.3g} in norm {order}")
 
 
@@ -153,11 +185,11 @@ def _measure(make: Callable[..., Case], *sizes: Any) -> float | None:
     """Prints a row and gives its ratio. A failure is printed too, and spares the other rows."""
     try:
         case = make(*sizes)
-        check(case.ours(), case.exact())
+        check(case.ours(), case.exact(), case.weights)
         times = timing.compare({"tegula": case.ours, "peer": case.peer})
     except Exception:
         traceback.print_exc()
-        timing.print_row([f"{make.__name__}{sizes}", "failed", "", "", "", ""])
+        timing.print_row([str(sizes), "failed", "", "", "", ""])
         return None
     ratio = times["peer"] / times["tegula"]
     rates = [f"{case.flops / seconds / 1e12:.0f}" for seconds in times.values()]
@@ -169,10 +201,12 @@ def _measure(make: Callable[..., Case], *sizes: Any) -> float | None:
 def run() -> None:
     titles = "Tegula, µs", "Tegula, TFLOP/s", "Peer, TFLOP/s", "Tegula / peer", "Peer"
     timing.print_header("bf16 attention", *titles)
-    ratios = [ratio for shape in FORWARD if (ratio := _measure(dense, *shape, False))]
-    if len(ratios) == len(FORWARD):
-        mean = f"{statistics.geometric_mean(ratios):.3f}"
-        timing.print_row(["Forward, geometric mean", "", "", "", mean, "cuDNN"])
+    for name, make in ("Forward", functools.partial(dense, backward=False)), ("Usual form", usual):
+        ratios = [ratio for shape in FORWARD if (ratio := _measure(make, *shape))]
+        if len(ratios) == len(FORWARD):
+            mean = f"{statistics.geometric_mean(ratios):.3f}"
+            timing.print_row([f"{name}, geometric mean", "", "", "", mean, "cuDNN"])
+    _measure(fp8, *FORWARD[0][:4])
     for shape in FORWARD[:2]:
         _measure(dense, *shape, True)
     _measure(packed, [4001, 517, 2900, 1333, 3777, 64, 2222, 1570], 16, 128)

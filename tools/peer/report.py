@@ -8,8 +8,6 @@ from collections.abc import Iterable, Mapping
 from peer.records import Record
 
 Records = Mapping[tuple[str, str], Record]
-#: A library shows all its benchmarks if it has no more than this, and otherwise its clear losses.
-FEW, CLEAR_LOSS = 4, 0.95
 
 
 def _table(heading: str, rows: Iterable[Iterable[object]]) -> str:
@@ -44,7 +42,6 @@ def tables(ours: Records, theirs: Records) -> str:
         cases += [
             (library, f"`{short_name(case)}`", f"{mine:.1f}", f"{other:.1f}", f"{speed:.2f}")
             for speed, mine, other, case in sorted(rows)
-            if speed < CLEAR_LOSS or len(rows) <= FEW
         ]
     parts = [
         _table(
