@@ -14,8 +14,24 @@ _NOTE = "<!-- Written by tools/write_reference.py. Edit {} and run that again. -
 _PASSES_TITLE = """\
 # The passes
 
-These are `tile-opt`'s flags, layer by layer. [Architecture](architecture.md#the-pipeline) gives the
+These are `tile-opt`'s flags, layer by layer, but for those that
+[print an analysis](reference-analyses.md). [Architecture](architecture.md#the-pipeline) gives the
 order in which they run, and [Your own passes](passes.md) shows how to add one in Python.
+
+Each pass says what it expects of its input. Few of them test that, so start hand-written IR at
+`--tile-check-input`. A pass that needs `tile.target` fails without it.
+
+Each example is a function of a lit test, and what `tile-opt` makes of it. To be shorter, the
+listings write integer constants where they are used, and leave out the types of the buffers that
+an op takes. Values keep the names that they have in the test, and dots stand for what is cut.
+"""
+_ANALYSES_TITLE = """\
+# The passes that print an analysis
+
+These flags of `tile-opt` change nothing, and report
+[the answers of an analysis](architecture.md#what-the-analyses-know-of-an-op) as remarks. They look
+only inside kernels. An example shows each remark above its op, and is shortened as those of
+[the other passes](reference-passes.md) are.
 """
 _REMARKS_TITLE = """\
 # The remarks
@@ -26,6 +42,7 @@ and loses a part in square brackets if a field in that part has no value.
 | Name | Kind | Fields | Message |
 |---|---|---|---|
 """
+_PASS_SECTION = re.compile(r"(?ms)^(## `--([\w-]+)`\n.*?)(?=\n## |\Z)")
 _REMARK_CALL = re.compile(r'(?<!void )\bremark(Passed|Missed|Analysis)\(((?:[^;"]|"[^"]*")*)\);')
 
 
@@ -93,14 +110,29 @@ def _remarks_page() -> str:
     )
 
 
+def _pass_pages(tblgen: Path) -> dict[str, str]:
+    def describe(title: str, *layers: str) -> str:
+        parts = (_generate(tblgen, f"{name}/Passes.td", "-gen-pass-doc") for name in layers)
+        return _tidy(title + "\n".join(parts))
+
+    texts = {
+        "reference-passes.md": describe(_PASSES_TITLE, "Pipeline", "Transforms", "Conversion"),
+        "reference-analyses.md": describe(_ANALYSES_TITLE, "Analysis"),
+    }
+    names = [name for text in texts.values() for _, name in _PASS_SECTION.findall(text)]
+    examples = runpy.run_path(str(ROOT / "tools" / "pass_examples.py"))["listings"](names)
+    note = _NOTE.format("include/tile/*/Passes.td or the tests marked EXAMPLE,")
+    return {
+        page: note + _PASS_SECTION.sub(lambda found: f"{found[1]}\n{examples[found[2]]}", text)
+        for page, text in texts.items()
+    }
+
+
 def pages(tblgen: Path) -> dict[str, str]:
     dialect = _generate(tblgen, "Dialect/Ops.td", "-gen-dialect-doc", "-dialect=tile")
-    layers = ("Pipeline", "Transforms", "Conversion", "Analysis")
-    passes = "\n".join(_generate(tblgen, f"{name}/Passes.td", "-gen-pass-doc") for name in layers)
     return {
         "reference-dialect.md": _NOTE.format("include/tile/Dialect/*.td") + _tidy(dialect),
-        "reference-passes.md": _NOTE.format("include/tile/*/Passes.td")
-        + _tidy(_PASSES_TITLE + passes),
+        **_pass_pages(tblgen),
         "reference-remarks.md": _NOTE.format("the calls in lib") + _remarks_page(),
         "reference-tilelang.md": _NOTE.format("python/tegula/_support/tilelang_names.toml")
         + runpy.run_path(str(ROOT / "tools" / "tilelang_reference.py"))["page"](),

@@ -13,6 +13,7 @@ func.func @arguments_and_allocations_are_distinct(%A: !tensor {tile.name = "A"},
   return
 }
 
+// EXAMPLE: --tile-print-aliases
 func.func @aliased_arguments_overlap_through_views(%A: !tensor {tile.name = "A", tile.aliased},
     %B: !tensor {tile.name = "B", tile.aliased}, %v: f32, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {

@@ -20,6 +20,7 @@ func.func @a_slot_is_released_before_the_next_is_taken(%A: !tensor {tile.name = 
   return
 }
 
+// EXAMPLE: --tile-print-channels
 func.func @a_loop_carries_a_slot_past_the_next_wait(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     // expected-remark-re @+1 {{{{^}}a consumer holds 2 of 3 slots at once{{$}}}}

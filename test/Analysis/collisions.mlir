@@ -2,6 +2,7 @@
 
 !tensor = memref<64xi32>
 
+// EXAMPLE: --tile-print-collisions
 func.func @iterations_meet_where_their_indices_do(%A: !tensor {tile.name = "A"}, %B: !tensor, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %c2 = arith.constant 2 : i32

@@ -2,6 +2,7 @@
 
 !matrix = memref<64x64xf16>
 
+// EXAMPLE: --tile-print-contiguity
 func.func @an_offset_limits_a_vector_and_a_quotient_repeats(%A: !matrix {tile.aligned}, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %c2 = arith.constant 2 : i32

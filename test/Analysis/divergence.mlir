@@ -4,6 +4,7 @@
 
 func.func private @unknown() -> i32
 
+// EXAMPLE: --tile-print-divergence
 func.func @a_difference_spreads_through_values_paths_and_variables(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %c0 = arith.constant 0 : i32

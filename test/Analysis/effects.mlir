@@ -7,6 +7,7 @@
 
 func.func private @unknown()
 
+// EXAMPLE: --tile-print-effects
 func.func @tile_operations_are_collective(%A: !tensor {tile.name = "A"}, %v: f32, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !shared

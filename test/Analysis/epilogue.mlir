@@ -7,6 +7,7 @@
 module attributes {tile.target = "sm_90a"} {
 
 // 35 KiB are left, which hold two subtiles of 16 KiB.
+// EXAMPLE: --tile-print-epilogue
 func.func @subtiles_take_turns(%C: !tensor, %v: f16, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 256 {
     %other = tile.alloc "other" : memref<192x1024xi8, #tile.shared>

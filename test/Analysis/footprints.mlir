@@ -6,6 +6,7 @@
 
 func.func private @unknown()
 
+// EXAMPLE: --tile-print-footprints
 func.func @an_access_reaches_from_its_first_element_to_its_last(%A: !tensor {tile.name = "A"}, %v: f32, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %c32 = arith.constant 32 : i32

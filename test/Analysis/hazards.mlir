@@ -6,6 +6,7 @@
 
 func.func private @unknown()
 
+// EXAMPLE: --tile-print-hazards
 func.func @only_accesses_that_overlap_need_a_barrier(%A: !tensor {tile.name = "A"}, %v: f32, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %c0 = arith.constant 0 : i32

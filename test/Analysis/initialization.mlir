@@ -4,6 +4,7 @@
 
 func.func private @unknown()
 
+// EXAMPLE: --tile-print-initialization
 func.func @a_read_needs_its_own_elements_written(%v: f32, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %c31 = arith.constant 31 : i32

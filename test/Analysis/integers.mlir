@@ -2,6 +2,7 @@
 
 !tensor = memref<1024xf32>
 
+// EXAMPLE: --tile-print-integers
 func.func @a_condition_narrows_a_range_only_where_it_holds(%A: !tensor, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %c4 = arith.constant 4 : i32

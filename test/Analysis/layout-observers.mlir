@@ -3,6 +3,7 @@
 !fragment = !tile.fragment<64xi32>
 !tensor = memref<64xi32>
 
+// EXAMPLE: --tile-print-layout-observers
 func.func @a_layout_spreads_to_the_loop_that_asks_for_its_thread(%A: !tensor, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 64 {
     %me = tile.thread_id

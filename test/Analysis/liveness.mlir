@@ -4,6 +4,7 @@
 
 func.func private @unknown()
 
+// EXAMPLE: --tile-print-liveness
 func.func @a_buffer_lives_from_its_first_use_to_its_last(%v: f32, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     // expected-remark @+1 {{alive together with 'b'}}

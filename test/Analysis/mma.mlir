@@ -6,6 +6,7 @@
 
 module attributes {tile.target = "sm_90a"} {
 
+// EXAMPLE: --tile-print-mma
 func.func @the_instruction_follows_the_threads_and_the_types(%n: i32) {
   tile.kernel "warpgroup" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !half

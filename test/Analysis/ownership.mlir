@@ -6,6 +6,7 @@
 !column = !tile.fragment<16xf32, #tile.layout<registers = [], threads = [copies(4), d0(16, 1)]>>
 !replicated = !tile.fragment<16xf32, #tile.layout<registers = [d0(16, 1)], threads = [copies(64)]>>
 
+// EXAMPLE: --tile-print-ownership
 func.func @an_element_must_be_in_one_register_of_the_thread_that_uses_it(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 64 {
     %m = tile.alloc "m" : !matrix

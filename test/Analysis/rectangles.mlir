@@ -2,6 +2,7 @@
 
 !batch = memref<8x64x64xf16>
 
+// EXAMPLE: --tile-print-rectangles
 func.func @indices_are_the_loops_own_plus_invariants(%A: !batch, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     tile.parallel (%i, %j) in (16, 32) {

@@ -7,6 +7,7 @@
 !shared = memref<16384xf32, #tile.shared>
 
 module attributes {tile.target = "sm_90a"} {
+// EXAMPLE: --tile-print-resources
 func.func @a_second_block_keeps_its_half(%v: f32, %n: i32) {
   // expected-remark @+1 {{32 registers, 8 for fragments; 65536 shared bytes, which may grow to 115712; 24 of 64 warps (38%) in 3 blocks, limited by shared memory}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 256 {

@@ -4,6 +4,7 @@
 !rows = !tile.region<64x64xf16>
 !shared = memref<64x64xf16, #tile.shared>
 
+// EXAMPLE: --tile-print-sharing
 func.func @a_load_is_shared_along_the_indices_that_it_ignores(%A: !tensor, %p: i1, %n: i32) {
   %c0 = arith.constant 0 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 160 {

@@ -6,6 +6,7 @@
 !plain = memref<64x128xf16, #tile.shared>
 
 module attributes {tile.target = "sm_90a"} {
+// EXAMPLE: --tile-print-tensor-maps
 func.func @a_box_is_as_wide_as_the_swizzle(%A: !strided {tile.aligned}, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 32 {
     %swizzled = tile.alloc "swizzled" : !swizzled

@@ -6,6 +6,7 @@
 
 module attributes {tile.target = "sm_100a"} {
 
+// EXAMPLE: --tile-print-tensor-memory
 func.func @the_allocation_is_a_power_of_two(%n: i32) {
   // expected-remark @+1 {{allocates 256 columns}}
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {

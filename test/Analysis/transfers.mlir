@@ -60,6 +60,7 @@ func.func @rectangles(%A: !tensor {tile.aligned, tile.name = "A"}, %B: !tensor {
   return
 }
 
+// EXAMPLE: --tile-print-transfers
 func.func @upstream_copies(%A: memref<64x64xf16> {tile.aligned, tile.name = "A"}, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !shared

@@ -2,6 +2,7 @@
 
 !tensor = memref<64xi32>
 
+// EXAMPLE: --tile-print-updates
 func.func @a_store_may_combine_into_what_its_element_held(%A: !tensor, %B: !tensor, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     tile.parallel (%i) in (32) {

@@ -5,6 +5,7 @@
 
 module attributes {tile.target = "gfx950"} {
 
+// EXAMPLE: --tile-print-waves
 func.func @a_lane_reads_along_the_stored_rows(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 64 {
     // expected-remark @+1 {{each wave can fill it in contiguous pieces}}

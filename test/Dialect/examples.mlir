@@ -203,3 +203,27 @@ func.func @instructions(%tile: memref<8x8xf16, #tile.shared>, %i: i32, %word: i3
   %twice = tile.call_extern "twice" (%x : f32) -> f32 {ptx = "add.f32 $0, $1, $1;"}
   return
 }
+
+module attributes {tile.target = "sm_90a", tile.options = {fast_math}} {
+  func.func @exp(%A: memref<256x64xf32> {tile.aligned}, %B: memref<256x64xf32>) {
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c32 = arith.constant 32 : i32
+    %c256 = arith.constant 256 : i32
+    tile.kernel "exp" (%bx, %by, %bz) in (%c1, %c1, %c1) threads 128 {
+      %tile = tile.alloc "tile" : memref<32x64xf32, #tile.shared>
+      scf.for %top = %c0 to %c256 step %c32 : i32 {
+        %rows = tile.slice %A[%top, %c0] dims [0, 1]
+            : memref<256x64xf32> -> !tile.region<32x64xf32>
+        tile.copy %rows to %tile : !tile.region<32x64xf32> to memref<32x64xf32, #tile.shared>
+        tile.parallel (%i, %j) in (32, 64) {
+          %x = tile.load %tile[%i, %j] : memref<32x64xf32, #tile.shared>
+          %y = math.exp %x : f32
+          %row = arith.addi %top, %i : i32
+          tile.store %y, %B[%row, %j] : memref<256x64xf32>
+        }
+      } {tile.num_stages = 3}
+    }
+    return
+  }
+}

@@ -50,6 +50,7 @@
 
 module attributes {tile.target = "sm_80"} {
 
+// EXAMPLE: --tile-compile
 func.func @gemm(%A: !tensor {tile.aligned, tile.name = "A"}, %B: !tensor {tile.aligned, tile.name = "B"},
                 %C: !tensor {tile.aligned, tile.name = "C"}) {
   %c0 = arith.constant 0 : i32

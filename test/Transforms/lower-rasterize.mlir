@@ -42,6 +42,7 @@ func.func @groups_of_one_are_row_major(%n: i64, %rows: i64) -> (i64, i64) {
 // CHECK: %[[ROW:.*]] = arith.minui %{{.*}}, %c31_i32
 // CHECK-NEXT: %[[COLUMN:.*]] = arith.minui %{{.*}}, %c2_i32
 // CHECK-NEXT: return %[[ROW]], %[[COLUMN]]
+// EXAMPLE: --tile-lower-rasterize --canonicalize
 func.func @whole_groups_in_bounds(%n: i32) -> (i32, i32) {
   %c3 = arith.constant 3 : i32
   %c8 = arith.constant 8 : i32

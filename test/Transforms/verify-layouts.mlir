@@ -23,6 +23,7 @@ func.func @a_tensor(%A: tensor<128xf32>, %n: i32) {
 
 // -----
 
+// EXAMPLE: --tile-verify-layouts
 func.func @a_fragment_without_a_layout(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     // expected-error @+1 {{is a fragment with no layout; no pass may leave that after the choice of layouts}}

@@ -12,6 +12,7 @@ func.func @an_index_into_a_multi_buffer_passes(%n: i32) {
 
 // -----
 
+// EXAMPLE: --tile-verify-lowered
 func.func @a_channel(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     // expected-error @+1 {{gives a channel or a slot; no pass may leave that after the lowering of channels}}

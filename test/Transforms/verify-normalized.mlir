@@ -23,6 +23,7 @@ func.func @a_reduction(%A: memref<128xf32>, %v: f32, %n: i32) {
 
 // -----
 
+// EXAMPLE: --tile-verify-normalized
 func.func @a_manual_schedule(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     // expected-error @+1 {{has a manual schedule that has not been carried out}}

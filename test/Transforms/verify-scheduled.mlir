@@ -58,6 +58,7 @@ func.func @a_loop_without_a_layout(%n: i32) {
 
 // -----
 
+// EXAMPLE: --tile-verify-scheduled
 func.func @a_buffer_without_a_place(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     // expected-error @+1 {{has no place in its memory}}

@@ -22,12 +22,98 @@ def Tile_Dialect : Dialect {
     shared memory, 4-bit elements lie two to a byte, the first in the low half. They and
     `f8E8M0FNU` are only for storage: a kernel converts them before it computes.
 
-    The module names its chip in `tile.target` and its switches in `tile.options`. A function
-    argument has its Python name in `tile.name`; `tile.aligned` promises that its address and
-    its run-time pitches are multiples of 16 bytes, and on AMD's chips that its run-time row
-    length is too, and that it spans less than 2 GiB. Arguments do not overlap, but for those
-    marked `tile.aliased`. `tile.size_names` has a string for each dimension, and promises that
-    run-time sizes with the same name are equal. An empty name promises nothing.
+    ## A complete module
+
+    `tile-opt --tile-compile` accepts this as it stands. One block takes the exponential of a matrix,
+    32 rows at a time, while the loads of the next rows run ahead.
+
+    ```mlir
+    module attributes {tile.target = "sm_90a", tile.options = {fast_math}} {
+      func.func @exp(%A: memref<256x64xf32> {tile.aligned}, %B: memref<256x64xf32>) {
+        %c0 = arith.constant 0 : i32
+        %c1 = arith.constant 1 : i32
+        %c32 = arith.constant 32 : i32
+        %c256 = arith.constant 256 : i32
+        tile.kernel "exp" (%bx, %by, %bz) in (%c1, %c1, %c1) threads 128 {
+          %tile = tile.alloc "tile" : memref<32x64xf32, #tile.shared>
+          scf.for %top = %c0 to %c256 step %c32 : i32 {
+            %rows = tile.slice %A[%top, %c0] dims [0, 1]
+                : memref<256x64xf32> -> !tile.region<32x64xf32>
+            tile.copy %rows to %tile : !tile.region<32x64xf32> to memref<32x64xf32, #tile.shared>
+            tile.parallel (%i, %j) in (32, 64) {
+              %x = tile.load %tile[%i, %j] : memref<32x64xf32, #tile.shared>
+              %y = math.exp %x : f32
+              %row = arith.addi %top, %i : i32
+              tile.store %y, %B[%row, %j] : memref<256x64xf32>
+            }
+          } {tile.num_stages = 3}
+        }
+        return
+      }
+    }
+    ```
+
+    ## Discardable attributes
+
+    Input may carry these, beside each op's own attributes. `--tile-check-input` refuses any other.
+
+    | On | Attribute | Value | Meaning |
+    |---|---|---|---|
+    | The module | `tile.target` | A string | [The chip](targets.md), such as `"sm_90a"` |
+    | | `tile.options` | A dictionary with no values | [The switches](#switches) that are on |
+    | | `tile.after` | Written by the compiler | The last pass of the pipeline that has run |
+    | | `tile.signature` | Written by the compiler | The function's name, type and attributes as they were in the input, for calls of lowered IR |
+    | | `llvm.module_asm` | A list of strings | PTX declarations that compiled C++ needs. The Python package writes it |
+    | A function | `tile.traits` | A list of words | `"threads"`: its result can depend on threads. `"blackwell"`: it needs tensor memory. `"exact_math"`: fast math must stay off. `"no_overlap"`: its arguments may not overlap |
+    | | `tile.cpp` | A list of strings | [The author's C++](cpp.md), which the Python package compiles for each `tile.call_extern` |
+    | An argument | `tile.name` | A string | Its name in Python and in messages |
+    | | `tile.parameter` | A dictionary | [How a call supplies it](mlir.md#parameters) |
+    | | `tile.aligned` | None | Promises that its address and its run-time pitches are multiples of 16 bytes. On AMD's chips so is its run-time row length, and it spans less than 2 GiB |
+    | | `tile.aliased` | None | It may overlap the other arguments that have this mark. No others overlap |
+    | | `tile.size_names` | A string for each dimension | Promises that run-time sizes with the same name are equal. An empty name promises nothing. The elements cannot be vectors or only for storage |
+    | An argument, or an op of one result | `tile.assumed_multiple` | A positive integer | The integer is expected to be a multiple of this. Nothing relies on that without testing it |
+    | `scf.for` | `tile.num_stages` | An integer from 0 to 1024 | How many copies of its tiles the loop may use, so that [its loads run ahead](transfers.md#what-runs-ahead) |
+    | | `tile.stage` | `array<i64: ...>` | The author's own schedule: the stage of each statement, at most 1024 |
+    | | `tile.order` | `array<i64: ...>` | The place of each statement in a step of that schedule. It needs `tile.stage` |
+    | | `tile.unroll` | None, or a positive integer | A hint to unroll the loop, in full or by this factor |
+    | | `tile.vectorize` | None | A hint to merge the accesses of the loop's iterations |
+    | A `linalg` op | `tile.sizes`, `tile.threads`, `tile.num_stages` | See [linalg](linalg.md#tile-sizes) | The tile sizes, threads and stages of the kernel that it becomes |
+    | `linalg.copy`, `memref.copy` | `engine` | `#tile.engine<...>` | Demands a way to move the bytes |
+    | | `disable_tma` | None | TMA may not move them |
+    | | `eviction` | `#tile.eviction<...>` | How long the L2 cache should keep them |
+    | | `max_vector` | A positive integer | The most elements that one access of a thread moves |
+    | `tile.barrier` | `tile.after_return` | None | Threads that have returned still take part in it |
+
+    ## Switches
+
+    A switch is on if `tile.options` names it. From Python, [`pass_configs`](kernels.md#options) sets
+    most of them.
+
+    | Switch | Meaning |
+    |---|---|
+    | `disable_async_gemms` | No gemm stays in flight unless its author made it asynchronous, and no loop is overlapped |
+    | `disable_async_stores` | No TMA store is left in flight, and threads make the atomic additions of a tile |
+    | `disable_barriers` | No barrier is inserted where it could deadlock with an author's wait. All others stay |
+    | `disable_bounds_checks` | The indices of tensors and on-chip buffers get no guards |
+    | `disable_cache_hints` | There are no prefetches or eviction hints but the author's |
+    | `disable_edge_peeling` | Rows that start anywhere are moved element by element |
+    | `disable_extra_stages` | No loop gets more stages than its `tile.num_stages` |
+    | `disable_extra_threads` | No kernel gets more threads, or a cluster, for fragments that would spill |
+    | `disable_longest_first` | Blocks of unequal work start in the grid's order |
+    | `disable_mask_skipping` | A mask is applied in every iteration |
+    | `disable_multicast` | Persistent blocks do not share loads |
+    | `disable_overlap` | No gemm is put off to run during the next iteration |
+    | `disable_persistence` | Each tile has a block of its own |
+    | `disable_tma` | The compiler chooses TMA for no transfer. An author's own TMA ops stay |
+    | `disable_turns` | Warpgroups do not take turns at their gemms |
+    | `disable_warp_specialization` | No producer warps are added |
+    | `disable_wgmma` | The compiler chooses `mma.sync` in place of `wgmma` and `tcgen05`. An asynchronous gemm keeps its instruction |
+    | `explain` | Passes print [remarks](reference-remarks.md) on what they choose or decline |
+    | `fast_math` | Math functions, division and square roots are approximate on a GPU, more products may be fused, and a float32 gemm that names no precision uses `tf32` |
+    | `ieee_gemm` | Every float32 gemm has full precision, whatever it asks for |
+    | `overlap_was_slow` | No loop is overlapped, and the remark blames the assembler. The Python package sets it to compile again after ptxas has spilled or serialized the gemms |
+    | `profile` | Each kernel [times its statements](architecture.md#profiles), into an added argument |
+    | `split_grid` | Each block index gets an origin added, so that the host can launch the grid in parts |
   }];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect", "scf::SCFDialect"];
   let useDefaultAttributePrinterParser = 1;

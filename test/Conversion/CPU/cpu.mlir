@@ -31,6 +31,7 @@ func.func @a_gemm_works_on_vectors(%n: i32) {
 // CHECK-NOT: llvm.call
 // CHECK: %[[V:.*]] = llvm.load {{.*}} -> f32
 // CHECK: llvm.store %[[V]]
+// EXAMPLE: --convert-tile-to-cpu
 func.func @linalg_copy_is_a_loop_and_no_call(%A: memref<8xf32, strided<[2]>>, %B: memref<8xf32>, %n: i32) {
   tile.kernel "strided" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     linalg.copy ins(%A : memref<8xf32, strided<[2]>>) outs(%B : memref<8xf32>)

@@ -33,6 +33,7 @@ func.func @fragments_are_registers_and_runs_are_vectors(
 // CHECK-LABEL: llvm.func @tegula_ragged
 // CHECK: %[[INSIDE:.*]] = llvm.icmp "ult"
 // CHECK: llvm.inline_asm {{.*}}"@${{[0-9]}} st.global{{.*}}%[[INSIDE]]
+// EXAMPLE: --convert-tile-to-nvvm
 func.func @a_store_that_may_be_outside_is_predicated(%A: memref<?xf32>, %v: f32, %n: i32) {
   tile.kernel "ragged" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     tile.parallel (%i) in (128) attributes {layout = #scalars} {

@@ -65,3 +65,15 @@ func.func @some_waves(%n: i32) {
   }
   return
 }
+
+// CHECK-LABEL: llvm.func @tegula_numbers
+// CHECK: rocdl.workitem.id.x
+// CHECK: rocdl.raw.ptr.buffer.store
+// EXAMPLE: --convert-tile-to-rocdl on gfx942
+func.func @each_thread_stores_its_number(%A: memref<64xi32>, %n: i32) {
+  tile.kernel "numbers" (%x, %y, %z) in (%n, %n, %n) threads 64 {
+    %thread = tile.thread_id
+    tile.store %thread, %A[%thread] : memref<64xi32>
+  }
+  return
+}

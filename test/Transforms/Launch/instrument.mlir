@@ -57,3 +57,20 @@ func.func @not_asked_for(%n: i32) {
   return
 }
 }
+
+// -----
+
+module attributes {tile.target = "sm_90a", tile.options = {profile}} {
+// CHECK-LABEL: @one_statement(%arg0: memref<{{.*}}xi64>)
+// CHECK: tile.clock
+// CHECK-NEXT: tile.barrier
+// CHECK-NEXT: tile.clock
+// EXAMPLE: --tile-instrument --canonicalize
+func.func @one_statement() {
+  %one = arith.constant 1 : i32
+  tile.kernel "k" (%x, %y, %z) in (%one, %one, %one) threads 64 {
+    tile.barrier loc("k.py":2:0)
+  }
+  return
+}
+}

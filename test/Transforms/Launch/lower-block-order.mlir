@@ -40,6 +40,7 @@ func.func @groups_of_rows(%A: !tensor, %n: i32) {
 // CHECK: tile.grid_origin 2
 // CHECK-NOT: tile.grid_origin
 // CHECK: tile.store %{{[0-9]+}}, %arg0{{ ?}}[%{{[0-9]+}}, %bx]
+// EXAMPLE: --tile-lower-block-order
 func.func @a_long_grid_is_launched_in_parts(%A: !tensor, %n: i32) {
   %long = arith.constant 65536 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %long, %n) threads 32 {

@@ -12,6 +12,7 @@ module attributes {tile.target = "sm_90a"} {
 // CHECK-SAME{LITERAL}: {type = "i64", value = ["address", 1], written = true},
 // CHECK-SAME{LITERAL}: {type = "i64", value = ["size", 1, 0]}, {type = "i64", value = ["stride", 1, 0]}]
 // CHECK-SAME: shared_bytes = 0 : i64, threads = 32
+// EXAMPLE: --tile-plan-launch
 func.func @only_what_the_kernel_uses(%unused: !strided, %A: !strided, %v: f16, %w: f16, %n: i32) {
   %c1 = arith.constant 1 : i32
   %c2 = arith.constant 2 : i32

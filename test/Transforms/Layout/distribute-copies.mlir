@@ -13,6 +13,7 @@ module attributes {tile.target = "sm_80"} {
 // CHECK:   %[[COLUMN:.*]] = arith.addi %j, %c64
 // CHECK:   %[[V:.*]] = tile.load %arg0{{ ?}}[%i, %[[COLUMN]]]
 // CHECK:   tile.store %[[V]], %s{{ ?}}[%i, %j]
+// EXAMPLE: --tile-distribute-copies
 func.func @linalg_copy_becomes_a_loop_of_vectors(%A: memref<256x256xf16> {tile.aligned}, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !shared

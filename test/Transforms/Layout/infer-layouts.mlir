@@ -185,6 +185,7 @@ func.func @only_a_reduction_across_warps_needs_shared_memory(%n: i32) {
 // CHECK-LABEL: @three_warpgroups_and_eighty_columns(
 // CHECK: tile.alloc "b" : memref<64x80xf16, #tile.shared<swizzle = 32>>
 // CHECK: tile.gemm {{.*}}#tile.mma<warpgroup, warps = [12, 1]>
+// EXAMPLE: --tile-infer-layouts
 func.func @three_warpgroups_and_eighty_columns(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 384 {
     %a = tile.alloc "a" : memref<192x64xf16, #tile.shared>

@@ -32,6 +32,7 @@ func.func @what_stays_in_a_warp_is_left_to_the_emitter(%n: i32) {
 // CHECK-NOT: tile.alloc
 // CHECK: tile.load %[[SCRATCH]]
 // CHECK-NEXT: tile.store %{{.*}}, %arg0
+// EXAMPLE: --tile-lower-layout-conversions
 func.func @a_loop_reads_shared_memory_in_place_of_a_temporary(%B: memref<128xf32>, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 64 {
     %f = tile.alloc "f" : !packed

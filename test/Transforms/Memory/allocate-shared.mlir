@@ -24,6 +24,7 @@ func.func @buffers_alive_together_lie_apart(%n: i32) {
 // CHECK-LABEL: @buffers_alive_in_turn_share_bytes(
 // CHECK: shared_bytes = 1024
 // CHECK-COUNT-2: {offset = 0 : i64}
+// EXAMPLE: --tile-allocate-shared
 func.func @buffers_alive_in_turn_share_bytes(%v: f32, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %a = tile.alloc "a" : !kib

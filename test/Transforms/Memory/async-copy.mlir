@@ -14,6 +14,7 @@ module attributes {tile.target = "sm_90a", tile.options = {explain}} {
 // CHECK: tile.fill %other
 // CHECK-NEXT: tile.wait %[[LOADS]]
 // CHECK-NEXT: tile.copy %s to %other
+// EXAMPLE: --tile-async-copy
 func.func @a_load_is_awaited_at_its_first_use(%A: !tensor {tile.aligned, tile.name = "A"}, %v: f16, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !shared

@@ -26,6 +26,7 @@ func.func @a_swizzle_gives_linalg_copy(%A: !whole, %s: !swizzled) {
 // CHECK-NOT: tile.slice
 // CHECK: %[[VIEW:.*]] = memref.subview %arg0[64, 128] [64, 64] [2, 1]
 // CHECK-NEXT: linalg.copy ins(%[[VIEW]] : memref<64x64xf16, strided<[512, 1], offset: 16512>>) outs(%arg1 :
+// EXAMPLE: --tile-bufferize
 func.func @a_slice_in_bounds_becomes_a_subview(%A: !large, %s: !shared) {
   %c64 = arith.constant 64 : i32
   %c128 = arith.constant 128 : i32

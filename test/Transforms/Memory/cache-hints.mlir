@@ -17,6 +17,7 @@ module attributes {tile.target = "sm_90a"} {
 // CHECK:   tile.reduce
 // CHECK: scf.for
 // CHECK:   tile.parallel (%{{.*}}) in (4096) attributes {eviction = #tile.eviction<evict_first>}
+// EXAMPLE: --tile-cache-hints
 func.func @two_sweeps(%X: !rows, %Y: !rows, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

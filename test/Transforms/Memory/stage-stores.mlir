@@ -12,6 +12,7 @@ module attributes {tile.target = "sm_90a"} {
 // CHECK: tile.store %{{.*}}, %[[S]]{{ ?}}[%i, %j]
 // CHECK: %[[TO:.*]] = tile.slice %arg0{{ ?}}[%bx, %{{.*}}] dims [0, 1] : {{.*}} -> !tile.region<64x64xf16>
 // CHECK: tile.copy %[[S]] to %[[TO]]
+// EXAMPLE: --tile-stage-stores
 func.func @an_accumulator_leaves_through_shared_memory(%C: !tensor {tile.aligned, tile.name = "C"}, %v: f16, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     tile.parallel (%i, %j) in (64, 64) attributes {layout = #mma} {

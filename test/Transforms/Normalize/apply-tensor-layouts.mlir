@@ -47,6 +47,7 @@ func.func @an_index_outside_the_tensor_stays_outside(%A: memref<64xf32>, %v: f32
 // CHECK: tile.kernel "k" (%[[X:.*]], %[[Y:.*]], %[[Z:.*]]) in
 // CHECK: tile.slice %[[STORAGE]] [%[[Y]], %[[X]], %[[Z]]] dims [1, 2]
 // CHECK-NEXT: tile.copy
+// EXAMPLE: --tile-apply-tensor-layouts --cse
 func.func @permuted_dimensions_keep_a_tile_whole(%A: memref<16x4x32xf32>, %n: i32) {
   %heads = tile.view %A : memref<16x4x32xf32> -> memref<4x16x32xf32>
   tile.tensor_layout %A in %heads : memref<16x4x32xf32> in memref<4x16x32xf32> {

@@ -34,6 +34,7 @@ func.func @the_added_threads_skip_only_what_each_does_for_itself(%A: !tensor, %v
 // CHECK-NEXT: tile.fill %arg0
 // CHECK-NEXT: } threads [32, 96) {
 // CHECK-NEXT: tile.fill %arg1
+// EXAMPLE: --tile-assign-threads
 func.func @both_sides_run_at_once(%A: !tensor, %B: !tensor, %v: f32, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 96 {
     %t = tile.thread_id

@@ -357,6 +357,7 @@ func.func @barrier_for_too_many(%n: i32) {
 
 // -----
 
+// EXAMPLE: --tile-check-input
 // expected-error @+1 {{only a subview has an offset}}
 func.func @offset(%a: memref<4xf32, strided<[1], offset: 2>>) {
   return

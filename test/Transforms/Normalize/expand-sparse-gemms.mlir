@@ -12,6 +12,7 @@
 
 // PTX: mma.sp.sync.aligned.m16n8k32.row.col.f32.f16.f16.f32
 module attributes {tile.target = "CHIP"} {
+  // EXAMPLE: --tile-expand-sparse-gemms on gfx942
   func.func @product(%C: memref<16x8xf32>) {
     %one = arith.constant 1 : i32
     tile.kernel "k" (%x, %y, %z) in (%one, %one, %one) threads 32 {

@@ -12,6 +12,7 @@ module attributes {tile.target = "sm_90a"} {
 // CHECK: %[[WRITES:.*]] = arith.cmpi ule, %arg0, %c63
 // CHECK-NEXT: scf.if %[[WRITES]] {
 // CHECK-NEXT: tile.store
+// EXAMPLE: --tile-guard-indices
 func.func @elements(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" : !row

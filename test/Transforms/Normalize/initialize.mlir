@@ -10,6 +10,7 @@ module attributes {tile.target = "sm_90a"} {
 // CHECK: tile.copy %arg0 to %first
 // CHECK: tile.fill %second
 // CHECK-NEXT: scf.for
+// EXAMPLE: --tile-initialize
 func.func @the_fill_comes_as_late_as_it_can(%A: !tensor, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %first = tile.alloc "first" : !row

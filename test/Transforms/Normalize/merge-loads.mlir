@@ -7,6 +7,7 @@
 // CHECK-NEXT: tile.load
 // CHECK-NEXT: tile.barrier
 // CHECK-NEXT: tile.load
+// EXAMPLE: --tile-merge-loads
 func.func @loads_merge_until_something_writes(%A: memref<64xf32>, %B: memref<64xf32>, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %i = arith.addi %x, %n : i32

@@ -17,6 +17,7 @@ func.func @a_load_sees_the_last_store(%a: i32, %b: i32) -> i32 {
 // CHECK:   %[[NEW:.*]] = arith.addi %[[OLD]], %[[K]]
 // CHECK:   scf.yield %[[NEW]]
 // CHECK: return %[[SUM]]
+// EXAMPLE: --tile-promote-variables
 func.func @a_loop_carries_what_it_assigns(%a: i32, %n: i32) -> i32 {
   %c1 = arith.constant 1 : i32
   %v = tile.alloc "v" : !var

@@ -14,6 +14,8 @@
 // CHECK: tile.parallel ({{.*}}) in (8, 1)
 // CHECK-NOT: tile.atomic
 module attributes {tile.target = "sm_90a"} {
+// EXAMPLE: --tile-find-reductions
+// EXAMPLE: --tile-find-reductions --tile-lower-reductions
 func.func @rows(%X: memref<?x8x64xf32>, %Y: memref<8xf16>, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

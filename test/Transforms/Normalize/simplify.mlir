@@ -54,6 +54,7 @@ func.func @stores_to_different_places_keep_their_branch(%A: !vector, %v: f32, %p
 // CHECK-LABEL: @a_clear_folds_into_the_next_gemm(
 // CHECK-NOT: tile.fill
 // CHECK: tile.gemm {{.*}} clear %true
+// EXAMPLE: --tile-simplify
 func.func @a_clear_folds_into_the_next_gemm(%s: !shared, %c: !acc) {
   %zero = arith.constant 0.0 : f32
   tile.fill %c, %zero : !acc

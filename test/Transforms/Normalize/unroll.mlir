@@ -6,6 +6,7 @@
 // CHECK-COUNT-3: tile.load
 // CHECK-NOT: tile.load
 // CHECK: scf.for
+// EXAMPLE: --tile-unroll
 func.func @an_inner_index_that_selects_in_a_fragment(%f: !regs, %A: memref<64x3xf32>, %v: f32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

@@ -12,6 +12,7 @@
 // CHECK-NEXT: tile.copy %arg1
 // CHECK-NEXT: tile.gemm_wait 0 retires {{.*}}%arg2 :
 // CHECK-NEXT: tile.copy %arg2
+// EXAMPLE: --tile-async-gemm
 func.func @each_result_is_awaited_at_its_first_use(%s: !shared, %c: !acc, %d: !acc, %C: !tensor) {
   tile.gemm %s, %s, %c {mma = #wgmma} : !shared, !shared, !acc
   tile.gemm %s, %s, %d {mma = #wgmma} : !shared, !shared, !acc

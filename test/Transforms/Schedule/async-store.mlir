@@ -16,6 +16,7 @@ module attributes {tile.target = "sm_90a"} {
 // CHECK-NEXT: tile.fill %t
 // CHECK-NEXT: tile.tma_store %t to %arg1 {is_async}
 // CHECK-NEXT: tile.commit <tma>
+// EXAMPLE: --tile-async-store
 func.func @each_buffer_waits_for_its_own_store(%C: !tensor, %D: !tensor, %x: f16, %n: i32) {
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%bx, %by, %bz) in (%c1, %c1, %c1) threads 128 {

@@ -19,6 +19,7 @@ module attributes {tile.target = "sm_90a"} {
 // CHECK: threads [0, 128)
 // CHECK: scf.for %{{.*}} = %bx
 // CHECK: tile.release %{{.*}} with %
+// EXAMPLE: --tile-persist --tile-multicast
 func.func @pairs(%A: !tensor, %B: !tensor, %tiles: i32, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

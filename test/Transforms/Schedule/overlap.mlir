@@ -42,6 +42,8 @@ module attributes {tile.target = "sm_90a"} {
 // TURNS:      tile.gemm_wait 0
 // TURNS:      arith.truncf
 // TURNS: tile.turn <close>
+// EXAMPLE: --tile-overlap
+// EXAMPLE: --tile-overlap --tile-async-gemm --tile-take-turns
 func.func @attention(%A: !tensor, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

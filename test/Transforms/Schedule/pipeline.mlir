@@ -20,6 +20,7 @@ module attributes {tile.target = "sm_90a", tile.options = {explain}} {
 // CHECK-NEXT: tile.copy %[[FROM]]
 // CHECK-NEXT: tile.release %[[LOADS]][%[[SLOT]]]
 // CHECK-NEXT: tile.copy %arg1
+// EXAMPLE: --tile-pipeline
 func.func @a_slot_is_released_after_its_last_use(%A: !tensor, %f: !sum, %g: !sum, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

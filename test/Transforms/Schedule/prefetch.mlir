@@ -25,6 +25,7 @@
 // CHECK-NEXT: tile.skip %[[LOADS]]
 // CHECK:   tile.wait %[[LOADS]] ahead 2
 // CHECK:   tile.slot_view %s
+// EXAMPLE: --tile-prefetch
 func.func @three_slots_run_two_iterations_ahead(%A: !tensor, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

@@ -16,6 +16,7 @@ module attributes {tile.target = "sm_90a"} {
 // CHECK: tile.copy %{{.*}} to %s
 // CHECK: tile.copy %s to
 // CHECK-NEXT: } {tile.num_stages = 3 : i64}
+// EXAMPLE: --tile-schedule
 func.func @an_early_load_is_left_to_a_multi_buffer(%A: !tensor, %B: !tensor, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

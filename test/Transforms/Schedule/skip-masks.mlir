@@ -13,6 +13,7 @@
 // CHECK:     arith.select
 // CHECK-NOT: else
 // CHECK:   tile.gemm %a, %a, %{{.*}} clear %{{.*}}
+// EXAMPLE: --tile-skip-masks --canonicalize
 func.func @a_mask_before_the_gemm_becomes_its_clear(%row: i32, %n: i32, %Out: memref<64x64xf32>) {
   %c0 = arith.constant 0 : i32
   %c64 = arith.constant 64 : i32

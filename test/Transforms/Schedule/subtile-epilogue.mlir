@@ -37,6 +37,7 @@ func.func @subtiles_take_turns(%C: !tensor {tile.aligned}, %v: f16, %n: i32) {
 // CHECK: %[[ONLY:.*]] = tile.alloc "result" : memref<128x64xf16
 // CHECK-NOT: tile.alloc
 // CHECK-COUNT-4: tile.tma_store %[[ONLY]] to
+// EXAMPLE: --tile-subtile-epilogue
 func.func @one_at_a_time(%C: !tensor {tile.aligned}, %v: f16, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

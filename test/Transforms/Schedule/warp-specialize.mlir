@@ -24,6 +24,7 @@ module attributes {tile.target = "sm_90a", tile.options = {explain}} {
 // CHECK-NEXT:   tile.slot_view %s
 // CHECK-NEXT:   tile.copy
 // CHECK-NEXT:   tile.release %[[LOADS]]
+// EXAMPLE: --tile-warp-specialize
 func.func @the_producer_takes_the_loads_and_what_they_need(
     %A: !tensor, %rows: memref<?xi32>, %v: f32, %n: i32) {
   %c0 = arith.constant 0 : i32

@@ -33,6 +33,7 @@ func.func @every_pair_but_two_reads_is_ordered(%f: !regs, %v: f16, %n: i32) {
 // CHECK-LABEL: @one_barrier_serves_two_buffers(
 // CHECK: tile.fill %b
 // CHECK-NEXT: tile.barrier
+// EXAMPLE: --tile-insert-barriers
 func.func @one_barrier_serves_two_buffers(%f: !regs, %v: f16, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %a = tile.alloc "a" {offset = 0} : !shared

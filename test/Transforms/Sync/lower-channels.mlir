@@ -157,6 +157,7 @@ func.func @a_pair_releases_in_both_blocks_and_drains(%n: i32) {
 // CHECK: tile.tma_load
 // CHECK: tile.await %s.full[%c0{{.*}}] parity
 // CHECK-NOT: tile.arrive
+// EXAMPLE: --tile-lower-channels
 func.func @within_a_role_tma_needs_only_the_full_barrier(%A: !tensor, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %loads = tile.channel <tma> depth 1 from [0, 128) to [0, 128) {offset = 8192}

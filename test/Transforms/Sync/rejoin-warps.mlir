@@ -51,6 +51,7 @@ func.func @outside_a_divergent_branch(%n: i32) {
 // CHECK-NEXT: tile.await
 // CHECK-NEXT: }
 // CHECK-NEXT: tile.warp_barrier
+// EXAMPLE: --tile-rejoin-warps
 func.func @only_after_the_wait_of_one_lane(%n: i32) {
   tile.kernel "k" (%bx, %by, %bz) in (%n, %n, %n) threads 128 {
     %full = tile.barriers "full" [1]

@@ -9,6 +9,7 @@
 // CHECK: %[[COLUMN:.*]] = arith.muli %{{.*}}, %c32_i32
 // CHECK: tile.slice %{{.*}} [%{{.*}}, %[[COLUMN]]] {{.*}} -> !tile.region<8x32xui8>
 // CHECK: tile.copy {{.*}} {fill = 51 : i8} {{.*}} to memref<8x32xui8, #tile.shared>
+// EXAMPLE: --tile-emulate-narrow-types --canonicalize
 func.func @a_copy_of_whole_bytes_moves_bytes(%A: memref<?x256xf4E2M1FN>, %n: i32) {
   %c64 = arith.constant 64 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 32 {

@@ -12,6 +12,7 @@
 // CHECK-NEXT: tile.load %[[A]] [%[[I]], %[[SECOND]]]
 // CHECK-COUNT-2: arith.negf {{.*}} : f16
 // CHECK-COUNT-2: tile.store
+// EXAMPLE: --tile-lower-vectors --canonicalize
 func.func @lanes_are_neighbours_in_a_row(%A: memref<4x8xvector<2xf16>>, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 32 {
     tile.parallel (%i, %j) in (4, 8) {

@@ -8,6 +8,7 @@
 // CHECK-NEXT: %[[START:.*]] = arith.muli %[[G]], %c32_i32
 // CHECK-NEXT: %[[COLUMN:.*]] = arith.addi %[[START]], %[[J]]
 // CHECK-NEXT: tile.load %tile [%[[I]], %[[COLUMN]]] : !tile.fragment<4x96xf32>
+// EXAMPLE: --tile-lower-views --canonicalize
 func.func @a_reshape_mixes_only_the_dimensions_that_it_must(%A: memref<4x3x32xf32>, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 32 {
     %tile = tile.alloc "tile" : !tile.fragment<4x96xf32>
