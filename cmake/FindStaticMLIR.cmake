@@ -29,4 +29,4 @@ endforeach()
 
 llvm_map_components_to_libnames(TEGULA_LLVM_LIBRARIES
   nvptxcodegen nvptxdesc nvptxinfo amdgpucodegen amdgpudesc amdgpuinfo amdgpuasmparser
-  nativecodegen orcjit passes linker irreader frontendopenmp)
+  nativecodegen orcjit passes linker irreader frontendopenmp supportlsp)

@@ -49,24 +49,31 @@ add_ir_layer(Transforms TileAnalysis
   MLIRVectorDialect)
 
 add_ir_layer(Conversion TileTransforms
+  MLIRAffineDialect
   MLIRArithToLLVM
   MLIRControlFlowToLLVM
   MLIRLLVMIRTransforms
   MLIRMathToLLVM
+  MLIRMemRefTransforms
   MLIRNVVMDialect
   MLIRROCDLDialect
   MLIRReconcileUnrealizedCasts
   MLIRSCFToControlFlow
+  MLIRTensorTransforms
   MLIRUBToLLVM)
 
 add_ir_layer(Pipeline TileConversion
+  MLIRAffineToStandard
+  MLIRArithValueBoundsOpInterfaceImpl
   MLIRBuiltinToLLVMIRTranslation
+  MLIRFuncInlinerExtension
   MLIRLLVMToLLVMIRTranslation
+  MLIRMathTransforms
   MLIRNVVMToLLVMIRTranslation
   MLIRROCDLToLLVMIRTranslation
-  MLIRTensorInferTypeOpInterfaceImpl
-  MLIRTensorTransforms)
+  MLIRTensorInferTypeOpInterfaceImpl)
 
 add_ir_layer(Codegen TilePipeline
+  MLIRLspServerLib
   MLIROptLib
   MLIRTargetLLVMIRExport)

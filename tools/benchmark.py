@@ -18,6 +18,7 @@ SUITES = (
     "attention",
     "memory_ops",
     "product_ops",
+    "linalg",
     "host",
     "cpu",
 )

@@ -127,9 +127,16 @@ static void printWaves(KernelOp kernel, const Chip &chip) {
 /// The CPU has none of what these analyses describe.
 static LogicalResult printForGpu(ModuleOp module, void (*print)(KernelOp, const Chip &)) {
   const Chip *chip = chipOf(module);
-  if (chip && chip->isGpu())
-    module.walk([&](KernelOp kernel) { print(kernel, *chip); });
-  return success(chip != nullptr);
+  if (!chip || !chip->isGpu())
+    return success(chip != nullptr);
+  for (KernelOp kernel : collect<KernelOp>(module)) {
+    for (GemmOp gemm : collect<GemmOp>(kernel))
+      if (threadsOf(gemm).size() < chip->warpSize)
+        return emitError(gemm.getLoc(),
+                         "a gemm needs whole warps; run --tile-assign-threads first");
+    print(kernel, *chip);
+  }
+  return success();
 }
 
 namespace {

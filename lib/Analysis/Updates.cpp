@@ -7,8 +7,7 @@
 
 namespace mlir::tile {
 
-/// How an op combines one of its operands into its result.
-static std::optional<Combiner> combinerOf(OpOperand &operand) {
+std::optional<Combiner> combinerOf(OpOperand &operand) {
   Operation *op = operand.getOwner();
   unsigned position = operand.getOperandNumber();
   if (isa<arith::AddIOp, arith::AddFOp>(op) ||

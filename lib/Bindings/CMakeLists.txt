@@ -1,4 +1,4 @@
-# One library holds LLVM, the compiler, and two Python modules: MLIR's `_mlir` and our `_core`.
+# One library holds LLVM, the compiler, and three Python modules: two of MLIR's, and our `_core`.
 # Another, `_launcher`, repeats launches, runs CPU kernels on threads, and holds none of LLVM.
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -22,15 +22,16 @@ endif()
 
 file(GLOB upstream_sources
   ${upstream}/MLIRPythonExtension.Core/*.cpp
-  ${upstream}/MLIRPythonExtension.MLIRPythonSupport/*.cpp)
+  ${upstream}/MLIRPythonExtension.MLIRPythonSupport/*.cpp
+  ${upstream}/MLIRPythonExtension.Dialects.Linalg.Nanobind/*.cpp)
 
 nanobind_add_module(_mlir NB_DOMAIN tegula NOSTRIP
-  Chips.cpp Layouts.cpp Module.cpp ${upstream_sources})
+  Chips.cpp DialectClasses.cpp Layouts.cpp Module.cpp ${upstream_sources})
 target_compile_definitions(_mlir PRIVATE
   MLIR_PYTHON_PACKAGE_PREFIX=tegula._mlir. MLIR_BINDINGS_PYTHON_DOMAIN=tegula)
 target_include_directories(_mlir SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${NB_DIR}/include)
 target_link_libraries(_mlir PRIVATE TileCodegen
-  MLIRCAPIDebug MLIRCAPIFunc MLIRCAPIIR MLIRCAPIInterfaces MLIRCAPITransforms)
+  MLIRCAPIDebug MLIRCAPIFunc MLIRCAPIIR MLIRCAPIInterfaces MLIRCAPILinalg MLIRCAPITransforms)
 
 # Hiding LLVM's symbols lets the module share a process with Triton or JAX.
 target_link_options(_mlir PRIVATE LINKER:--gc-sections LINKER:--as-needed LINKER:--build-id
@@ -48,7 +49,9 @@ install(TARGETS _mlir _launcher LIBRARY DESTINATION ${package}/_mlir_libs)
 foreach(group Core.Python Core.Python.Extras
     Dialects.builtin Dialects.builtin.ops_gen Dialects.func Dialects.func.ops_gen
     Dialects.arith Dialects.arith.ops_gen Dialects.math Dialects.math.ops_gen
-    Dialects.scf Dialects.scf.ops_gen Dialects.memref.ops_gen)
+    Dialects.scf Dialects.scf.ops_gen Dialects.memref Dialects.memref.ops_gen
+    Dialects.tensor Dialects.tensor.ops_gen Dialects.linalg Dialects.linalg.ops_gen
+    Dialects.complex Dialects.complex.ops_gen) # The linalg module imports the complex one.
   install(DIRECTORY ${upstream}/MLIRPythonSources.${group}/ DESTINATION ${package}
     FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE PATTERN _mlir EXCLUDE
     PATTERN ir.py EXCLUDE)
@@ -58,6 +61,7 @@ file(READ ${upstream}/MLIRPythonSources.Core.Python/ir.py ir_source)
 string(REPLACE "import numpy as np" "from tegula import _lazy_numpy as np" ir_source "${ir_source}")
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/ir.py "${ir_source}")
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ir.py DESTINATION ${package})
+install(FILES _mlirDialectsLinalg.py DESTINATION ${package}/_mlir_libs)
 install(FILES ${PROJECT_BINARY_DIR}/include/tile/Dialect/_tile_ops_gen.py
   DESTINATION ${package}/dialects)
 

@@ -2,6 +2,7 @@
 
 #include "tile/Target/MatrixInstruction.h"
 #include "tile/Target/Occupancy.h"
+#include "tile/Target/Tiles.h"
 
 #include "llvm/ADT/Sequence.h"
 
@@ -58,6 +59,20 @@ void bindChips(nb::module_ &module) {
     for (const Chip &chip : Chip::all())
       rows.append(describe(chip));
     return rows;
+  });
+
+  module.def("gemm_tile", [](const std::string &name, int64_t bytes, bool isFloat, bool isExact,
+                             int64_t rows, int64_t columns, double workers) {
+    const Chip *chip = Chip::named(name);
+    if (!chip || bytes < 1)
+      throw nb::value_error("a tile is for a chip, and for elements that have bytes");
+    GemmTile tile = chooseGemmTile(*chip, {bytes, isFloat, isExact, rows, columns, workers});
+    return nb::make_tuple(tile.m, tile.n, tile.k, tile.stages, tile.threads);
+  });
+
+  module.def("row_tile", [](int64_t width, int64_t bytes) {
+    RowTile tile = chooseRowTile(width, bytes);
+    return nb::make_tuple(tile.rows, tile.columns, tile.threads);
   });
 
   module.def("occupancy", [](const std::string &name, int64_t threads, int64_t registers,

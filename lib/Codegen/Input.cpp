@@ -3,9 +3,16 @@
 
 #include "tile/Codegen/Input.h"
 
+#include "tile/Dialect/Dialect.h"
+
+#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/AsmParser/AsmParserState.h"
 #include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/Parser/Parser.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/SourceMgr.h"
 
 namespace mlir::tile {
 
@@ -117,20 +124,60 @@ static llvm::Expected<std::string> readUpToLimit(StringRef path) {
   return llvm::createStringError("it has over " + Twine(kMostBytes >> 20) + " MiB");
 }
 
-llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readInput(StringRef path) {
+InputOrError checkInput(StringRef name, StringRef text) {
+  if (text.size() > kMostBytes)
+    return llvm::createStringError(name + ": error: it has over " + Twine(kMostBytes >> 20) +
+                                   " MiB");
+  if (isBytecode(llvm::MemoryBufferRef(text, name)))
+    return llvm::MemoryBuffer::getMemBufferCopy(text, name);
+  if (llvm::hasUTF16ByteOrderMark({text.data(), text.size()}))
+    return llvm::createStringError(name + ": error: it is in UTF-16; save it as UTF-8");
+  text.consume_front("\xEF\xBB\xBF");
+  StringRef rest = text;
+  if (std::string reason = Measurer().measure(rest); !reason.empty())
+    return llvm::createStringError(name + ":" + Twine(1 + text.drop_back(rest.size()).count('\n')) +
+                                   ": error: " + reason);
+  return llvm::MemoryBuffer::getMemBufferCopy(text, name);
+}
+
+InputOrError readInput(StringRef path) {
   StringRef name = path == "-" ? "<stdin>" : path;
   llvm::Expected<std::string> text = readUpToLimit(path);
   if (!text)
     return llvm::createStringError("cannot read '" + name + "': " + toString(text.takeError()));
-  std::unique_ptr<llvm::MemoryBuffer> input = llvm::MemoryBuffer::getMemBufferCopy(*text, name);
-  if (isBytecode(*input))
-    return input;
-  StringRef rest = *text;
-  if (std::string reason = Measurer().measure(rest); !reason.empty())
-    return llvm::createStringError(name + ":" +
-                                   Twine(1 + StringRef(*text).drop_back(rest.size()).count('\n')) +
-                                   ": error: " + reason);
-  return input;
+  return checkInput(name, *text);
+}
+
+/// The parser forgets the names of values, and these make the messages of a call readable.
+static void nameArguments(func::FuncOp function, const AsmParserState &state) {
+  if (function.isExternal())
+    return;
+  for (BlockArgument argument : function.getArguments()) {
+    const AsmParserState::BlockDefinition *block = state.getBlockDef(argument.getOwner());
+    unsigned position = argument.getArgNumber();
+    if (!block || position >= block->arguments.size() || function.getArgAttr(position, kNameAttr))
+      continue;
+    if (SMRange range = block->arguments[position].loc; range.isValid()) {
+      StringRef name(range.Start.getPointer(), range.End.getPointer() - range.Start.getPointer());
+      function.setArgAttr(position, kNameAttr,
+                          StringAttr::get(function.getContext(), name.ltrim('%')));
+    }
+  }
+}
+
+OwningOpRef<ModuleOp> parseInput(std::unique_ptr<llvm::MemoryBuffer> input, MLIRContext *context) {
+  Location start = FileLineColLoc::get(context, input->getBufferIdentifier(), 1, 1);
+  bool isBinary = isBytecode(*input);
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(std::move(input), SMLoc());
+  if (isBinary)
+    return parseSourceFile<ModuleOp>(sources, context);
+  Block top;
+  AsmParserState state;
+  if (failed(parseAsmSourceFile(sources, &top, context, &state)))
+    return nullptr;
+  top.walk([&](func::FuncOp function) { nameArguments(function, state); });
+  return mlir::detail::constructContainerOpForParserIfNecessary<ModuleOp>(&top, context, start);
 }
 
 } // namespace mlir::tile

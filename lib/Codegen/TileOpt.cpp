@@ -1,11 +1,14 @@
-// `tile-opt`: MLIR's optimizer driver, with a flag that prints assembly in place of IR.
+// `tile-opt`: MLIR's optimizer driver, with a flag that prints assembly in place of IR. And MLIR's
+// language server, with the same dialects.
 
 #include "tile/Codegen/Codegen.h"
 #include "tile/Codegen/Input.h"
 #include "tile/Codegen/Recovery.h"
 #include "tile/Pipeline/Compile.h"
+#include "tile/Pipeline/Progress.h"
 
 #include "mlir/Support/FileUtilities.h"
+#include "mlir/Tools/mlir-lsp-server/MlirLspServerMain.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -33,6 +36,10 @@ struct PrintCode : PassWrapper<PrintCode, OperationPass<ModuleOp>> {
           << "; use --emit=asm";
       return signalPassFailure();
     }
+    if (getOperation().getBody()->empty()) {
+      emitError(getOperation().getLoc(), "the module has no kernel, and so no code");
+      return signalPassFailure();
+    }
     FailureOr<GeneratedCode> generated = generateCode(getOperation(), options);
     if (failed(generated))
       return signalPassFailure();
@@ -45,7 +52,31 @@ struct PrintCode : PassWrapper<PrintCode, OperationPass<ModuleOp>> {
 };
 } // namespace
 
+/// Plugins would need symbols that the library hides, and statistics a build with assertions.
+constexpr StringLiteral kUnusableFlags[] = {"load-dialect-plugin", "load-pass-plugin",
+                                            "mlir-pass-statistics", "mlir-pass-statistics-display"};
+
+static SmallVector<char *> pointersTo(MutableArrayRef<std::string> arguments) {
+  return llvm::map_to_vector(arguments, [](std::string &argument) { return argument.data(); });
+}
+
+int runLanguageServer(ArrayRef<std::string> arguments) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  SmallVector<std::string> storage(arguments);
+  SmallVector<char *> argv = pointersTo(storage);
+  return failed(MlirLspServerMain(static_cast<int>(argv.size()), argv.data(), registry));
+}
+
 int runTileOpt(ArrayRef<std::string> arguments, const CodegenOptions &options) {
+  // LLVM's back ends have hundreds of flags, which --help-hidden still lists.
+  for (auto &entry : llvm::cl::getRegisteredOptions())
+    if (!entry.second->ArgStr.starts_with("help") && entry.second->ArgStr != "version")
+      entry.second->setHiddenFlag(llvm::cl::Hidden);
+  // The Python launcher acts on this one, before the passes become flags.
+  static llvm::cl::list<std::string> files(
+      "load-python-pass", llvm::cl::value_desc("file"),
+      llvm::cl::desc("Run a Python file, whose registered passes then have flags"));
   static llvm::cl::opt<Output> output(
       "emit", llvm::cl::desc("What to print"), llvm::cl::init(Output::Ir),
       llvm::cl::values(clEnumValN(Output::Ir, "mlir", "The IR"),
@@ -56,15 +87,32 @@ int runTileOpt(ArrayRef<std::string> arguments, const CodegenOptions &options) {
   DialectRegistry registry;
   registerDialects(registry);
   SmallVector<std::string> storage(arguments);
-  auto argv = llvm::map_to_vector(storage, [](std::string &argument) { return argument.data(); });
-  auto [inputName, outputName] = registerAndParseCLIOptions(
-      static_cast<int>(argv.size()), argv.data(), "Tegula's optimizer driver\n", registry);
+  SmallVector<char *> argv = pointersTo(storage);
+  std::string header = registerCLIOptions("Tegula's optimizer driver\n", registry);
+  for (StringRef flag : kUnusableFlags)
+    if (llvm::cl::Option *option = llvm::cl::getRegisteredOptions().lookup(flag))
+      option->removeArgument();
+  auto [inputName, outputName] =
+      parseCLIOptions(static_cast<int>(argv.size()), argv.data(), header);
 
   auto report = [](const std::string &message) {
     llvm::errs() << message << "\n";
     return EXIT_FAILURE;
   };
-  llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> input = readInput(inputName);
+  const MlirOptMainConfig flags = MlirOptMainConfig::createFromCLOptions();
+  if (flags.shouldShowDialects()) {
+    llvm::outs() << "Available Dialects: " << llvm::join(registry.getDialectNames(), ",") << "\n";
+    llvm::outs().flush();
+    return EXIT_SUCCESS;
+  }
+  if (flags.shouldListPasses()) {
+    printRegisteredPasses();
+    llvm::outs().flush();
+    return EXIT_SUCCESS;
+  }
+  if (output != Output::Ir && flags.shouldEmitBytecode())
+    return report("--emit-bytecode writes IR, so it cannot go with --emit");
+  InputOrError input = readInput(inputName);
   if (!input)
     return report(llvm::toString(input.takeError()));
   std::string error;
@@ -72,11 +120,11 @@ int runTileOpt(ArrayRef<std::string> arguments, const CodegenOptions &options) {
   if (!file)
     return report(error);
 
-  const MlirOptMainConfig flags = MlirOptMainConfig::createFromCLOptions();
   MlirOptMainConfig config = flags;
   config.setPassPipelineSetupFn([&](PassManager &manager) {
     if (failed(flags.setupPassPipeline(manager)))
       return failure();
+    recordProgress(manager);
     if (output != Output::Ir)
       manager.addPass(std::make_unique<PrintCode>(output, options, file->os()));
     return success();

@@ -1,35 +1,16 @@
-// The pipeline, and the registration of everything that it needs.
+// The order of the passes.
 
 #include "tile/Pipeline/Compile.h"
-#include "tile/Analysis/Passes.h"
 #include "tile/Conversion/Passes.h"
+#include "tile/Pipeline/Progress.h"
+#include "tile/Transforms/Normalize/Input.h"
 
-#include "mlir/Dialect/Arith/Transforms/BufferizableOpInterfaceImpl.h"
-#include "mlir/Dialect/Bufferization/Transforms/FuncBufferizableOpInterfaceImpl.h"
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
-#include "mlir/Dialect/Linalg/Transforms/BufferizableOpInterfaceImpl.h"
-#include "mlir/Dialect/SCF/Transforms/BufferizableOpInterfaceImpl.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
-#include "mlir/Dialect/Tensor/Transforms/BufferizableOpInterfaceImpl.h"
-#include "mlir/Dialect/Tensor/Transforms/SubsetInsertionOpInterfaceImpl.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
-#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
-#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
-#include "mlir/Target/LLVMIR/Dialect/ROCDL/ROCDLToLLVMIRTranslation.h"
 
 namespace mlir::tile {
 
 #define GEN_PASS_DEF_TILECOMPILE
-#define GEN_PASS_REGISTRATION
 #include "tile/Pipeline/Passes.h.inc"
-#define GEN_PASS_REGISTRATION
-#include "tile/Conversion/Passes.h.inc"
-#define GEN_PASS_REGISTRATION
-#include "tile/Transforms/Passes.h.inc"
-#define GEN_PASS_REGISTRATION
-#include "tile/Analysis/Passes.h.inc"
 
 SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   SmallVector<std::unique_ptr<Pass>> passes;
@@ -108,49 +89,35 @@ namespace {
 struct Compile : impl::TileCompileBase<Compile> {
   using Base::Base;
 
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    if (!target.empty())
-      module->setAttr(kTargetAttr, StringAttr::get(&getContext(), target));
+  LogicalResult compile(ModuleOp module) {
+    if (!target.empty() && failed(setTarget(module, target)))
+      return failure();
     const Chip *chip = chipOf(module);
     if (!chip)
-      return signalPassFailure();
+      return failure();
+    SmallVector<std::unique_ptr<Pass>> passes = pipelineFor(*chip);
+    FailureOr<size_t> first = countPassesDone(module, *chip);
+    FailureOr<size_t> stop = passes.size();
+    if (!stopAfter.empty())
+      stop = countPassesUpTo(stopAfter, *chip, module.getLoc());
+    if (failed(first) || failed(stop))
+      return failure();
+    if (*stop < *first || (*first > 0 && !tileSizes.empty()))
+      return emitError(module.getLoc()) << "these options come too late for a module that is past "
+                                        << module->getAttr(kAfterAttr);
     OpPassManager manager(ModuleOp::getOperationName());
-    for (std::unique_ptr<Pass> &pass : pipelineFor(*chip))
-      manager.addPass(std::move(pass));
-    if (failed(runPipeline(manager, module)))
+    if (*first == 0)
+      manager.addPass(createConvertLinalgToTile({"", llvm::to_vector(*tileSizes)}));
+    for (size_t next = *first; next < *stop; ++next)
+      manager.addPass(std::move(passes[next]));
+    return runPipeline(manager, module);
+  }
+
+  void runOnOperation() override {
+    if (failed(compile(getOperation())))
       signalPassFailure();
   }
 };
 } // namespace
-
-void registerPasses() {
-  registerTileAnalysisPasses();
-  registerTileTransformsPasses();
-  registerTileConversionPasses();
-  registerTilePipelinePasses();
-  registerCanonicalizer();
-  registerCSE();
-}
-
-void registerDialects(DialectRegistry &registry) {
-  registry
-      .insert<TileDialect, arith::ArithDialect, bufferization::BufferizationDialect,
-              cf::ControlFlowDialect, func::FuncDialect, linalg::LinalgDialect, LLVM::LLVMDialect,
-              math::MathDialect, memref::MemRefDialect, NVVM::NVVMDialect, ROCDL::ROCDLDialect,
-              scf::SCFDialect, tensor::TensorDialect, vector::VectorDialect>();
-  registerBufferizationModels(registry);
-  arith::registerBufferizableOpInterfaceExternalModels(registry);
-  bufferization::func_ext::registerBufferizableOpInterfaceExternalModels(registry);
-  linalg::registerBufferizableOpInterfaceExternalModels(registry);
-  scf::registerBufferizableOpInterfaceExternalModels(registry);
-  tensor::registerBufferizableOpInterfaceExternalModels(registry);
-  tensor::registerInferTypeOpInterfaceExternalModels(registry);
-  tensor::registerSubsetOpInterfaceExternalModels(registry);
-  registerBuiltinDialectTranslation(registry);
-  registerLLVMDialectTranslation(registry);
-  registerNVVMDialectTranslation(registry);
-  registerROCDLDialectTranslation(registry);
-}
 
 } // namespace mlir::tile

@@ -8,10 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import tegula
+import tegula.language as T
 
 GPU_TARGETS = ("sm_80", "sm_89", "sm_90a")
 ORDERS = ("latest", "earliest", "random")
@@ -42,6 +44,16 @@ def _to_gpu(tensor, storage=None):
     return moved.set_(
         storage.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
     )
+
+
+def _as_tensor(array):
+    """On the same memory. torch takes the narrow floats only as integers."""
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
+def _as_array(tensor):
+    bits = tensor.view(getattr(torch, f"int{8 * tensor.itemsize}")).numpy()
+    return bits.view(T.dtype(tensor.dtype).as_numpy())
 
 
 @functools.cache
@@ -122,6 +134,17 @@ class Target:
     def run_in_place(self, kernel, *args):
         """For addresses, which cannot be moved to the GPU afterwards."""
         return kernel.simulate(*args) if self.is_simulated else kernel(*args)
+
+    def run_arrays(self, kernel, *args):
+        """The same for NumPy's arrays."""
+        if not self.is_launched:
+            return self.run(kernel, *args)
+        result = self.run(
+            kernel, *(_as_tensor(x) if isinstance(x, np.ndarray) else x for x in args)
+        )
+        if isinstance(result, list | tuple):
+            return type(result)(map(_as_array, result))
+        return result if result is None else _as_array(result)
 
     def run(self, kernel, *args):
         if self.name == "cpu":

@@ -43,6 +43,8 @@ def test_the_tutorial_runs_and_its_attention_is_right_on_a_gpu_too(tmp_path, mon
     [
         ("cpp", "kernel"),
         ("layouts", "transposed"),
+        ("linalg", "kernel"),
+        ("mlir", "kernel"),
         ("passes", "kernel"),
         ("pictures", "kernel"),
         ("tensor-cores", "c"),

@@ -7,6 +7,9 @@
 
 namespace mlir::tile {
 
+/// How an op combines one of its operands into its result.
+std::optional<Combiner> combinerOf(OpOperand &operand);
+
 /// `result` is `combiner(old, x)` for some `x` that does not depend on the old value. So with the
 /// combiner's identity in place of each of `olds`, it is `x`.
 struct Update {

@@ -38,6 +38,8 @@ public:
 
 /// The main function of `tile-opt`.
 int runTileOpt(ArrayRef<std::string> arguments, const CodegenOptions &options);
+/// That of `tile-lsp-server`.
+int runLanguageServer(ArrayRef<std::string> arguments);
 
 void initializeBackEnds();
 

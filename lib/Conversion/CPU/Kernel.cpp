@@ -3,6 +3,7 @@
 #include "tile/Analysis/Contiguity.h"
 #include "tile/Conversion/CPU/CpuEmitter.h"
 #include "tile/Conversion/Passes.h"
+#include "tile/Transforms/Normalize/Input.h"
 
 namespace mlir::tile {
 
@@ -114,7 +115,8 @@ struct ConvertTileToCPU : impl::ConvertTileToCPUBase<ConvertTileToCPU> {
   void runOnOperation() override {
     const Chip &chip = *Chip::named("cpu");
     auto makeEmitter = [&](KernelOp kernel) { return std::make_unique<CpuEmitter>(kernel, chip); };
-    if (!llvm::all_of(collect<KernelOp>(getOperation()),
+    if (failed(setTarget(getOperation(), chip.name)) ||
+        !llvm::all_of(collect<KernelOp>(getOperation()),
                       [](KernelOp kernel) { return succeeded(CpuEmitter::prepare(kernel)); }) ||
         failed(convertKernels(getOperation(), chip, makeEmitter)))
       return signalPassFailure();

@@ -44,6 +44,8 @@ static LogicalResult lowerToLLVM(ModuleOp module) {
 
 LogicalResult convertKernels(ModuleOp module, const Chip &chip,
                              function_ref<std::unique_ptr<Emitter>(KernelOp)> makeEmitter) {
+  if (module->hasAttr(kLaunchPlanAttr))
+    return emitError(module.getLoc(), "the module has been converted already");
   SmallVector<KernelOp> kernels = collect<KernelOp>(module);
   // Outside the pipeline, the two passes before this one may not have run.
   if (kernels.empty() ||

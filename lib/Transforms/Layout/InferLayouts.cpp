@@ -90,6 +90,12 @@ static LogicalResult checkRegisters(KernelOp kernel, const Chip &chip) {
 namespace {
 struct InferLayouts : impl::TileInferLayoutsBase<InferLayouts> {
   void runOnOperation() override {
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      if (llvm::any_of(function.getArgumentTypes(), llvm::IsaPred<FragmentType>)) {
+        emitError(function.getLoc(), "an argument cannot get a layout; run "
+                                     "--convert-linalg-to-tile first, which inlines calls");
+        return signalPassFailure();
+      }
     auto infer = [](KernelOp kernel, const Chip &chip) {
       if (!chip.isGpu())
         return success();

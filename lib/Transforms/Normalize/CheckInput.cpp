@@ -10,6 +10,7 @@
 #include "tile/Analysis/SharedLayouts.h"
 #include "tile/Analysis/Windows.h"
 #include "tile/Dialect/ElementTypes.h"
+#include "tile/Transforms/Normalize/Input.h"
 #include "tile/Transforms/Normalize/Threads.h"
 #include "tile/Transforms/Passes.h"
 
@@ -21,9 +22,7 @@ namespace mlir::tile {
 #define GEN_PASS_DEF_TILECHECKINPUT
 #include "tile/Transforms/Passes.h.inc"
 
-/// Compile time grows faster than these do. The tracer stays within them.
-constexpr int64_t kMostOperations = 100000, kDeepestNest = 64, kDeepestLoops = 16,
-                  kMostStages = 1024;
+constexpr int64_t kMostStages = 1024;
 
 /// The author's C++, which the Python package compiles for each `tile.call_extern`.
 constexpr StringLiteral kCppAttr = "tile.cpp";
@@ -151,13 +150,13 @@ static bool namesMemory(Operation *op) {
 
 static LogicalResult checkPlace(Operation *op) {
   if (op->hasTrait<Internal>())
-    return op->emitOpError("is made by the pipeline, and cannot be in its input");
+    return op->emitOpError("is made by the pipeline, and cannot be in its input; to run only a "
+                           "part of the pipeline, give --tile-compile a stop-after");
   bool isOfHost =
       isScalarOp(op) || namesMemory(op) || isa<KernelOp, TensorLayoutOp, func::ReturnOp>(op);
   if (!isOfHost && !isControlFlow(op) && !isa<linalg::CopyOp, memref::CopyOp>(op) &&
       !isa_and_present<TileDialect>(op->getDialect()))
-    return op->emitOpError("is not supported; a kernel is made of the tile dialect, scalar arith "
-                           "and math, a few ops of vector, and scf.for, scf.if and scf.while");
+    return op->emitOpError("is not supported; ") << adviceFor(op);
   if (!isOfHost && isa<func::FuncOp>(op->getParentOp()))
     return op->emitOpError("must stand inside a kernel");
   return success();
@@ -215,7 +214,7 @@ static bool isKnownHint(Operation *op, StringRef name, Attribute value) {
   if (isa<BarrierOp>(op))
     return name == kAfterReturnAttr && isa<UnitAttr>(value);
   if (isa<func::FuncOp>(op))
-    return name == kCppAttr && isa<ArrayAttr>(value);
+    return (name == kCppAttr || name == kTraitsAttr) && isa<ArrayAttr>(value);
   if (isa<scf::ForOp>(op))
     return llvm::StringSwitch<bool>(name)
         .Case(kUnrollAttr, isa<UnitAttr>(value) || isIntegerIn(value, 1, llvm::maxIntN(32)))
@@ -421,10 +420,8 @@ static StringRef formRefusal(Operation *op) {
       .Default(StringRef());
 }
 
-static LogicalResult checkRegion(Region &region, int64_t depth, int64_t loops, int64_t &count) {
+static LogicalResult checkRegion(Region &region) {
   for (Operation &op : region.getOps()) {
-    if (++count > kMostOperations)
-      return emitError(op.getLoc()) << "the function has over " << kMostOperations << " operations";
     if (failed(checkPlace(&op)) || failed(checkTypes(&op)))
       return failure();
     dropPermissions(&op);
@@ -432,14 +429,10 @@ static LogicalResult checkRegion(Region &region, int64_t depth, int64_t loops, i
       return failure();
     if (StringRef reason = formRefusal(&op); !reason.empty())
       return op.emitOpError(reason);
-    if (op.getNumRegions() == 0 || isa<linalg::CopyOp>(op))
+    if (isa<linalg::CopyOp>(op))
       continue;
-    int64_t innerLoops = loops + isa<scf::ForOp, scf::WhileOp>(op);
-    if (depth > kDeepestNest || innerLoops > kDeepestLoops)
-      return emitError(op.getLoc()) << "loops nest at most " << kDeepestLoops
-                                    << " deep, and loops and branches together " << kDeepestNest;
     for (Region &inner : op.getRegions())
-      if (failed(checkRegion(inner, depth + 1, innerLoops, count)))
+      if (failed(checkRegion(inner)))
         return failure();
   }
   return success();
@@ -471,6 +464,7 @@ static LogicalResult checkArgument(func::FuncOp function, BlockArgument argument
     Attribute value = attribute.getValue();
     if (!llvm::StringSwitch<bool>(name)
              .Case(kNameAttr, isa<StringAttr>(value))
+             .Case(kParameterAttr, isa<DictionaryAttr>(value))
              .Case(kSizeNamesAttr, namesSizesOf(value, type))
              .Cases({kAlignedAttr, kAliasedAttr}, isa<UnitAttr>(value))
              .Case(kAssumedMultipleAttr, isIntegerIn(value, 1, llvm::maxIntN(32)))
@@ -486,15 +480,15 @@ static LogicalResult checkFunction(func::FuncOp function) {
   for (BlockArgument argument : function.getArguments())
     if (failed(checkArgument(function, argument)))
       return failure();
-  int64_t count = 0;
-  return failure(failed(checkAttributes(function)) ||
-                 failed(checkRegion(function.getBody(), 0, 0, count)));
+  return failure(failed(checkAttributes(function)) || failed(checkSize(function)) ||
+                 failed(checkRegion(function.getBody())));
 }
 
 static LogicalResult checkModule(ModuleOp module) {
   for (NamedAttribute attribute : module->getDiscardableAttrs()) {
     auto options = dyn_cast<DictionaryAttr>(attribute.getValue());
-    if (attribute.getName() == kTargetAttr ||
+    if (attribute.getName() == kTargetAttr || attribute.getName() == kAfterAttr ||
+        attribute.getName() == kSignatureAttr ||
         attribute.getName() == LLVM::LLVMDialect::getModuleLevelAsmAttrName())
       continue;
     if (attribute.getName() != kOptionsAttr || !options)
@@ -519,12 +513,9 @@ static LogicalResult checkModule(ModuleOp module) {
 namespace {
 struct CheckInput : impl::TileCheckInputBase<CheckInput> {
   void runOnOperation() override {
-    // A note would print the whole op, which may be most of the program.
-    bool printsOps = getContext().shouldPrintOpOnDiagnostic();
-    getContext().printOpOnDiagnostic(false);
+    QuietDiagnostics quiet(&getContext());
     if (failed(checkModule(getOperation())))
       signalPassFailure();
-    getContext().printOpOnDiagnostic(printsOps);
   }
 };
 } // namespace

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tegula._compiler import backends, cache, python_passes
+from tegula._compiler import backends, cache, lowered_ir, python_passes
 from tegula._compiler.backends.interface import stamp
 from tegula._compiler.chips import CHIPS
 from tegula._compiler.python_passes import Pass
@@ -22,8 +22,12 @@ from tegula._ir.core import (
     native,
     new_context,
 )
+from tegula._ir.program import Origin
 from tegula._mlir import ir
 from tegula._version import __version__
+
+#: Remarks, each with its location.
+_Recorded = list[tuple[ir.Location, str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,22 +48,20 @@ class Request:
     aliased: tuple[int, ...] = ()
     #: For NVRTC, while `traced` has calls of C++ that are not compiled yet.
     cpp_flags: tuple[str, ...] | None = None
+    #: For IR that the tracer did not write.
+    origin: Origin | None = None
+    forbids_overlap: bool = False
 
     def with_switch(self, switch: str) -> "Request":
         return dataclasses.replace(self, switches=tuple(sorted({*self.switches, switch})))
 
+    @property
+    def passes_done(self) -> int:
+        return self.origin.passes_done if self.origin else 0
+
     def module(self) -> ir.Module:
-        """The traced IR, with the attributes that tell the passes the rest."""
-        with new_context():
-            module = ir.Module.parse(self.traced)
-            attributes = module.operation.attributes
-            attributes["tile.target"] = ir.StringAttr.get(self.chip)
-            if self.switches:
-                attributes["tile.options"] = _unit_dictionary(self.switches)
-            for name, positions in ("tile.aligned", self.aligned), ("tile.aliased", self.aliased):
-                if positions:
-                    _mark_arguments(module.body.operations[0], name, positions)
-        return module
+        """The IR that the pipeline starts from, with the attributes that tell it the rest."""
+        return _prepare(self)[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,8 +85,35 @@ def _mark_arguments(function: Any, name: str, positions: tuple[int, ...]) -> Non
         entries = {entry.name: entry.attr for entry in attributes}
         if position in positions:
             entries[name] = ir.UnitAttr.get()
+        elif name == "tile.aligned":
+            entries.pop(name, None)
         marked.append(ir.DictAttr.get(entries))
     function.arg_attrs = marked
+
+
+def _lower_upstream_ops(module: ir.Module, note: str = "") -> _Recorded:
+    succeeded, diagnostics, recorded = native.convert_linalg(module.operation)
+    if not succeeded:
+        raise CompileError(describe_errors(diagnostics) + note)
+    return recorded
+
+
+def _prepare(request: Request) -> tuple[ir.Module, _Recorded]:
+    if obstacle := lowered_ir.obstacle_to(request):
+        raise CompileError(obstacle)
+    with new_context():
+        module = ir.Module.parse(request.traced)
+        attributes = module.operation.attributes
+        attributes["tile.target"] = ir.StringAttr.get(request.chip)
+        if request.switches:
+            attributes["tile.options"] = _unit_dictionary(request.switches)
+        if request.passes_done:
+            return module, []
+        recorded = _lower_upstream_ops(module) if request.origin else []
+        for name, positions in ("tile.aligned", request.aligned), ("tile.aliased", request.aliased):
+            if positions or request.origin:
+                _mark_arguments(module.body.operations[0], name, positions)
+    return module, recorded
 
 
 def refuse_cpp(request: Request, who: str) -> None:
@@ -114,7 +143,7 @@ def _with_cpp_compiled(request: Request) -> Request:
 
 def _run_passes(
     module: ir.Module, dump_directory: str, span: tuple[int, int], done: Sequence[Pass]
-) -> list[tuple[ir.Location, str]]:
+) -> _Recorded:
     verify_each = bool(os.environ.get("TEGULA_VERIFY"))
     succeeded, diagnostics, recorded = native.run_pipeline(
         module.operation, verify_each, dump_directory, *span
@@ -130,19 +159,24 @@ def lower(
     request: Request, dump_directory: str = "", *, keeps_tiles: bool = False
 ) -> tuple[ir.Module, list[Remark]]:
     """The module as it goes to LLVM, or as scheduled for a GPU, and the remarks on the way."""
-    module = _with_cpp_compiled(request).module()
+    module, recorded = _prepare(_with_cpp_compiled(request))
     flags = native.pipeline_passes(request.chip)
     stop = flags.index("tile-lower-channels") if keeps_tiles else len(flags)
     places = {step: python_passes.position_of(step, request.chip) for step in request.passes}
     # Between two of the pipeline's passes, those after the first precede those before the second.
     steps = sorted(places, key=lambda step: (places[step], step.before is not None))
     steps = [step for step in steps if places[step] <= stop]
-    recorded = []
-    first = 0
+    first = request.passes_done
+    if first > min([stop, *places.values()]):
+        wanted = "this picture needs" if first > stop else "a pass of yours is placed at"
+        raise ValueError(f"the IR is past {flags[first - 1]}, and {wanted} an earlier stage")
     for count, step in enumerate(steps):
         recorded += _run_passes(module, dump_directory, (first, places[step]), steps[:count])
         first = places[step]
         python_passes.run(step, module)
+        if first <= flags.index("tile-verify-normalized"):
+            note = f"\nthe pass '{python_passes.name_of(step)}' had run"
+            recorded += _lower_upstream_ops(module, note)
         if dump_directory:
             name = re.sub(r"\W", "", python_passes.name_of(step))
             Path(dump_directory, f"{first:02}_{count}-{name}.mlir").write_text(_text_of(module))

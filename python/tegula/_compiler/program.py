@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tegula._compiler import backends, chips, options, pipeline, python_passes, targets
+from tegula._compiler import backends, chips, lowered_ir, options, pipeline, python_passes, targets
 from tegula._compiler.pipeline import Compiled, Request
 from tegula._compiler.python_passes import Pass
 from tegula._errors import CompileError
@@ -55,6 +55,10 @@ def _may_be_aligned(parameter: Parameter, target: str) -> bool:
 def _request_of(func: PrimFunc, target: str, pass_configs: Mapping[str, Any] | None) -> Request:
     """For the variant that is compiled first."""
     switches, level = options.switches(pass_configs), options.register_usage_level(pass_configs)
+    if origin := func._origin:
+        switches = tuple(sorted({*switches, *origin.switches}))
+        if origin.passes_done:
+            return Request(func.name, func._ir, target, switches, origin.aligned, level)
     if func._forbids_fast_math:
         switches = tuple(switch for switch in switches if switch != "fast_math")
     tensors = tuple(n for n, each in enumerate(func._parameters) if _may_be_aligned(each, target))
@@ -83,7 +87,12 @@ class CompiledProgram:
             merged = {**func._pass_configs, **(pass_configs or {})}
         request = _request_of(func, chip, merged)
         #: That of the variant for aligned tensors that do not overlap.
-        self.request = dataclasses.replace(request, passes=python_passes.checked(passes))
+        self.request = dataclasses.replace(
+            request,
+            passes=python_passes.checked(passes),
+            origin=func._origin,
+            forbids_overlap=func._forbids_overlap,
+        )
         if func._calls_cpp:
             given = (merged or {}).get(options.COMPILE_FLAGS)
             flags = options.cpp_flags(func.attrs.get("tilelang_compile_flags"), given)
@@ -125,7 +134,10 @@ class CompiledProgram:
     def request_for(self, aligned: tuple[int, ...], aliased: tuple[int, ...]) -> Request:
         """For the variant that relies on just the alignment and separation that a call has."""
         aligned = self.request.aligned and aligned
-        return dataclasses.replace(self.request, aligned=aligned, aliased=aliased)
+        request = dataclasses.replace(self.request, aligned=aligned, aliased=aliased)
+        if obstacle := lowered_ir.obstacle_to(request, [x.name for x in self.func._parameters]):
+            raise ValueError(obstacle)
+        return self.request if request.passes_done else request
 
     def variant(self, request: Request) -> Compiled:
         return self.compiled if request == self.request else self._compile(request)

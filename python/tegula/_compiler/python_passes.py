@@ -72,6 +72,11 @@ def _interface(module: ir.Module) -> list[str]:
     ]
 
 
+def check_result(result: object, module: ir.Module) -> None:
+    if isinstance(result, ir.Module) and result is not module:
+        raise TypeError("it returned a new module; it must change the one that it gets")
+
+
 def run(step: Pass, module: ir.Module) -> None:
     """The module is valid afterwards, or this raises `CompileError`."""
     title, interface = f"the pass '{name_of(step)}'", _interface(module)
@@ -85,11 +90,9 @@ def run(step: Pass, module: ir.Module) -> None:
     context = module.context
     with context, module.operation.location, context.attach_diagnostic_handler(record):
         try:
-            result = step.function(module)
+            check_result(step.function(module), module)
         except Exception as error:
             raise CompileError(f"{title} raised {type(error).__name__}: {error}") from error
-    if isinstance(result, ir.Module) and result is not module:
-        raise CompileError(f"{title} returned a new module; it must change the one that it gets")
     if errors := describe_errors(diagnostics):
         raise CompileError(f"{errors}\n{title} refused the kernel")
     if _interface(module) != interface:

@@ -15,7 +15,7 @@ LIBRARY: str = _mlir.__file__
 
 
 def _load() -> Any:
-    # One library defines both modules, so that the wheel holds LLVM once.
+    # One library defines several modules, so that the wheel holds LLVM once.
     loader = importlib.machinery.ExtensionFileLoader("tegula._mlir._core", LIBRARY)
     spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=LIBRARY)
     module = importlib.util.module_from_spec(spec)
@@ -50,8 +50,8 @@ def operations_in(root: Any) -> Iterator[Any]:
 
 
 def source_line(location: ir.Location) -> SourceLine | None:
-    while location.is_a_name():
-        location = location.child_loc
+    while location.is_a_name() or location.is_a_callsite():
+        location = location.child_loc if location.is_a_name() else location.callee
     if location.is_a_fused():
         return next(filter(None, map(source_line, location.locations)), None)
     return SourceLine(location.filename, location.start_line) if location.is_a_file() else None

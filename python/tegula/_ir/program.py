@@ -2,9 +2,21 @@
 
 import dataclasses
 import types
-from typing import Any
+from typing import Any, NamedTuple
 
 from tegula._ir.parameters import Parameter
+
+
+class Origin(NamedTuple):
+    """What a function that was given as MLIR brings with it."""
+
+    switches: tuple[str, ...] = ()
+    #: How many of the pipeline's passes it has been through. The rest holds only if there are any.
+    passes_done: int = 0
+    chip: str = ""
+    #: The positions of the tensors that those passes took to be aligned, and to overlap.
+    aligned: tuple[int, ...] = ()
+    aliased: tuple[int, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,6 +37,8 @@ class PrimFunc:
     _forbids_fast_math: bool = False
     _attrs: tuple[tuple[str, Any], ...] = ()
     _calls_cpp: bool = False
+    _forbids_overlap: bool = False
+    _origin: Origin | None = None
 
     #: TileLang's is generic, so annotations subscript it.
     __class_getitem__ = classmethod(types.GenericAlias)  # type: ignore[var-annotated]

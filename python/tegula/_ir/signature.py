@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from tegula._ir import interface
 from tegula._ir.buffer import Buffer, Size, buffer_type
 from tegula._ir.dtypes import dtype
 from tegula._ir.equations import sizes_of, solvable
@@ -178,14 +179,14 @@ class Signature:
         pointers = [each.pointer_position for each in self.parameters if isinstance(each, Pointee)]
         return pointers.count(position) > 1 or bool(list(self.block.arguments[position].uses))
 
-    def _attributes(self, position: int) -> ir.DictAttr:
+    def _attributes(self, program: PrimFunc, position: int) -> ir.DictAttr:
         parameter = self.parameters[position]
         entries = {"tile.name": ir.StringAttr.get(parameter.name)}
         entries |= self._marks.get(position, {})
-        names = [x.name if isinstance(x, Symbol) else "" for x in parameter.shape or ()]
-        kind = parameter.dtype
-        if any(names) and kind.lanes == 1 and not kind._is_storage_only:
-            entries["tile.size_names"] = ir.ArrayAttr.get([*map(ir.StringAttr.get, names)])
+        if names := interface.size_names(parameter):
+            entries["tile.size_names"] = interface.to_attribute(names)
+        if description := interface.describe(program, position):
+            entries["tile.parameter"] = interface.to_attribute(description)
         if position in self._aliased or self._shares_its_pointer(parameter):
             entries["tile.aliased"] = ir.UnitAttr.get()
         return ir.DictAttr.get(entries)
@@ -215,17 +216,14 @@ class Signature:
         func.ReturnOp([], loc=self.function.location, ip=self.trace.scope.end)
         types = [argument.type for argument in self.block.arguments]
         self.function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
-        self.function.attributes["arg_attrs"] = ir.ArrayAttr.get(
-            list(map(self._attributes, range(len(self.parameters))))
-        )
         if self.trace.calls_cpp:
             sources = [text.encode(errors="replace") for text in self.trace.cpp_sources.values()]
             self.function.attributes["tile.cpp"] = ir.ArrayAttr.get(
                 [*map(ir.StringAttr.get, sources)]
             )
-        return PrimFunc(
+        program = PrimFunc(
             self.name,
-            self.module.operation.get_asm(enable_debug_info=True),
+            "",
             tuple(self.parameters),
             tuple(self.declared),
             tuple(self.outputs),
@@ -235,3 +233,10 @@ class Signature:
             tuple(self.attrs.items()),
             self.trace.calls_cpp,
         )
+        self.function.attributes["arg_attrs"] = ir.ArrayAttr.get(
+            [self._attributes(program, position) for position in range(len(self.parameters))]
+        )
+        if traits := [word for word, field in interface.TRAITS.items() if getattr(program, field)]:
+            self.function.attributes["tile.traits"] = interface.to_attribute(traits)
+        text = self.module.operation.get_asm(enable_debug_info=True)
+        return dataclasses.replace(program, _ir=text)

@@ -37,7 +37,7 @@ from tegula._runtime.kernel import JITKernel
 
 
 def compile(
-    func: PrimFunc,
+    func: PrimFunc | Any,
     out_idx: int | Sequence[int] | None = None,
     execution_backend: Any = None,
     target: targets.Target = "auto",
@@ -47,10 +47,12 @@ def compile(
     compile_flags: Any = None,
     *,
     passes: Sequence[Pass] | None = None,
+    entry: str | None = None,
     debug_root_path: str | None = None,
 ) -> JITKernel:
     """Compiles a `T.prim_func`. Each call allocates and returns the parameters at `out_idx`.
 
+    It also takes MLIR as text, a path or a module, of whose functions `entry` picks one.
     `passes` are your own, in Python; see `tegula.passes`. `compile_flags` are for the kernel's
     C++. Beside those, `target` and `pass_configs`, options are accepted for TileLang's sake and
     have no effect.
@@ -63,6 +65,7 @@ def compile(
         pass_configs=pass_configs,
         compile_flags=compile_flags,
         passes=passes,
+        entry=entry,
     )
 
 

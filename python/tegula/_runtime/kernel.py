@@ -52,7 +52,7 @@ class JITKernel(tilelang_members.OfKernel):
 
     def __init__(
         self,
-        func: PrimFunc,
+        func: PrimFunc | Any,
         out_idx: int | Sequence[int] | None = None,
         execution_backend: Any = None,
         target: Target = "auto",
@@ -62,11 +62,21 @@ class JITKernel(tilelang_members.OfKernel):
         *,
         compile_flags: Any = None,
         passes: Sequence[Pass] | None = None,
+        entry: str | None = None,
     ) -> None:
         """It takes the options of `tegula.compile`."""
         tilelang_members.check_execution_backend(execution_backend)
         if not isinstance(func, PrimFunc):
-            raise TypeError(f"expected a function under @T.prim_func, not {func!r}")
+            from tegula._compiler import mlir_input
+
+            if not mlir_input.is_source(func):
+                raise TypeError(
+                    f"expected a function under @T.prim_func, or MLIR as text, a path or a module, "
+                    f"not {func!r}"
+                )
+            func, target = mlir_input.load(func, target, entry)
+        elif entry is not None:
+            raise TypeError("entry picks a function of MLIR, and a T.prim_func has only one")
         pass_configs = options.with_compile_flags(pass_configs, compile_flags)
         program = CompiledProgram(func, targets.resolve(target), pass_configs, passes)
         self._adopt(Launcher(program, out_idx))

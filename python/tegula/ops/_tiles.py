@@ -1,15 +1,13 @@
 """What the matrix products share: their tiles, their types and the order of their blocks."""
 
-import math
 from typing import Any, NamedTuple
 
 import torch
 
 import tegula.language as T
 from tegula._compiler.chips import CHIPS
-from tegula._compiler.targets import is_amd
+from tegula._ir.core import native
 from tegula._ir.tile_order import rasterize
-from tegula.math import cdiv
 
 _FORMATS = {
     torch.float8_e4m3fn: "e4m3",
@@ -53,56 +51,12 @@ def gemm_precision(exact: bool) -> str:
     return "tf32x3" if exact else "tf32"
 
 
-def _hopper_tile(k: int, rows: int, columns: int, workers: float) -> Tile:
-    """The one whose rounds of blocks end first, going by each tile's rough share of the peak."""
-    speeds = {
-        Tile(128, 256, k, 4, 256): 1.0,
-        Tile(256, 128, k, 4, 512): 0.97,
-        Tile(192, 128, k, 4, 384): 0.94,
-        Tile(128, 128, k, 6, 256): 0.9,
-        Tile(256, 64, k, 4, 256): 0.7,
-        Tile(128, 64, 2 * k, 4, 128): 0.6,
-        Tile(64, 64, k, 6, 128): 0.45,
-    }
-
-    def duration(tile: Tile) -> float:
-        rounds = math.ceil(cdiv(rows, tile.m) * cdiv(columns, tile.n) / workers)
-        return rounds * tile.m * tile.n / speeds[tile]
-
-    return min(speeds, key=duration)
-
-
 def choose_tile(
     chip: str, dtype: torch.dtype, exact: bool, rows: int, columns: int, workers: float
 ) -> Tile:
     """The largest tile of a rows by columns result that leaves few of the `workers` idle."""
-    if chip == "cpu":
-        return Tile(64, 64, 64, 1, 128)
-    threads = 4 * CHIPS[chip].warp_size
-    is_scalar = dtype == torch.float64 and not CHIPS[chip].multiplies("f64")
-    if is_scalar or (dtype == torch.float32 and exact and is_amd(chip)):
-        return Tile(64, 64, 16, 2, threads)
-    k = 128 // dtype.itemsize
-    # Each tile comes with the fewest blocks for each worker that make it worth choosing.
-    if is_amd(chip):
-        choices = {Tile(128, 128, k, 2, threads): 0.75}
-    elif dtype == torch.float64:
-        choices = {Tile(128, 128, 2 * k, 3, 256): 0.75}
-    elif exact and dtype == torch.float32 and CHIPS[chip].has("wgmma"):
-        # The second half of a step is split while the first is multiplied.
-        choices = {Tile(128, 128, 2 * k, 2, 256): 0.75}
-    elif exact and dtype in (*FP8, torch.float32):
-        # A second accumulator takes half of the registers.
-        choices = {Tile(128, 128, k, 4, 256): 0.75}
-    elif not CHIPS[chip].has("wgmma"):
-        choices = {Tile(128, 128, k // 2, 4, 128): 0.75}
-    else:
-        return _hopper_tile(k, rows, columns, workers)
-    for tile, share in choices.items():
-        is_filled = rows > tile.m // 2 and columns > tile.n // 2
-        if is_filled and cdiv(rows, tile.m) * cdiv(columns, tile.n) >= share * workers:
-            return tile
-    return Tile(64, 64, k, 6 if CHIPS[chip].has("wgmma") else 2 if is_amd(chip) else 3, threads)
+    kind = dtype.itemsize, dtype.is_floating_point
+    return Tile(*native.gemm_tile(chip, *kind, exact, rows, columns, workers))
 
 
 def locate_block(block: Any, rows: Any, columns: Any) -> tuple[Any, Any]:
