@@ -30,7 +30,7 @@ static bool needsLowering(Operation *op) {
   auto dim = dyn_cast<memref::DimOp>(op);
   if (isa<linalg::CopyOp, memref::CopyOp>(op))
     return op->getNumResults() > 0 || !op->getParentOfType<KernelOp>();
-  return (dim && isUpstreamView(dim.getSource())) ||
+  return (dim && isUpstreamView(dim.getSource())) || isa<cf::AssertOp>(op) ||
          (isa_and_present<linalg::LinalgDialect, memref::MemRefDialect, tensor::TensorDialect,
                           affine::AffineDialect, bufferization::BufferizationDialect>(
               op->getDialect()) &&
@@ -72,7 +72,7 @@ static LogicalResult checkSource(func::FuncOp function, bool isPlain) {
     if (structured && failed(Hints::adopt(structured)))
       return failure();
     if (op->getParentOfType<linalg::LinalgOp>() && op->getNumRegions() == 0 &&
-        !isMemoryEffectFree(op) && !isa<memref::LoadOp>(op))
+        !isMemoryEffectFree(op) && !isa<memref::LoadOp, cf::AssertOp>(op))
       return op->emitOpError(
           "cannot stand in the body of a linalg op, which only reads and yields");
     if (structured && op->getParentOfType<linalg::LinalgOp>())
@@ -88,11 +88,11 @@ static LogicalResult checkSource(func::FuncOp function, bool isPlain) {
 static LogicalResult checkBufferized(func::FuncOp function) {
   for (Operation &op : function.getOps()) {
     if (isa<memref::LoadOp, memref::StoreOp>(op))
-      return emitError(op.getLoc(), "one element cannot be read or written outside a linalg op, as "
-                                    "no host code is generated; use a slice of it as an operand");
+      return emitError(op.getLoc(), "no host code is generated, so an element can be read only for "
+                                    "the body of a linalg op, and written only by one");
     bool isView = op.getNumResults() == 1 && (isUpstreamView(op.getResult(0)) || isa<ViewOp>(op));
     bool makesBuffer = llvm::any_of(op.getResultTypes(), llvm::IsaPred<ShapedType>);
-    if (!isView && !isa<linalg::GenericOp, memref::AllocOp, memref::AllocaOp>(op) &&
+    if (!isView && !isa<linalg::GenericOp, memref::AllocOp, memref::AllocaOp, cf::AssertOp>(op) &&
         (makesBuffer || !isMemoryEffectFree(&op)))
       return op.emitOpError("is not supported; ") << adviceFor(&op);
   }
@@ -151,7 +151,26 @@ static LogicalResult writeKernels(func::FuncOp function, const Chip &chip) {
   return success();
 }
 
+/// Front ends leave notes for their own tools, such as `torch.debug_module_name`.
+static void dropForeignAttributes(func::FuncOp function) {
+  auto isForeign = [](NamedAttribute each) {
+    StringRef name = each.getName();
+    return name.contains('.') && !name.starts_with("tile.") &&
+           name != LLVM::LLVMDialect::getModuleLevelAsmAttrName();
+  };
+  SmallVector<Operation *> ops = collect<Operation *>(function);
+  ops.push_back(function->getParentOp());
+  for (Operation *op : ops)
+    for (NamedAttribute each : llvm::filter_to_vector(op->getDiscardableAttrs(), isForeign))
+      op->removeDiscardableAttr(each.getName());
+  for (unsigned position = 0; position < function.getNumArguments(); ++position)
+    for (NamedAttribute each : function_interface_impl::getArgAttrs(function, position))
+      if (isForeign(each))
+        function.removeArgAttr(position, each.getName());
+}
+
 static LogicalResult convertPlainFunction(func::FuncOp function, const Chip &chip) {
+  dropForeignAttributes(function);
   bool takesMemRefs = llvm::any_of(function.getArgumentTypes(), llvm::IsaPred<MemRefType>);
   for (BlockArgument argument : function.getArguments())
     if (auto type = dyn_cast<RankedTensorType>(argument.getType());

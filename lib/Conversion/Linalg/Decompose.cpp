@@ -77,6 +77,18 @@ static void decomposePad(tensor::PadOp pad, ArrayRef<OpFoldResult> sizes) {
   });
 }
 
+static DenseIntOrFPElementsAttr elementsOf(arith::ConstantOp constant) {
+  Attribute value = constant.getValue();
+  if (auto resource = dyn_cast<DenseResourceElementsAttr>(value)) {
+    ShapedType type = resource.getType();
+    ArrayRef<char> bytes = resource.getData();
+    if (type.getElementTypeBitWidth() % 8 == 0 &&
+        std::ssize(bytes) * 8 == type.getNumElements() * type.getElementTypeBitWidth())
+      value = DenseElementsAttr::getFromRawBuffer(type, bytes);
+  }
+  return dyn_cast<DenseIntOrFPElementsAttr>(value);
+}
+
 /// A kernel has no constant memory, so it selects among the elements.
 static LogicalResult decomposeList(Operation *op) {
   constexpr int64_t kLongestList = 256;
@@ -84,7 +96,7 @@ static LogicalResult decomposeList(Operation *op) {
   ScalarBuilder before(op);
   SmallVector<Value> elements(op->getOperands());
   auto constant = dyn_cast<arith::ConstantOp>(op);
-  auto dense = constant ? dyn_cast<DenseIntOrFPElementsAttr>(constant.getValue()) : nullptr;
+  DenseIntOrFPElementsAttr dense = constant ? elementsOf(constant) : nullptr;
   bool isSplat = dense && dense.isSplat();
   if ((constant && !dense) || !type.getElementType().isSignlessIntOrFloat() ||
       (!isSplat && type.getNumElements() > kLongestList))
@@ -137,7 +149,45 @@ static LogicalResult decompose(Operation *op) {
   return success();
 }
 
+/// Upstream's decomposition would leave a part of the result unwritten if the sizes differed.
+static void assertSizesAgree(tensor::ConcatOp concat) {
+  ScalarBuilder b(concat);
+  for (Value input : concat.getInputs().drop_front())
+    for (int64_t dim = 0; dim < concat.getRank(); ++dim)
+      if (std::cmp_not_equal(dim, concat.getDim()))
+        cf::AssertOp::create(b,
+                             b.equal(b.createOrFold<tensor::DimOp>(input, dim),
+                                     b.createOrFold<tensor::DimOp>(concat.getOperand(0), dim)),
+                             "the parts of a concat must agree in their other sizes");
+}
+
+/// Through one dimension, since the two shapes need have nothing in common.
+static void decomposeReshape(tensor::ReshapeOp op) {
+  ScalarBuilder b(op);
+  auto from = cast<RankedTensorType>(op.getSource().getType());
+  auto to = cast<RankedTensorType>(op.getType());
+  if (!from.hasStaticShape() || !to.hasStaticShape() || from.getRank() == 0 || to.getRank() == 0)
+    return;
+  auto all = [](RankedTensorType type) {
+    return SmallVector<ReassociationIndices>{llvm::to_vector<2>(llvm::seq(type.getRank()))};
+  };
+  Value flat = b.createOrFold<tensor::CollapseShapeOp>(op.getSource(), all(from));
+  IRRewriter(b).replaceOp(op, b.createOrFold<tensor::ExpandShapeOp>(to, flat, all(to)));
+}
+
 LogicalResult decomposeTensorOps(func::FuncOp function) {
+  keepPartialOutputs(function);
+  llvm::for_each(collect<tensor::ConcatOp>(function), assertSizesAgree);
+  llvm::for_each(collect<tensor::ReshapeOp>(function), decomposeReshape);
+  // Those that upstream cannot lower are refused later.
+  IRRewriter rewriter(function.getContext());
+  for (Operation *op : collectAny<linalg::PackOp, linalg::UnPackOp>(function)) {
+    rewriter.setInsertionPoint(op);
+    if (auto pack = dyn_cast<linalg::PackOp>(op))
+      (void)linalg::lowerPack(rewriter, pack);
+    else
+      (void)linalg::lowerUnPack(rewriter, cast<linalg::UnPackOp>(op));
+  }
   simplify(function, [](RewritePatternSet &patterns) {
     linalg::populateElementwiseToLinalgConversionPatterns(patterns);
     tensor::populateDecomposeTensorConcatPatterns(patterns);

@@ -21,7 +21,8 @@ BodySlice BodySlice::of(linalg::GenericOp op, ValueRange values) {
   BodySlice slice{{}, {}, llvm::SmallBitVector(op.getNumLoops())};
   DenseSet<Value> wanted(values.begin(), values.end());
   for (Operation &statement : llvm::reverse(op.getBody()->without_terminator())) {
-    if (llvm::none_of(statement.getResults(), [&](Value each) { return wanted.contains(each); }))
+    if (llvm::none_of(statement.getResults(), [&](Value each) { return wanted.contains(each); }) &&
+        !containsOp(&statement, llvm::IsaPred<cf::AssertOp>))
       continue;
     slice.ops.push_back(&statement);
     statement.walk([&](Operation *inner) {
@@ -83,7 +84,8 @@ static void chooseOperandType(Contraction &product, Type sum) {
 
 static std::optional<Contraction> contractionIn(linalg::GenericOp op, const Form &form) {
   Operation *multiply = form.reductions.front().term.getDefiningOp();
-  if (form.reductions.size() != 1 || form.reductions.front().combiner != Combiner::Add ||
+  if (containsOp(op, llvm::IsaPred<cf::AssertOp>) || form.reductions.size() != 1 ||
+      form.reductions.front().combiner != Combiner::Add ||
       !isa_and_present<arith::MulFOp, arith::MulIOp>(multiply))
     return std::nullopt;
   Contraction product{{multiply->getOperand(0), multiply->getOperand(1)}};
@@ -156,11 +158,17 @@ Form Form::of(linalg::GenericOp op) {
   return form;
 }
 
+constexpr StringLiteral kLoopsKey = "loops";
+
 Hints Hints::of(Operation *op) {
   auto carrier = op->getLoc()->findInstanceOf<FusedLocWith<DictionaryAttr>>();
   if (!carrier)
     return {};
+  // The copy that bufferization makes for an op has its location too.
   DictionaryAttr hints = carrier.getMetadata();
+  auto loops = hints.getAs<IntegerAttr>(kLoopsKey);
+  if (!loops || loops.getInt() != cast<linalg::LinalgOp>(op).getNumLoops())
+    return {};
   return {hints.getAs<DenseI64ArrayAttr>(kSizesAttr), hints.getAs<IntegerAttr>(kThreadsAttr),
           hints.getAs<IntegerAttr>(kStagesAttr)};
 }
@@ -191,8 +199,10 @@ LogicalResult Hints::adopt(linalg::LinalgOp op) {
     hints.append(attribute);
     op->removeDiscardableAttr(name);
   }
-  if (!hints.empty())
-    op->setLoc(FusedLoc::get({op.getLoc()}, hints.getDictionary(op.getContext()), op.getContext()));
+  if (hints.empty())
+    return success();
+  hints.set(kLoopsKey, Builder(op.getContext()).getI64IntegerAttr(op.getNumLoops()));
+  op->setLoc(FusedLoc::get({op.getLoc()}, hints.getDictionary(op.getContext()), op.getContext()));
   return success();
 }
 

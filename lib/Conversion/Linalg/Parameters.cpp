@@ -20,11 +20,34 @@ static StringAttr nameOfSize(BlockArgument tensor, int64_t dim) {
                                nameOfArgument(tensor) + ".shape[" + Twine(dim) + "]");
 }
 
+/// Its name in a formula, or the empty string.
+static StringRef operationOf(Operation *op) {
+  if (auto compare = dyn_cast<arith::CmpIOp>(op)) {
+    StringRef predicate = arith::stringifyCmpIPredicate(compare.getPredicate());
+    return predicate.starts_with("u") ? "" : predicate.take_back(2);
+  }
+  bool isTruth = op->getNumResults() == 1 && op->getResult(0).getType().isInteger(1);
+  return llvm::StringSwitch<StringRef>(op->getName().getStringRef())
+      .Case("arith.addi", "add")
+      .Case("arith.subi", "sub")
+      .Case("arith.muli", "mul")
+      .Cases({"arith.floordivsi", "arith.divui"}, "floordiv")
+      .Case("arith.ceildivsi", "ceildiv")
+      .Cases({"tile.mod", "arith.remui"}, "mod")
+      .Case("arith.minsi", "min")
+      .Case("arith.maxsi", "max")
+      .Case("arith.select", "select")
+      .Case("arith.andi", isTruth ? "min" : "")
+      .Case("arith.ori", isTruth ? "max" : "")
+      .Case("arith.xori", isTruth ? "ne" : "")
+      .Default("");
+}
+
 /// Null if a call cannot compute the value. `budget` keeps a formula from growing without end.
 static Attribute formulaOf(Value value, int64_t &budget) {
   Builder b(value.getContext());
   if (std::optional<int64_t> known = getConstantIntValue(value))
-    return b.getI64IntegerAttr(*known);
+    return b.getI64IntegerAttr(value.getType().isInteger(1) ? -*known : *known);
   Operation *op = value.getDefiningOp();
   if (!op)
     return b.getStringAttr(nameOfArgument(cast<BlockArgument>(value)));
@@ -36,29 +59,22 @@ static Attribute formulaOf(Value value, int64_t &budget) {
   }
   if (isa<arith::IndexCastOp, arith::ExtSIOp>(op))
     return formulaOf(op->getOperand(0), budget);
-  StringRef name = llvm::StringSwitch<StringRef>(op->getName().getStringRef())
-                       .Case("arith.addi", "add")
-                       .Case("arith.subi", "sub")
-                       .Case("arith.muli", "mul")
-                       .Cases({"arith.floordivsi", "arith.divui"}, "floordiv")
-                       .Case("arith.ceildivsi", "ceildiv")
-                       .Cases({"tile.mod", "arith.remui"}, "mod")
-                       .Case("arith.minsi", "min")
-                       .Case("arith.maxsi", "max")
-                       .Default("");
-  Attribute lhs = name.empty() ? nullptr : formulaOf(op->getOperand(0), budget);
-  Attribute rhs = lhs ? formulaOf(op->getOperand(1), budget) : nullptr;
-  return rhs ? b.getArrayAttr({b.getStringAttr(name), lhs, rhs}) : nullptr;
+  StringRef name = operationOf(op);
+  SmallVector<Attribute> formula{b.getStringAttr(name)};
+  for (Value operand : op->getOperands())
+    if (name.empty() || !formula.emplace_back(formulaOf(operand, budget)))
+      return {};
+  return name.empty() ? nullptr : b.getArrayAttr(formula);
 }
 
 static FailureOr<Attribute> formulaOf(Value value, Operation *user) {
   int64_t budget = 256;
   if (Attribute formula = formulaOf(value, budget))
     return formula;
-  return emitError(user->getLoc(),
-                   "a size is computed before the launch, so it can use only the arguments and "
-                   "their sizes, in a short formula of addi, subi, muli, floordivsi, ceildivsi, "
-                   "minsi, maxsi and affine.apply");
+  return emitError(
+      user->getLoc(),
+      "a size or an assertion is computed before the launch, so it can use only the arguments and "
+      "their sizes, in a short formula of integer arithmetic, signed comparisons and selects");
 }
 
 static void describe(func::FuncOp function, unsigned position, StringRef key, Attribute value) {
@@ -80,6 +96,9 @@ public:
       TypeSwitch<Operation *>(&op)
           .Case([&](linalg::GenericOp generic) { visit(generic); })
           .Case([&](memref::SubViewOp slice) { visit(slice); })
+          .Case([&](cf::AssertOp check) {
+            conditions.push_back({&op, check.getArg(), 1, 1, "fails: " + check.getMsg().str()});
+          })
           .Case([&](memref::CastOp cast) {
             for (int64_t dim = 0; dim < shapedTypeOf(cast).getRank(); ++dim)
               requireEqual(&op, sizeOf(b, cast.getSource(), dim), sizeOf(b, cast, dim));
@@ -88,7 +107,11 @@ public:
               [&](auto view) { requireEqual(&op, countOf(op.getOperand(0)), countOf(view)); });
     }
     nameSizes();
-    return writeConditions();
+    if (failed(writeConditions()))
+      return failure();
+    for (cf::AssertOp check : llvm::make_early_inc_range(function.getOps<cf::AssertOp>()))
+      check.erase();
+    return success();
   }
 
 private:
@@ -96,7 +119,7 @@ private:
     Operation *op;
     Value value;
     int64_t least, most;
-    StringRef problem;
+    std::string problem;
   };
   static constexpr int64_t kLargest = llvm::maxIntN(32);
 
@@ -137,16 +160,23 @@ private:
         else
           extent = size;
       }
-    // As in upstream's verifier, the last iteration stands for the one that reaches furthest.
+    // As in upstream's verifier, the first and the last iteration stand for all.
     Value runs = b.integer(b.getIndexType(), 1);
+    SmallVector<Value> first(extents.size(), b.zero(b.getIndexType()));
     for (Value &extent : extents) {
       runs = b.min(runs, extent);
       extent = b.add(extent, -1);
     }
     for (auto [index, size] : formulas)
-      conditions.push_back(
-          {op, b.mul(runs, b.sub(b.add(size, -1), expandAffine(b, index, extents, extents.size()))),
-           0, kLargest, "reaches past the end of an operand"});
+      for (ValueRange point : {ValueRange(first), ValueRange(extents)})
+        requireInside(op, runs, expandAffine(b, index, point, extents.size()), size,
+                      "reaches outside an operand");
+  }
+
+  /// Unless `runs` is zero.
+  void requireInside(Operation *op, Value runs, Value index, Value size, StringRef problem) {
+    for (Value room : {index, b.sub(b.add(size, -1), index)})
+      conditions.push_back({op, b.mul(runs, room), 0, kLargest, problem.str()});
   }
 
   void visit(memref::SubViewOp op) {
@@ -155,12 +185,11 @@ private:
     };
     for (auto [dim, offset, size, stride] :
          llvm::enumerate(op.getMixedOffsets(), op.getMixedSizes(), op.getMixedStrides())) {
-      Value limit = b.add(sizeOf(b, op.getSource(), static_cast<int64_t>(dim)), -1);
+      Value limit = sizeOf(b, op.getSource(), static_cast<int64_t>(dim));
       Value last = b.add(valueOf(offset), b.mul(b.add(valueOf(size), -1), valueOf(stride)));
       Value runs = b.min(b.integer(b.getIndexType(), 1), valueOf(size));
       for (Value index : {valueOf(offset), last})
-        for (Value room : {index, b.sub(limit, index)})
-          conditions.push_back({op, b.mul(runs, room), 0, kLargest, "takes a slice out of bounds"});
+        requireInside(op, runs, index, limit, "takes a slice out of bounds");
     }
   }
 
@@ -183,9 +212,9 @@ private:
   LogicalResult writeConditions() {
     SmallVector<Attribute> list;
     DenseSet<std::pair<Attribute, int64_t>> seen;
-    for (auto [op, value, least, most, problem] : conditions) {
+    for (const auto &[op, value, least, most, problem] : conditions) {
       if (std::optional<int64_t> known = getConstantIntValue(value)) {
-        if (*known < least || *known > most)
+        if (value.getType().isInteger(1) ? *known == 0 : *known < least || *known > most)
           return emitError(op->getLoc()) << "this op " << problem;
         continue;
       }

@@ -4,6 +4,7 @@
 
 #include "tile/Conversion/Linalg/Forms.h"
 #include "tile/Conversion/Linalg/Transforms.h"
+#include "tile/Transforms/Normalize/Input.h"
 
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
 #include "mlir/Dialect/Bufferization/Transforms/Transforms.h"
@@ -62,6 +63,10 @@ static bool shouldFuse(OpOperand *operand) {
   auto consumer = dyn_cast<linalg::GenericOp>(operand->getOwner());
   if (!producer || !consumer)
     return true;
+  // Upstream would keep such an output, and update it in every iteration of the consumer.
+  auto isRead = [](BlockArgument old) { return !old.use_empty(); };
+  if (llvm::any_of(producer.getRegionOutputArgs(), isRead))
+    return false;
   if (!producer->hasOneUse() || !Hints::of(producer).empty() ||
       producer->getNumOperands() + consumer->getNumOperands() > kMostOperands ||
       producer.getBody()->getOperations().size() + consumer.getBody()->getOperations().size() >
@@ -112,10 +117,65 @@ static void splitReduction(linalg::GenericOp op) {
   });
 }
 
+/// Whether the op certainly writes every element of the output.
+static bool overwrites(linalg::GenericOp op, OpOperand &output) {
+  AffineMap map = op.getMatchingIndexingMap(&output);
+  for (auto [index, size] : llvm::zip(map.getResults(), op.getShape(&output)))
+    if (!isa<AffineDimExpr>(index) && size != 1)
+      return false;
+  for (auto [loop, extent] : llvm::enumerate(Form::of(op).extents))
+    if (!map.isFunctionOfDim(loop) && extent <= 0)
+      return false;
+  return map.isProjectedPermutation(true);
+}
+
+constexpr StringLiteral kKeepsOutputAttr = "tile.keeps_output";
+
+void keepPartialOutputs(func::FuncOp function) {
+  for (linalg::GenericOp op : collect<linalg::GenericOp>(function))
+    for (OpOperand &output : op.getDpsInitsMutable()) {
+      if (!isa<TensorType>(output.get().getType()) || op.payloadUsesValueFromOperand(&output) ||
+          overwrites(op, output))
+        continue;
+      // Until bufferization has ended, this stands for a read of the old value.
+      OpOperand *yielded = op.getMatchingYieldValue(&output);
+      OpBuilder b(yielded->getOwner());
+      auto read = UnrealizedConversionCastOp::create(
+          b, op.getLoc(), yielded->get().getType(),
+          ValueRange{yielded->get(), op.getMatchingBlockArgument(&output)});
+      read->setAttr(kKeepsOutputAttr, b.getUnitAttr());
+      yielded->set(read.getResult(0));
+    }
+}
+
+/// Without host code, a scalar that is taken from a tensor must be read in each body that uses it.
+static void sinkExtracts(func::FuncOp function) {
+  DenseSet<Value> isRead;
+  for (Operation &op : function.getOps())
+    if (isa<tensor::ExtractOp>(op) ||
+        (op.getNumRegions() == 0 && op.getNumResults() == 1 &&
+         !isa<ShapedType>(op.getResult(0).getType()) &&
+         llvm::any_of(op.getOperands(), [&](Value each) { return isRead.contains(each); })))
+      isRead.insert(op.getResult(0));
+  for (linalg::GenericOp op : function.getOps<linalg::GenericOp>()) {
+    for (OpOperand *input : op.getDpsInputOperands())
+      if (isRead.contains(input->get()))
+        op.getMatchingBlockArgument(input).replaceAllUsesWith(input->get());
+    for (Operation *host = op->getPrevNode(); host && !isRead.empty(); host = host->getPrevNode()) {
+      auto isInside = [&](OpOperand &use) { return op->isProperAncestor(use.getOwner()); };
+      if (host->getNumResults() == 1 && isRead.contains(host->getResult(0)) &&
+          llvm::any_of(host->getUses(), isInside))
+        host->replaceUsesWithIf(OpBuilder::atBlockBegin(op.getBody()).clone(*host)->getResults(),
+                                isInside);
+    }
+  }
+}
+
 LogicalResult fuseTensorOps(func::FuncOp function) {
   if (failed(generalize(function, [](Operation *) { return false; })))
     return failure();
-  simplify(function);
+  sinkExtracts(function);
+  simplify(function, linalg::populateEraseUnusedOperandsAndResultsPatterns);
   duplicateCheapOps(function);
   simplify(function, [](RewritePatternSet &patterns) {
     linalg::populateElementwiseOpsFusionPatterns(patterns, shouldFuse);
@@ -161,6 +221,11 @@ LogicalResult bufferizeFunction(func::FuncOp function) {
     linalg::CopyOp::create(builder, loc, source, dest);
     return success();
   };
+  for (Operation *op : collect<Operation *>(function))
+    if (llvm::any_of(llvm::concat<Value>(op->getOperands(), op->getResults()),
+                     [](Value each) { return isa<TensorType>(each.getType()); }) &&
+        !isa<bufferization::BufferizableOpInterface, scf::ConditionOp>(op))
+      return op->emitOpError("is not supported on tensors; ") << adviceFor(op);
   IRRewriter rewriter(function.getContext());
   bufferization::OneShotAnalysisState analysis(function, options);
   bufferization::BufferizationState state;
@@ -168,6 +233,9 @@ LogicalResult bufferizeFunction(func::FuncOp function) {
       failed(bufferization::eliminateEmptyTensors(rewriter, function, analysis)) ||
       failed(bufferization::runOneShotBufferize(function, options, state)))
     return failure();
+  for (auto read : collect<UnrealizedConversionCastOp>(function))
+    if (read->hasAttr(kKeepsOutputAttr))
+      rewriter.replaceOp(read, read.getOperand(0));
   // Equal views must be one value, or a copy of a slice onto itself would stay.
   DominanceInfo dominance;
   simplify(function);

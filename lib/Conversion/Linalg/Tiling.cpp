@@ -180,7 +180,7 @@ FailureOr<Tiling> Tiling::of(const Group &group, const Chip &chip) {
     int64_t sums = tiling.sizes[axes.contraction.m] * tiling.sizes[axes.contraction.n];
     tiling.threads = std::clamp(roundedUp(sums / 128), 4 * chip.warpSize, chip.maxThreads);
   }
-  if (hints.stages && axes.kind != Form::Contracting)
+  if (hints.stages && linalg::GenericOp(group.root.op).getNumReductionLoops() == 0)
     return emitError(group.root.op->getLoc(), "only a product of matrices has stages");
   if (hints.stages)
     tiling.stages = static_cast<int64_t>(hints.stages.getValue().getZExtValue());

@@ -184,7 +184,21 @@ static Value lowerReshape(ScalarBuilder &b, Operation *op) {
   return ViewOp::create(b, MemRefType::get(type.getShape(), type.getElementType()), source, sizes);
 }
 
+/// The host has only the divisions that round down and up.
+static void lowerHostDivisions(func::FuncOp function) {
+  for (auto op : llvm::make_early_inc_range(function.getOps<arith::DivSIOp>())) {
+    ScalarBuilder b(op);
+    Value zero = b.zero(op.getType());
+    Value isPositive = b.equal(b.less(op.getLhs(), zero), b.less(op.getRhs(), zero));
+    Value down = arith::FloorDivSIOp::create(b, op.getLhs(), op.getRhs());
+    Value up = arith::CeilDivSIOp::create(b, op.getLhs(), op.getRhs());
+    op.replaceAllUsesWith(b.select(isPositive, down, up));
+    op.erase();
+  }
+}
+
 void lowerShapes(func::FuncOp function) {
+  lowerHostDivisions(function);
   for (Operation *op :
        collectAny<affine::AffineApplyOp, affine::AffineMinOp, affine::AffineMaxOp, memref::DimOp,
                   memref::ExpandShapeOp, memref::CollapseShapeOp>(function)) {
@@ -211,6 +225,9 @@ void lowerShapes(func::FuncOp function) {
 }
 
 void lowerAccesses(func::FuncOp function) {
+  for (cf::AssertOp check : collect<cf::AssertOp>(function))
+    if (check->getParentOfType<KernelOp>())
+      IRRewriter(check).replaceOpWithNewOp<AssertOp>(check, check.getArg(), check.getMsgAttr());
   for (Operation *op : collectAny<memref::LoadOp, memref::StoreOp>(function)) {
     if (!op->getParentOfType<KernelOp>())
       continue;

@@ -42,12 +42,14 @@ StringRef adviceFor(Operation *op) {
   constexpr StringLiteral kConvert = "run --convert-linalg-to-tile first, as --tile-compile does";
   StringRef byName =
       llvm::StringSwitch<StringRef>(op->getName().getStringRef())
-          .Cases({"func.call", "memref.load", "memref.store", "memref.alloc", "memref.alloca",
-                  "tensor.empty", "affine.apply", "affine.min", "affine.max"},
+          .Cases({"cf.assert", "func.call", "memref.load", "memref.store", "memref.alloc",
+                  "memref.alloca", "tensor.empty", "affine.apply", "affine.min", "affine.max"},
                  kConvert)
           .Cases({"scf.forall", "scf.parallel", "affine.parallel"}, "use tile.parallel")
           .Cases({"scf.index_switch", "scf.execute_region"}, "use scf.if")
-          .Case("cf.assert", "use tile.assert")
+          .Case("builtin.unrealized_conversion_cast",
+                "give its source the type that its users need")
+          .Case("tile.assert", "use cf.assert outside a kernel")
           .Case("vector.print", "use tile.print")
           .Case("vector.contract", "use linalg.matmul or tile.gemm")
           .Cases({"vector.reduction", "vector.multi_reduction"}, "use linalg.reduce or tile.reduce")

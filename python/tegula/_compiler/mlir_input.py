@@ -184,11 +184,12 @@ def _unlowered(module: ir.Module, chip: str, entry: str | None, origin: Origin) 
     if not succeeded:
         raise CompileError(describe_errors(diagnostics))
     ops = list(operations_in(module))
-    if not any(op.operation.name == "tile.kernel" for op in ops):
-        raise _refusal(module, "the function has no tile.kernel, and no linalg op with an effect")
-    recorded = _attributes_of(module)["tile.signature"]
+    recorded = _attributes_of(module).get("tile.signature")
     _check_recorded(module, recorded, None)
-    func = _read(module, recorded, text)
+    func = _read(module, _attributes_of(module)["tile.signature"], text)
+    # Ops on empty tensors fold away, and leave only the results.
+    if not func._returned and not any(op.operation.name == "tile.kernel" for op in ops):
+        raise _refusal(module, "the function has no tile.kernel, and no linalg op with an effect")
     calls = (op for op in ops if op.operation.name == "tile.call_extern")
     return dataclasses.replace(
         func,

@@ -1,7 +1,7 @@
 """Passes that a user writes in Python, and how one is run."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Generator, Iterable
 from typing import Any
 
 from tegula._errors import CompileError
@@ -73,6 +73,9 @@ def _interface(module: ir.Module) -> list[str]:
 
 
 def check_result(result: object, module: ir.Module) -> None:
+    if isinstance(result, Generator | Coroutine):
+        result.close()
+        raise TypeError("it yields or is async, so its body never ran")
     if isinstance(result, ir.Module) and result is not module:
         raise TypeError("it returned a new module; it must change the one that it gets")
 

@@ -32,7 +32,7 @@ class Registered:
         """Each is a parameter after the module. It has the type of its default, or is a string."""
         parameters = list(inspect.signature(self.function).parameters.values())[1:]
         known, options = {x.name.replace("_", "-"): x for x in parameters}, {}
-        for word in shlex.split(text):
+        for word in shlex.split(re.sub(r"=\{(.*?)\}", lambda x: "=" + shlex.quote(x[1]), text)):
             name, _, value = word.partition("=")
             if name not in known:
                 listing = f"it has {', '.join(known)}" if known else "it has none"
@@ -73,7 +73,7 @@ class Registered:
                 diagnostics.append(
                     ("error", "", f"the pass --{self.flag} failed, or left invalid IR")
                 )
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 traceback.print_exc()
                 message = f"the pass --{self.flag} raised {type(error).__name__}: {error}"
                 diagnostics.append(("error", "", message))
@@ -99,7 +99,7 @@ def register(given: Any, /) -> Any:
     """
 
     def add(function: Any, flag: str | None = None) -> Any:
-        if not callable(function):
+        if not callable(function) or isinstance(function, type):
             raise TypeError(f"a pass is a function of a module, not {function!r}")
         flag = function.__name__.strip("_").replace("_", "-") if flag is None else flag
         if not re.fullmatch(r"[A-Za-z][\w-]*", flag, re.ASCII):

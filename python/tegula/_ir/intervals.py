@@ -162,7 +162,14 @@ def evaluate(formula: Formula, sizes: Mapping[str, Interval]) -> Interval:
     if isinstance(formula, int | str):
         return sizes[formula] if isinstance(formula, str) else (formula, formula)
     op, *operands = formula
-    return apply(op, *(evaluate(operand, sizes) for operand in operands)) or (-FAR, FAR)
+    values = [evaluate(operand, sizes) for operand in operands]
+    # Only formulas from MLIR keep a comparison, and a choice with its condition.
+    if op in ("lt", "le", "gt", "ge", "eq", "ne"):
+        (a, same), (b, other) = values
+        return _hull([int(getattr(operator, op)(a, b))]) if (a, b) == (same, other) else (0, 1)
+    if len(values) == 3:
+        return {(1, 1): values[1], (0, 0): values[2]}.get(values[0], _hull(values[1] + values[2]))
+    return apply(op, *values) or (-FAR, FAR)
 
 
 class Condition:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ def _texts_by_position(parameters: Sequence[Parameter], words: Sequence[str]) ->
 
 def _number_or_list(text: str, parameter: Parameter) -> Any:
     try:
-        return json.loads({"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN"}.get(text, text))
+        return json.loads(re.sub(r"\binf\b", "Infinity", re.sub(r"\bnan\b", "NaN", text)))
     except ValueError:
         raise ValueError(
             f"'{text}' is no value for '{parameter.name}'; give a .npy file, a number, a list, "
@@ -54,7 +55,11 @@ def _converted(values: np.ndarray, parameter: Parameter) -> np.ndarray:
 def _stated(text: str, parameter: Parameter) -> tuple[tuple[int, ...] | None, Any]:
     """The shape, if the text gives one, and the elements or the word for them."""
     if text.endswith(".npy"):
-        values = np.load(Path(text).expanduser(), allow_pickle=False)
+        with Path(text).expanduser().open("rb") as file:
+            try:
+                values = np.lib.format.read_array(file, allow_pickle=False)
+            except ValueError as error:
+                raise ValueError(f"{text} is not an array that NumPy saved: {error}") from None
         return values.shape, values
     sizes, _, text = text.rpartition(":")
     if not all(size.isdecimal() for size in sizes.split("x") if sizes):
@@ -121,7 +126,7 @@ def make_inputs(parameters: Sequence[Parameter], words: Sequence[str], seed: int
             inputs[position] = sizes[each.name] = _number_or_list(texts[position], each)
     shapes = ((n, shape) for n, (shape, _) in stated.items() if shape is not None)
     solve([_contiguous(parameters[n], shape) for n, shape in shapes], sizes)
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(seed % 2**64)
     for position, (shape, values) in stated.items():
         inputs[position] = _tensor(parameters[position], shape, values, sizes, random)
     return [inputs[position] for position in range(len(parameters))]

@@ -1,6 +1,7 @@
 """The `tile-run` command, which runs or simulates a file of MLIR and prints the results."""
 
 import argparse
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -95,7 +96,11 @@ def _save(directory: Path, tensors: Mapping[str, np.ndarray]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    chosen = _parser().parse_intermixed_args(arguments)
+    # argparse would take a number such as -inf or -1e3 for an option.
+    words = [
+        re.sub(r"^-(?=inf|\d)", " -", x) for x in (sys.argv[1:] if arguments is None else arguments)
+    ]
+    chosen = _parser().parse_intermixed_args(words)
     try:
         source = Path("/dev/stdin" if chosen.file == "-" else chosen.file)
         kernel = JITKernel(source, target=chosen.target, entry=chosen.entry)

@@ -17,19 +17,18 @@ func.func @loop(%x: memref<8xf32>, %n: index) {
 
 // -----
 
-func.func @element(%x: tensor<8xf32>, %n: index) -> tensor<8xf32> {
-  // expected-error @below {{one element cannot be read or written outside a linalg op}}
-  %e = tensor.extract %x[%n] : tensor<8xf32>
-  %y = linalg.fill ins(%e : f32) outs(%x : tensor<8xf32>) -> tensor<8xf32>
+func.func @element(%x: tensor<8xf32>, %e: f32, %n: index) -> tensor<8xf32> {
+  // expected-error @below {{no host code is generated, so an element can be read only for the body}}
+  %y = tensor.insert %e into %x[%n] : tensor<8xf32>
   return %y : tensor<8xf32>
 }
 
 // -----
 
-func.func @effect(%x: tensor<8xi1>) -> tensor<8xi1> {
+func.func @effect(%x: tensor<8xi1>, %last: memref<i1>) -> tensor<8xi1> {
   %y = linalg.map ins(%x : tensor<8xi1>) outs(%x : tensor<8xi1>) (%a: i1, %old: i1) {
     // expected-error @below {{cannot stand in the body of a linalg op, which only reads and yields}}
-    cf.assert %a, "false"
+    memref.store %a, %last[] : memref<i1>
     linalg.yield %a : i1
   }
   return %y : tensor<8xi1>

@@ -230,6 +230,13 @@ class Writer:
             function(x.array, y.array),
         )
 
+    def op_update(self):
+        """An elementwise op that reads its output."""
+        x, ops = self.pick(), self.random.choice(BINARY)
+        y, loops = self.like(x.shape, x.element), range(x.array.ndim)
+        body = self.combining(ops, [("%old", x.element), ("%x0", x.element)], x.element)
+        return self.generic([y], x, [loops, loops], (), body, ops[2](x.array, y.array))
+
     def op_index(self):
         x = self.pick()
         require(x.array.ndim > 0 and max(x.shape) <= TYPES[x.element][1])

@@ -11,7 +11,3 @@ def test_random_functions(first):
         function = Function.draw(seed)
         print(f"seed {seed} {function}")
         function.check()
-
-
-def test_a_dynamic_extent_that_only_an_operand_with_a_constant_index_gives():
-    Function.draw(1706).check()

@@ -14,7 +14,7 @@ import tegula.language as T
 from tegula import layout, passes
 
 PACKAGE = Path(tegula.__file__).parent
-MLIR = {"arith", "ir", "math", "scf", "tile"}
+MLIR = {"arith", "func", "ir", "linalg", "math", "memref", "scf", "tensor", "tile"}
 PUBLIC = {
     "T": (T, T.__all__),
     "tegula": (tegula, set(dir(tegula)) - {"__version__"}),

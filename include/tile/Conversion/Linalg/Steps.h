@@ -10,6 +10,8 @@ namespace mlir::tile {
 /// Inlines every call, and erases the functions that were only there to be called.
 LogicalResult inlineCalls(ModuleOp module);
 
+/// Upstream takes an output that a body does not read for dead, even if the op writes only a part.
+void keepPartialOutputs(func::FuncOp function);
 /// Turns the ops that make tensors, such as a pad or a constant, into linalg ops.
 LogicalResult decomposeTensorOps(func::FuncOp function);
 /// Leaves `linalg.generic` as the only linalg op, but for those that `keeps` picks.

@@ -29,7 +29,7 @@ void storeThrough(ScalarBuilder &b, Value value, Value view, ValueRange indices,
 
 /// Replaces affine arithmetic, the sizes of views, and the reshapes of whole buffers.
 void lowerShapes(func::FuncOp function);
-/// Replaces `memref.load` and `memref.store` in kernels, and erases the views that are then unused.
+/// Replaces upstream's loads, stores and assertions in kernels, and erases the unused views.
 void lowerAccesses(func::FuncOp function);
 
 } // namespace mlir::tile
