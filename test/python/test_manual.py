@@ -108,7 +108,9 @@ def test_every_link_leads_somewhere():
     assert broken == []
 
 
-def test_the_chart_shows_the_figures_of_its_page():
-    tool = runpy.run_path(str(ROOT / "tools" / "draw_performance.py"))
-    is_current = tool["CHART"].read_text() == tool["draw"]((DOCS / "performance.md").read_text())
-    assert is_current, "the chart is out of date; run tools/draw_performance.py"
+def test_the_charts_show_the_figures_of_their_pages():
+    for path, chart in runpy.run_path(str(ROOT / "tools" / "draw_performance.py"))[
+        "charts"
+    ]().items():
+        is_current = path.read_text(encoding="utf-8") == chart
+        assert is_current, f"{path.name} is out of date; run tools/draw_performance.py"

@@ -4,6 +4,7 @@
 
 #include "tile/Conversion/Linalg/Forms.h"
 #include "tile/Conversion/Linalg/Transforms.h"
+#include "tile/Target/Tiles.h"
 #include "tile/Transforms/Normalize/Input.h"
 
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
@@ -34,6 +35,35 @@ static void duplicateCheapOps(func::FuncOp function) {
       if (!op->hasOneUse() && (readsNothing || isa<linalg::GenericOp>(use->getOwner())))
         use->set(OpBuilder(op).clone(*op)->getResult(0));
   }
+}
+
+/// A row that registers cannot hold would go through memory to its users, so each computes it.
+static bool duplicateLongRows(linalg::GenericOp op) {
+  constexpr int64_t kMostUses = 3;
+  if (!op.hasPureTensorSemantics() || !op.isAllParallelLoops() || op.getNumResults() != 1 ||
+      op->hasOneUse() || op.getResult(0).hasNUsesOrMore(kMostUses + 1) || !Hints::of(op).empty())
+    return false;
+  auto type = cast<ShapedType>(op.getResult(0).getType());
+  auto isWhole = [&](OpOperand *input) { return op.getRank(input) >= type.getRank(); };
+  auto reducesLongRow = [&](OpOperand &use) {
+    auto user = cast<linalg::GenericOp>(use.getOwner());
+    Form form = Form::of(user);
+    return form.kind == Form::Reducing && llvm::any_of(form.reduces.set_bits(), [&](unsigned loop) {
+             int64_t width = form.extents[loop];
+             return ShapedType::isDynamic(width) ||
+                    chooseRowTile(width, bytesOf(type.getElementType())).columns < width;
+           });
+  };
+  auto isInput = [](OpOperand &use) {
+    auto user = dyn_cast<linalg::GenericOp>(use.getOwner());
+    return user && user.isDpsInput(&use);
+  };
+  if (llvm::count_if(op.getDpsInputOperands(), isWhole) > 1 ||
+      !llvm::all_of(op->getUses(), isInput) || llvm::none_of(op->getUses(), reducesLongRow))
+    return false;
+  while (!op->hasOneUse())
+    op->use_begin()->set(OpBuilder(op).clone(*op)->getResult(0));
+  return true;
 }
 
 static bool isProduct(Operation *op) {
@@ -177,9 +207,12 @@ LogicalResult fuseTensorOps(func::FuncOp function) {
   sinkExtracts(function);
   simplify(function, linalg::populateEraseUnusedOperandsAndResultsPatterns);
   duplicateCheapOps(function);
-  simplify(function, [](RewritePatternSet &patterns) {
+  auto fusion = [](RewritePatternSet &patterns) {
     linalg::populateElementwiseOpsFusionPatterns(patterns, shouldFuse);
-  });
+  };
+  simplify(function, fusion);
+  if (llvm::count_if(collect<linalg::GenericOp>(function), duplicateLongRows) > 0)
+    simplify(function, fusion);
   llvm::for_each(collect<linalg::GenericOp>(function), splitReduction);
   duplicateCheapOps(function);
   return success();

@@ -209,9 +209,9 @@ void lowerShapes(func::FuncOp function) {
                         .Case([&](memref::DimOp dim) {
                           Value view = dim.getSource();
                           int64_t which = dim.getConstantIndex().value_or(-1);
-                          bool isMade = isUpstreamView(view) ||
+                          bool isMade = storageOf(view) != view ||
                                         isa_and_present<memref::AllocOp, memref::AllocaOp>(
-                                            storageOf(view).getDefiningOp());
+                                            view.getDefiningOp());
                           return isMade && which >= 0 && which < shapedTypeOf(view).getRank()
                                      ? sizeOf(b, view, which)
                                      : Value();

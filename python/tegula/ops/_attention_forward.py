@@ -63,6 +63,10 @@ def tiling(chip: str, problem: Problem) -> Tiling:
     if CHIPS[chip].has("wgmma"):
         if widest <= 64:
             return Tiling(192, 128, 2, 384, period=8)
+        # A packed loop clears the end of V, and so is not overlapped. There a third warpgroup keeps
+        # the tensor cores busy while two compute their softmax.
+        if widest <= 128 and problem.is_packed:
+            return Tiling(192, 96 if problem.causal else 112, 2, 384, period=8)
         if widest <= 128:
             return Tiling(128, 128, 2, 256, period=8)
         return Tiling(128, 128 if problem.value_width <= 128 and widest <= 192 else 80, 2, 256)

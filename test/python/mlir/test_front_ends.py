@@ -176,3 +176,12 @@ def test_a_dynamic_extent_that_only_an_operand_with_a_constant_index_gives():
       return %r : tensor<f32>
     }}"""
     assert call(text, X[None], np.array(0, np.float32)) == X[-1]
+
+
+def test_a_reshaped_argument_of_dynamic_size_as_an_output():
+    text = """func.func @f(%x: tensor<?x1x?xf32>) -> !dd {
+      %m = tensor.collapse_shape %x [[0, 1], [2]] : tensor<?x1x?xf32> into !dd
+      %r = linalg.matmul ins(%m, %m : !dd, !dd) outs(%m : !dd) -> !dd
+      return %r : !dd
+    }"""
+    np.testing.assert_array_equal(call(text, SQUARE[:, None]), SQUARE @ SQUARE + SQUARE)

@@ -165,6 +165,11 @@ def test_a_softmax_of_generics_is_one_kernel(target, shape, is_dynamic, element)
     assert count_kernels(kernel) == 1
 
 
+def test_a_softmax_of_dynamic_width_computes_its_powers_twice_and_needs_no_scratch():
+    kernel, _ = compiled(Target("sm_90a"), softmax("?", "?", "bf16"))
+    assert [each.name for each in kernel._program.func._parameters] == ["x", "result"]
+
+
 def test_a_softmax_reads_and_writes_memory_once():
     kernel, _ = compiled(Target("sm_90a"), softmax(16384, 4096, "f32"))
     ptx = kernel.asm["ptx"]
