@@ -405,7 +405,8 @@ std::string Transfer::refusal(Engine engine, IntegerFacts &facts, const Chip &ch
   if (engine == Engine::Tma)
     return tmaRefusal(*this, facts, chip);
   if (!chip.hasAsyncCopy())
-    return (chip.name + " has none that is 16 bytes wide").str();
+    return (chip.name + " has none" + (chip.landsContiguously() ? " that is 16 bytes wide" : ""))
+        .str();
   if (vector * elementBytes(source) < 4)
     return "no run of 4 bytes is known to be contiguous and aligned";
   // Unless its author gave it, a loop has a layout this early only because it has read a fragment.

@@ -9,15 +9,29 @@ using enum Feature;
 
 constexpr int64_t kKiB = 1024;
 
-constexpr FeatureSet kAmpere{AsyncCopy, NamedBarriers, Mbarriers, WarpReduction, MmaSync};
+constexpr FeatureSet kTuring{NamedBarriers, MmaSync};
+constexpr FeatureSet kAmpere =
+    kTuring.with({AsyncCopy, CachePolicies, Mbarriers, WarpReduction, MmaSyncDeep});
 constexpr FeatureSet kAda = kAmpere.with({Fp8Conversion, MmaSyncFp8});
-/// What Hopper brought, and later chips keep.
-constexpr FeatureSet kHopper = kAda.with(
-    {Tma, Clusters, RegisterBudgets, MatrixStore, VectorAtomics, DependentLaunch, MmaSyncF64});
+/// What Hopper brought, and all later chips keep.
+constexpr FeatureSet kHopper =
+    kAda.with({Tma, Clusters, MatrixStore, VectorAtomics, DependentLaunch, MmaSyncF64});
+/// Code that uses these runs on one chip alone.
+constexpr FeatureSet kDataCentre = kHopper.with({TmaMulticast, RegisterBudgets});
+constexpr FeatureSet kBlackwell = kDataCentre.with({Tcgen05, BlockPairs, TmaGather});
 constexpr FeatureSet kCdna{ContiguousLanding, RegisterStaging, BufferAccesses, Mfma};
 
 static constexpr Chip kChips[] = {
     {.name = "cpu", .vendor = Vendor::Cpu},
+    {.name = "sm_75",
+     .vendor = Vendor::Nvidia,
+     .version = 75,
+     .isPortable = true,
+     .llvmFeatures = "+ptx80",
+     .features = kTuring.with({RegisterStaging}),
+     .processors = 40,
+     .processor = {.warps = 32, .blocks = 16, .sharedGranule = 256},
+     .sharedBytes = 64 * kKiB},
     {.name = "sm_80",
      .vendor = Vendor::Nvidia,
      .version = 80,
@@ -50,7 +64,7 @@ static constexpr Chip kChips[] = {
      .version = 90,
      .isDefault = true,
      .llvmFeatures = "+ptx84",
-     .features = kHopper.with({Wgmma}),
+     .features = kDataCentre.with({Wgmma}),
      .processors = 132,
      .processor = {.warps = 64, .blocks = 32, .reservedBytes = kKiB, .barriers = 64},
      .sharedBytes = 227 * kKiB},
@@ -58,16 +72,43 @@ static constexpr Chip kChips[] = {
      .vendor = Vendor::Nvidia,
      .version = 100,
      .llvmFeatures = "+ptx87",
-     .features = kHopper.with({Tcgen05, BlockPairs, TmaGather}),
+     .features = kBlackwell.with({Tcgen05Int8}),
      .processors = 148,
      .processor = {.warps = 64, .blocks = 32, .reservedBytes = kKiB, .barriers = 64},
      .sharedBytes = 227 * kKiB},
+    {.name = "sm_103a",
+     .vendor = Vendor::Nvidia,
+     .version = 103,
+     .llvmFeatures = "+ptx88",
+     .features = kBlackwell,
+     .processors = 148,
+     .processor = {.warps = 64, .blocks = 32, .reservedBytes = kKiB, .barriers = 64},
+     .sharedBytes = 227 * kKiB},
+    {.name = "sm_120",
+     .vendor = Vendor::Nvidia,
+     .version = 120,
+     .isPortable = true,
+     .llvmFeatures = "+ptx87",
+     .features = kHopper,
+     .processors = 170,
+     .processor = {.warps = 48, .blocks = 24, .reservedBytes = kKiB, .barriers = 24},
+     .sharedBytes = 99 * kKiB},
+    {.name = "gfx90a",
+     .vendor = Vendor::Amd,
+     .version = 9010,
+     .llvmFeatures = "+wavefrontsize64",
+     .features = kCdna.with({MfmaShallowInt8}),
+     .processors = 104,
+     .processor = {.warps = 32, .blocks = 32, .sharedGranule = 512},
+     .sharedBytes = 64 * kKiB,
+     .maxRegisters = 512,
+     .warpSize = 64},
     {.name = "gfx942",
      .vendor = Vendor::Amd,
      .version = 9402,
      .isDefault = true,
      .llvmFeatures = "+wavefrontsize64",
-     .features = kCdna.with({MfmaFnuz}),
+     .features = kCdna.with({MfmaInt8, MfmaFnuz}),
      .processors = 304,
      .processor = {.warps = 32, .blocks = 32, .sharedGranule = 512},
      .sharedBytes = 64 * kKiB,
@@ -77,7 +118,7 @@ static constexpr Chip kChips[] = {
      .vendor = Vendor::Amd,
      .version = 9500,
      .llvmFeatures = "+wavefrontsize64",
-     .features = kCdna.with({AsyncCopy, MfmaDoubleDepth, MfmaFp8}),
+     .features = kCdna.with({AsyncCopy, MfmaInt8, MfmaDoubleDepth, MfmaFp8}),
      .processors = 256,
      .processor = {.warps = 32, .blocks = 32, .sharedGranule = 1280},
      .sharedBytes = 160 * kKiB,
@@ -92,9 +133,11 @@ StringRef featureName(Feature feature) {
       {ContiguousLanding, "contiguous_landing"},
       {RegisterStaging, "register_staging"},
       {BufferAccesses, "buffer_accesses"},
+      {CachePolicies, "cache_policies"},
       {NamedBarriers, "named_barriers"},
       {Mbarriers, "mbarriers"},
       {Tma, "tma"},
+      {TmaMulticast, "tma_multicast"},
       {TmaGather, "tma_gather"},
       {Clusters, "clusters"},
       {BlockPairs, "block_pairs"},
@@ -105,11 +148,15 @@ StringRef featureName(Feature feature) {
       {Fp8Conversion, "fp8_conversion"},
       {DependentLaunch, "dependent_launch"},
       {MmaSync, "mma_sync"},
+      {MmaSyncDeep, "mma_sync_deep"},
       {MmaSyncFp8, "mma_sync_fp8"},
       {MmaSyncF64, "mma_sync_f64"},
       {Wgmma, "wgmma"},
       {Tcgen05, "tcgen05"},
+      {Tcgen05Int8, "tcgen05_int8"},
       {Mfma, "mfma"},
+      {MfmaShallowInt8, "mfma_shallow_int8"},
+      {MfmaInt8, "mfma_int8"},
       {MfmaDoubleDepth, "mfma_double_depth"},
       {MfmaFnuz, "mfma_fnuz"},
       {MfmaFp8, "mfma_fp8"}};

@@ -39,12 +39,18 @@ GemmTile chooseGemmTile(const Chip &chip, const GemmProblem &problem) {
     return {64, 64, 64, 1, 128};
   int64_t bytes = problem.elementBytes, threads = 4 * chip.warpSize, k = 128 / bytes;
   bool isAmd = chip.vendor == Vendor::Amd, isExact = problem.isFloat && problem.isExact;
-  bool isScalar = problem.isFloat ? bytes == 8 && !chip.has(Feature::MmaSyncF64) : bytes > 1;
+  // Plain loads wait in registers, so a tile has one buffer however many stages there are.
+  bool isStaged = chip.stagesLoads();
+  bool hasUnits = bytes == 8 ? chip.has(Feature::MmaSyncF64)
+                             : bytes != 4 || isAmd || chip.has(Feature::MmaSyncDeep);
+  bool isScalar = problem.isFloat ? !hasUnits : bytes > 1;
   if (isScalar || (bytes == 4 && isExact && isAmd))
     return {64, 64, 16, 2, threads};
   GemmTile large{};
   if (isAmd)
     large = {128, 128, k, 2, threads};
+  else if (isStaged)
+    large = {128, 128, k / 2, 2, 256};
   else if (bytes == 8)
     large = {128, 128, 2 * k, 3, 256};
   else if (isExact && bytes == 4 && chip.hasWarpgroupMma())
@@ -60,7 +66,7 @@ GemmTile chooseGemmTile(const Chip &chip, const GemmProblem &problem) {
   bool isFilled = problem.rows > large.m / 2 && problem.columns > large.n / 2;
   if (isFilled && countTiles(problem, large) >= 0.75 * problem.workers)
     return large;
-  int64_t stages = isAmd ? 2 : 3;
+  int64_t stages = isStaged ? 2 : 3;
   return {64, 64, k, chip.hasWarpgroupMma() ? 6 : stages, threads};
 }
 

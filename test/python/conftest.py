@@ -31,6 +31,8 @@ _CHIPS = {
     "target": ("cpu", "sm_80", "sm_90a", "sm_100a", *_AMD),
     "gpu_target": (*GPU_TARGETS, "sm_100a", *_AMD),
 }
+#: Each of these shares most of its code with a chip above, so they take the tests in turn.
+_IN_TURN = ("sm_75", "sm_103a", "sm_120", "gfx90a")
 _MULTIPLIES = re.compile(r"T\.gemm|matmul|attention|ops\.(conv2d|int4|mhc|mla)|fuzz")
 
 
@@ -47,7 +49,9 @@ def pytest_generate_tests(metafunc):
     listed = {name for mark in marks for name in re.findall(r"\w+", str(mark.args[0]))}
     path = metafunc.definition.path
     for fixture in (_CHIPS.keys() & metafunc.fixturenames) - listed:
-        chips = metafunc.config.getoption("target") or _default_chips(fixture, path)
+        turn = zlib.crc32(metafunc.definition.name.encode()) % len(_IN_TURN)
+        usual = [*_default_chips(fixture, path), _IN_TURN[turn]]
+        chips = metafunc.config.getoption("target") or usual
         if fixture == "gpu_target":
             chips = [chip for chip in chips if chip != "cpu"]
         metafunc.parametrize(fixture, chips, indirect=True)

@@ -14,6 +14,7 @@ import torch
 
 import tegula
 import tegula.language as T
+from tegula._compiler.chips import CHIPS
 
 GPU_TARGETS = ("sm_80", "sm_89", "sm_90a")
 ORDERS = ("latest", "earliest", "random")
@@ -92,7 +93,10 @@ class Target:
 
     @property
     def has_tma(self):
-        return self.name in ("sm_90a", "sm_100a")
+        return self.has("tma")
+
+    def has(self, feature):
+        return CHIPS[self.name].has(feature)
 
     @property
     def is_simulated(self):
@@ -116,8 +120,9 @@ class Target:
         return re.sub(r"(float8_e\dm\d)(fn)?\b", r"\1fnuz", text) if is_fnuz else text
 
     def assert_pipelined(self, kernel, stages, tile):
-        """On AMD's chips, plain loads run ahead in registers and not in a multi-buffer."""
-        is_staged = self.is_amd and has_remark(kernel, "prefetched-in-registers", buffer=tile)
+        """On some chips, plain loads run ahead in registers and not in a multi-buffer."""
+        is_staged = self.has("register_staging")
+        is_staged &= has_remark(kernel, "prefetched-in-registers", buffer=tile)
         pipelined = remarks(kernel, "pipelined", stages=stages)
         pipelined += remarks(kernel, "pipelined", asked=stages)
         assert (

@@ -18,13 +18,17 @@ enum class Feature : uint8_t {
   AsyncCopy,
   /// The lanes of such a copy land side by side, wherever each has read.
   ContiguousLanding,
-  /// There are registers enough to hold the next tiles while the current ones are used.
+  /// Loads that must pass through registers wait there, while the current tiles are used.
   RegisterStaging,
   /// Global accesses take a 32-bit offset, check its range, and move only whole vectors.
   BufferAccesses,
+  /// A global access can say how long the L2 cache should keep its line.
+  CachePolicies,
   NamedBarriers,
   Mbarriers,
   Tma,
+  /// TMA's own hardware writes to other blocks. Elsewhere a slow routine of the driver's does.
+  TmaMulticast,
   TmaGather,
   Clusters,
   /// Two blocks of a cluster can share a gemm, and credit one barrier with their loads.
@@ -39,13 +43,20 @@ enum class Feature : uint8_t {
   /// A kernel can start before the one ahead of it in the stream has ended.
   DependentLaunch,
   // Each of the rest stands for some rows of the table of matrix instructions.
+  /// Turing's shapes, for float16 and integers, and `ldmatrix`.
   MmaSync,
+  /// Ampere's deeper shapes and further formats, and their sparse forms.
+  MmaSyncDeep,
   MmaSyncFp8,
   MmaSyncF64,
   Wgmma,
   /// It comes with tensor memory.
   Tcgen05,
+  Tcgen05Int8,
   Mfma,
+  /// No chip has both of these.
+  MfmaShallowInt8,
+  MfmaInt8,
   MfmaDoubleDepth,
   MfmaFnuz,
   MfmaFp8,

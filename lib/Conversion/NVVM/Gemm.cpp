@@ -135,7 +135,7 @@ void NvvmEmitter::emitWarpGemm(GemmOp gemm) {
       "mma{0}.sync.aligned.m{1}n{2}k{3}.row.col.{4}.{5}.{5}.{4} ", gemm.getMetadata() ? ".sp" : "",
       form.m, form.n, step, formatName(form.sums), formatName(form.operands));
   Value metadata;
-  auto multiply = [&](ArrayRef<Value> wordsOfA, ArrayRef<Value> wordsOfB, ArrayRef<Value> onto) {
+  auto issue = [&](ArrayRef<Value> wordsOfA, ArrayRef<Value> wordsOfB, ArrayRef<Value> onto) {
     InlinePtx ptx(b);
     std::string sums =
         InlinePtx::list(llvm::map_to_vector(onto, [&](Value sum) { return ptx.update(sum); }));
@@ -143,6 +143,14 @@ void NvvmEmitter::emitWarpGemm(GemmOp gemm) {
     std::string sparsity = metadata ? ", " + ptx.input(metadata) + ", 0" : "";
     return llvm::to_vector(
         ptx.emit(instruction + sums + ", " + lhs + ", " + rhs + ", " + sums + sparsity + ";"));
+  };
+  auto multiply = [&](ArrayRef<Value> wordsOfA, ArrayRef<Value> wordsOfB, ArrayRef<Value> onto) {
+    if (form.m == 16)
+      return issue(wordsOfA, wordsOfB, onto);
+    // An instruction of eight rows takes one word of A, and gives half of the tile's sums.
+    auto sums = issue(wordsOfA.front(), wordsOfB, onto.take_front(2));
+    llvm::append_range(sums, issue(wordsOfA.back(), wordsOfB, onto.take_back(2)));
+    return sums;
   };
   bool isSplit = precisionOf(gemm) == Precision::Tf32x3;
   // Leaves the high parts in `words`, and gives the low ones.
@@ -158,11 +166,13 @@ void NvvmEmitter::emitWarpGemm(GemmOp gemm) {
   for (int64_t k = 0; k < gemm.getK(); k += step) {
     SmallVector<int64_t> depths = blockDepths(gemm, Operand::B, k);
     SmallVector<Value> wordsOfB;
-    // One load gives four blocks.
-    int64_t atOnce = 4 / std::ssize(depths);
-    for (int64_t n = 0; n < tiles.columns; n += atOnce) {
+    for (int64_t n = 0, atOnce = 0; n < tiles.columns; n += atOnce) {
+      // One load gives one, two or four blocks.
+      atOnce = 4 / std::ssize(depths);
+      while (n + atOnce > tiles.columns)
+        atOnce /= 2;
       SmallVector<std::pair<int64_t, int64_t>> blocks;
-      for (int64_t tile = n; tile < std::min(n + atOnce, tiles.columns); ++tile)
+      for (int64_t tile = n; tile < n + atOnce; ++tile)
         for (int64_t depth : depths)
           blocks.emplace_back(8 * tile, depth);
       llvm::append_range(wordsOfB, operandWords(gemm, Operand::B, firstColumn, blocks));

@@ -86,8 +86,9 @@ void NvvmEmitter::emitWarpMma(WarpMmaOp mma) {
 void NvvmEmitter::emitPrefetch(PrefetchOp prefetch, Instance &instance) {
   InlinePtx ptx(b);
   std::string guard = ptx.guard(b.both(b.all(instance.conditions), electedFor(prefetch)));
-  std::string policy =
-      prefetch.getEviction() ? "::" + stringifyEviction(*prefetch.getEviction()).str() : "";
+  std::string policy = prefetch.getEviction() && chip.has(Feature::CachePolicies)
+                           ? "::" + stringifyEviction(*prefetch.getEviction()).str()
+                           : "";
   ptx.emit(llvm::formatv("{0}prefetch.global.L{1}{2} [{3}];", guard, prefetch.getLevel(), policy,
                          ptx.input(valueOf(prefetch.getAddress(), instance))));
 }

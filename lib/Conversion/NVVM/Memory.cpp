@@ -8,7 +8,7 @@
 namespace mlir::tile {
 
 Value NvvmEmitter::cachePolicy(std::optional<Eviction> eviction) {
-  if (eviction.value_or(Eviction::Normal) == Eviction::Normal)
+  if (eviction.value_or(Eviction::Normal) == Eviction::Normal || !chip.has(Feature::CachePolicies))
     return {};
   return atEntry([&] {
     InlinePtx ptx(b);

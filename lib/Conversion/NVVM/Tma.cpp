@@ -46,10 +46,11 @@ void NvvmEmitter::issue(const BulkCopy &copy) {
   std::string box = "[" + map + ", " + ptx.inputs(copy.coordinates) + "]";
   std::string operands =
       copy.barrier ? tile + ", " + box + ", [" + ptx.input(copy.barrier) + "]" : box + ", " + tile;
+  StringRef reach = copy.multicast || chip.has(Feature::TmaMulticast) ? "cluster" : "cta";
   // The ISA fixes the order of the qualifiers, which is why LLVM's intrinsics will not do.
   std::string qualifiers =
       copy.barrier
-          ? (".shared::cluster.global" + copy.mode + ".mbarrier::complete_tx::bytes").str()
+          ? (".shared::" + reach + ".global" + copy.mode + ".mbarrier::complete_tx::bytes").str()
           : (".global.shared::cta" + Twine(copy.adds ? ".add" : "") + copy.mode + ".bulk_group")
                 .str();
   if (!copy.offsets.empty())

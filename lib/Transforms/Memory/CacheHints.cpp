@@ -181,7 +181,8 @@ struct CacheHints : impl::TileCacheHintsBase<CacheHints> {
       if (chip.vendor != Vendor::Nvidia || hasOption(kernel, "disable_cache_hints"))
         return success();
       Effects ofKernel = Effects::of(kernel);
-      markLastSweeps(kernel, ofKernel);
+      if (chip.has(Feature::CachePolicies))
+        markLastSweeps(kernel, ofKernel);
       for (scf::ForOp loop : collect<scf::ForOp>(kernel))
         prefetchStreams(loop, streamsOf(loop, ofKernel));
       return success();

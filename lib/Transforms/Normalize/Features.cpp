@@ -6,6 +6,9 @@
 
 namespace mlir::tile {
 
+/// Whether it is m16n8k8 on float16, which every chip with mma.sync has.
+static bool isShallow(WarpMmaOp mma) { return mma.getAFormat() == "f16" && mma.getShape()[2] == 8; }
+
 /// What `op` needs that the chip lacks, and the first chip that has it.
 static std::optional<std::pair<StringRef, const Chip *>> missingFeature(Operation *op,
                                                                         const Chip &chip) {
@@ -28,9 +31,11 @@ static std::optional<std::pair<StringRef, const Chip *>> missingFeature(Operatio
   if (lacks(Feature::Wgmma) && isa<GemmWaitOp>(op))
     return {{"wgmma", &Chip::firstWith(Feature::Wgmma)}};
   if (lacks(Feature::Mbarriers) && (isa<BarriersOp>(op) || group || isLeftInFlight(op)))
-    return {{"NVIDIA's barriers and asynchronous copies", &Chip::firstWith(Feature::Mbarriers)}};
+    return {{"mbarriers or cp.async", &Chip::firstWith(Feature::Mbarriers)}};
   if (auto mma = dyn_cast<WarpMmaOp>(op); mma && mma.takesFp8() && lacks(Feature::MmaSyncFp8))
     return {{"mma.sync on fp8", &Chip::firstWith(Feature::MmaSyncFp8)}};
+  if (auto mma = dyn_cast<WarpMmaOp>(op); mma && !isShallow(mma) && lacks(Feature::MmaSyncDeep))
+    return {{"a form of mma.sync", &Chip::firstWith(Feature::MmaSyncDeep)}};
   if (lacks(Feature::MmaSync) && isa<WarpMmaOp, LoadMatrixOp>(op))
     return {{"mma.sync and ldmatrix", &Chip::firstWith(Feature::MmaSync)}};
   if (chip.vendor != Vendor::Nvidia && isa<CallExternOp>(op))

@@ -45,6 +45,8 @@ void makeDense(GemmOp gemm) {
 static std::string sparseRefusal(GemmOp gemm, const Chip &chip) {
   if (!chip.has(Feature::MmaSync) || gemm.isOnTensorMemory())
     return "only mma.sync and wgmma have sparse forms";
+  if (!chip.has(Feature::MmaSyncDeep))
+    return (chip.name + " has no sparse instruction").str();
   if (std::string reason = mmaRefusal(gemm, chip); !reason.empty())
     return reason;
   if (getElementTypeOrSelf(gemm.getA()).isF64())

@@ -109,7 +109,7 @@ static Value fastestIndex(scf::ForOp tiles) {
 
 static LogicalResult multicast(KernelOp kernel, const Chip &chip) {
   // A cluster takes longer to start, which a single round of tiles does not repay.
-  if (!kernel.getPersistent() || kernel.getClusterSize() > 1 || !chip.hasClusters() ||
+  if (!kernel.getPersistent() || kernel.getClusterSize() > 1 || !chip.has(Feature::TmaMulticast) ||
       hasOption(kernel, "disable_multicast") || fitsInOneRound(kernel, chip))
     return success();
   auto loops = llvm::filter_to_vector(collect<scf::ForOp>(kernel), [](scf::ForOp loop) {

@@ -115,8 +115,8 @@ static std::optional<RolePlan> planAsAsked(KernelOp kernel, int64_t workers, int
                : std::optional(RolePlan{workers, workers});
   int64_t threads = consumers + chip.warpgroupSize, granule = chip.processor.registerGranule;
   int64_t atLaunch = chip.registersPerThread(resident * threads) / granule * granule;
-  if (producer < kFewest || producer > atLaunch || producer % granule != 0 ||
-      starvesGemms(kernel, atLaunch))
+  if (!chip.has(Feature::RegisterBudgets) || producer < kFewest || producer > atLaunch ||
+      producer % granule != 0 || starvesGemms(kernel, atLaunch))
     return std::nullopt;
   int64_t rest = std::min(kMost, (atLaunch * threads - producer * chip.warpgroupSize) / consumers /
                                      granule * granule);
@@ -137,6 +137,8 @@ static std::optional<RolePlan> planRoles(KernelOp kernel, bool onlyTma, int64_t 
     return std::nullopt;
   if (wanted <= atLaunch || atLaunch == chip.registersPerThread(resident * consumers))
     return RolePlan{workers, workers};
+  if (!chip.has(Feature::RegisterBudgets))
+    return std::nullopt;
 
   // Only a whole warpgroup can give registers away.
   RolePlan plan{workers, chip.warpgroupSize, 0, 0, resident};
@@ -171,8 +173,9 @@ static std::optional<RolePlan> choosePlan(KernelOp kernel, bool onlyTma, const C
     for (int64_t resident = blocks; resident > 0; --resident)
       if (std::optional<RolePlan> plan = planAsAsked(kernel, workers, resident, chip))
         return plan;
-    remarkMissed(kernel, "register-budgets-declined",
-                 "kernel: the register budgets that were asked for do not suit its threads");
+    remarkMissed(
+        kernel, "register-budgets-declined",
+        "kernel: the register budgets that were asked for do not suit its threads or its chip");
   }
   for (; blocks > 0; --blocks)
     if (std::optional<RolePlan> plan = planRoles(kernel, onlyTma, blocks, chip))

@@ -397,18 +397,17 @@ static LogicalResult lowerChannels(KernelOp kernel, const Chip &chip) {
   llvm::erase_if(gemms, [](GemmOp gemm) { return !gemm.isOnTensorMemory() || gemm.getIsAsync(); });
   if (channels.empty() && gemms.empty())
     return success();
-  bool hasMbarriers = chip.has(Feature::Mbarriers);
   SmallVector<Operation *> owners(gemms.begin(), gemms.end());
   llvm::copy_if(channels, std::back_inserter(owners), usesBarriers);
   for (Operation *owner : owners) {
-    if (!hasMbarriers)
+    if (!chip.has(Feature::Mbarriers))
       return owner->emitOpError("needs mbarriers, which ") << chip.name << " does not have";
     if (!owner->hasAttr("offset"))
       return owner->emitOpError("has no place for its barriers; run --tile-allocate-shared first");
   }
 
   std::unique_ptr<LoadCounting> counting = std::make_unique<CommitGroups>();
-  if (!hasMbarriers)
+  if (chip.vendor == Vendor::Amd)
     counting = std::make_unique<InstructionCounter>(kernel, chip);
   // Analyse every channel before rewriting any, as one's loads may fill another's buffer.
   std::vector<ChannelLowering> lowerings;

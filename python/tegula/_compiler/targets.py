@@ -1,9 +1,10 @@
 """Resolves the ways of naming a target to a chip."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tegula._compiler.chips import CHIPS, default_of, made_by
+from tegula._drivers import cuda_driver, hip_driver
 from tegula._errors import CompileError
 from tegula._support import spelling
 
@@ -38,37 +39,57 @@ def runs_on(chip: str, capability: int) -> bool:
     return capability >= needed if CHIPS[chip].is_portable else capability == needed
 
 
-def chip_for_capability(capability: int) -> str:
+def _unsupported(card: str, chips: Sequence[str]) -> CompileError:
+    return CompileError(f"Tegula has no back end for {card}; it has {', '.join(chips)}")
+
+
+def chip_of_nvidia_gpu(capability: int, device: int) -> str:
     """An unknown GPU gets the oldest of the chips with the most features that it can run."""
     fitting = [chip for chip in _NVIDIA if runs_on(chip, capability)]
     if not fitting:
-        raise CompileError(f"this GPU is sm_{capability}, and Tegula needs {_NVIDIA[0]} or later")
+        raise _unsupported(f"cuda:{device}, {cuda_driver.describe(device)}", _NVIDIA)
     return max(fitting, key=lambda x: (capability_of(x) == capability, len(CHIPS[x].features)))
 
 
-def supported_amd_chip(chip: str) -> str:
-    if not is_amd(chip):
-        raise CompileError(f"Tegula has no back end for {chip}; AMD's are {' and '.join(_AMD)}")
+def chip_of_amd_gpu(device: int) -> str:
+    if not is_amd(chip := hip_driver.chip_of(device)):
+        raise _unsupported(f"cuda:{device}, {hip_driver.describe(device)}", _AMD)
     return chip
 
 
-def _current(name: str) -> str:
-    """A ROCm build of torch calls its device "cuda" too."""
-    from tegula._drivers import cuda_driver, hip_driver
+def why_unsupported(device: int) -> str | None:
+    """If that is a GPU which no chip of the table suits."""
+    try:
+        if not hip_driver.why_absent():
+            chip_of_amd_gpu(device)
+        elif not cuda_driver.why_absent():
+            chip_of_nvidia_gpu(cuda_driver.capability_of(device), device)
+    except CompileError as error:
+        return str(error)
+    return None
 
-    if chip := hip_driver.current_chip():
-        return supported_amd_chip(chip)
-    if name in ("hip", "rocm"):
-        return default_of("amd").name
-    if capability := cuda_driver.current_capability():
-        return chip_for_capability(capability)
-    return "cpu" if name == "auto" else default_of("nvidia").name
+
+def _current_gpu(name: str) -> str | None:
+    """A ROCm build of torch calls its device "cuda" too."""
+    if hip_driver.current_chip():
+        return chip_of_amd_gpu(hip_driver.current_device())
+    if name in ("auto", "cuda") and (capability := cuda_driver.current_capability()):
+        return chip_of_nvidia_gpu(capability, cuda_driver.current_device())
+    return None
+
+
+def _current(name: str) -> str:
+    if name != "auto":
+        return _current_gpu(name) or default_of("nvidia" if name == "cuda" else "amd").name
+    try:
+        return _current_gpu(name) or "cpu"
+    except CompileError:
+        # A call with tensors on that GPU then says what is wrong with it.
+        return "cpu"
 
 
 def default_amd_chip() -> str | None:
     """The default target if it is one of AMD's. Unlike `resolve`, this does not start CUDA."""
-    from tegula._drivers import hip_driver
-
     name = os.environ.get("TEGULA_TARGET") or "auto"
     chip = hip_driver.current_chip() if name in ("auto", "cuda") else resolve(name)
     return chip if chip in _AMD else None
@@ -89,9 +110,11 @@ def resolve(target: Target) -> str:
     if name in _CPU:
         return "cpu"
     for chip in _NVIDIA:
-        if name in (chip, chip.removesuffix("a")):
+        if name.removesuffix("a") == chip.removesuffix("a"):
             return chip
     if name.startswith("gfx"):
-        return supported_amd_chip(name.partition(":")[0])
+        if not is_amd(chip := name.partition(":")[0]):
+            raise _unsupported(chip, _AMD)
+        return chip
     known = ", ".join(("auto", "cpu", "cuda", *_NVIDIA, "hip", *_AMD))
     raise ValueError(f"unknown target {target!r}; the targets are {known}")

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tegula._compiler import targets
 from tegula._ir.equations import names_in, sizes_of, solve
 from tegula._ir.parameters import Parameter, Pointee, Scratch, ZeroedOutput, pointer
 from tegula._ir.sizes import evaluate, span, stored_geometry, symbols_in
@@ -399,6 +400,8 @@ def _check_device(name: str, actual: int | str, earlier: int | None, on_gpu: boo
 
     if isinstance(actual, str) or (actual != HOST) != on_gpu:
         advice = "move it to a GPU, or use target='cpu'" if on_gpu else "move it to the CPU"
+        if not on_gpu and isinstance(actual, int) and (reason := targets.why_unsupported(actual)):
+            advice = f"{advice}. {reason}"
         raise ValueError(f"parameter '{name}' is on {title(actual)}; {advice}")
     if earlier not in (None, actual):
         raise ValueError(

@@ -10,7 +10,6 @@ import torch
 
 import tegula.language as T
 from tegula._compiler.chips import CHIPS
-from tegula._compiler.targets import is_amd
 from tegula.math import next_power_of_2
 from tegula.ops._attention_forward import HIGHEST, LOG_TOTAL, Problem
 from tegula.ops._float16 import TOP_EXPONENT, largest_finite, longest_row, multiply, unit_for
@@ -39,20 +38,20 @@ _LARGEST_OFFSET = 1024
 _gemm = functools.partial(T.gemm, precision="tf32x3")
 
 
-def _amd_tiling(chip: str, row_bytes: int) -> Tiling:
-    """The keys and values take at most half of the LDS, and a wave has 16 of them."""
+def _staged_tiling(chip: str, row_bytes: int) -> Tiling:
+    """The keys and values take at most half of shared memory, and a warp has 16 of them."""
     most = min(32768, CHIPS[chip].shared_bytes // 4)
     keys = min(64, most // next_power_of_2(row_bytes))
     queries = 32 if 128 * row_bytes <= most else 16 if keys > 16 else 8
-    return Tiling(queries, keys, 2, 4 * keys)
+    return Tiling(queries, keys, 2, keys // 16 * CHIPS[chip].warp_size)
 
 
 def tiling(chip: str, problem: Problem) -> Tiling:
     widest = max(problem.width, problem.value_width)
     if chip == "cpu":
         return Tiling(64, 64, 1, 128)
-    if is_amd(chip):
-        return _amd_tiling(chip, widest * problem.dtype.itemsize)
+    if CHIPS[chip].has("register_staging"):
+        return _staged_tiling(chip, widest * problem.dtype.itemsize)
     if problem.dtype == torch.float32:
         return Tiling(16, 32 if widest <= 128 else 16, 2, 128)
     if CHIPS[chip].has("wgmma"):

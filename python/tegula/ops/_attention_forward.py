@@ -9,7 +9,6 @@ import torch
 
 import tegula.language as T
 from tegula._compiler.chips import CHIPS
-from tegula._compiler.targets import is_amd
 from tegula.math import next_power_of_2
 from tegula.ops import _attention_fp8 as fp8
 from tegula.ops import _online_softmax as softmax
@@ -43,19 +42,19 @@ class Problem(NamedTuple):
     is_packed: bool
 
 
-def _amd_tiling(chip: str, row_bytes: int) -> Tiling:
-    """The queries and two stages of keys and values fit the LDS, and a wave has whole rows."""
+def _staged_tiling(chip: str, row_bytes: int) -> Tiling:
+    """The queries and two stages of keys and values fit on the chip, and a warp has whole rows."""
     most = min(32768, CHIPS[chip].shared_bytes // 4)
     queries = min(128, most // next_power_of_2(row_bytes))
-    return Tiling(queries, max(16, queries // 2), 2, min(256, 4 * queries))
+    return Tiling(queries, max(16, queries // 2), 2, min(4, queries // 16) * CHIPS[chip].warp_size)
 
 
 def tiling(chip: str, problem: Problem) -> Tiling:
     widest = max(problem.width, problem.value_width)
     if chip == "cpu":
         return Tiling(64, 64, 1, 128)
-    if is_amd(chip):
-        return _amd_tiling(chip, widest * problem.dtype.itemsize)
+    if CHIPS[chip].has("register_staging"):
+        return _staged_tiling(chip, widest * problem.dtype.itemsize)
     if problem.dtype == torch.float32:
         return Tiling(32, 32 if widest <= 128 else 16, 2, 128)
     if problem.dtype == fp8.E4M3:

@@ -11,8 +11,7 @@ import torch
 from tegula._compiler.chips import CHIPS, default_of
 from tegula._compiler.options import PassConfigKey
 from tegula._compiler.simulating import simulated_chip
-from tegula._compiler.targets import chip_for_capability, supported_amd_chip
-from tegula._drivers import hip_driver
+from tegula._compiler.targets import chip_of_amd_gpu, chip_of_nvidia_gpu
 from tegula._runtime import jit
 from tegula._runtime.kernel import JITKernel
 
@@ -36,9 +35,9 @@ def launches_directly() -> bool:
 @functools.cache
 def _chip_of_gpu(index: int) -> str:
     if torch.version.hip:
-        return supported_amd_chip(hip_driver.chip_of(index))
+        return chip_of_amd_gpu(index)
     major, minor = torch.cuda.get_device_capability(index)
-    return chip_for_capability(10 * major + minor)
+    return chip_of_nvidia_gpu(10 * major + minor, index)
 
 
 def chip_of(tensor: torch.Tensor) -> str:

@@ -50,7 +50,7 @@ def test_a_misspelt_feature_is_an_error():
     ("name", "operands"),
     [
         (name, operands)
-        for name in ("sm_89", "gfx942", "gfx950")
+        for name in ("sm_75", "sm_89", "sm_120", "gfx90a", "gfx942", "gfx950")
         for operands in DTYPES
         if CHIPS[name].multiplies(operands)
     ],

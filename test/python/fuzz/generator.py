@@ -10,8 +10,9 @@ from fuzz.memory import row_major
 from fuzz.oracle import evaluate
 from fuzz.values import UndefinedError
 
-#: Leaves a chip room for the tiles that the compiler adds. gfx942 has only 64 KiB in all.
-_TILE_BYTES, _TILE_BYTES_ON = 80 * 1024, {"gfx942": 28 * 1024}
+#: Leaves a chip room for the tiles that the compiler adds. These have only 64 or 99 KiB in all.
+_TILE_BYTES = 80 * 1024
+_TILE_BYTES_ON = {**dict.fromkeys(("sm_75", "gfx90a", "gfx942"), 28 * 1024), "sm_120": 40 * 1024}
 _SWITCHES = ("tl.disable_tma_lower", "tl.disable_warp_specialized", "tl.disable_wgmma")
 _SWITCHES += ("tegula.disable_persistence", "tegula.disable_async_stores")
 _SWITCHES += ("tegula.disable_extra_stages",)

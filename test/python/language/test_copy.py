@@ -135,7 +135,7 @@ def test_every_spelling_of_a_bounded_load_is_pipelined(target, form, bound_is_lo
         expected = a.clone()
         expected[rows:] = 0
         assert_equal(run(a, torch.tensor([rows], dtype=torch.int32), rows), expected)
-    if target.is_nvidia:
+    if target.is_nvidia and target.has("async_copy"):
         is_tma = target.has_tma and not bound_is_loaded
         engine = {"engine": "TMA"} if is_tma else {"engine": "cp.async", "bytes": 16}
         assert has_remark(run.kernel, "transfer", source="A", dest="tile", **engine)
@@ -262,7 +262,7 @@ def hinted(columns=64, **hints):
     ],
 )
 def test_hints_change_the_instruction_and_not_the_result(target, hints, instruction):
-    if target.is_amd and hints.get("prefer_instruction") == "cp_async":
+    if target.has("register_staging") and hints.get("prefer_instruction") == "cp_async":
         with pytest.raises(tegula.CompileError, match="drop prefer_instruction"):
             target.compile(hinted(**hints), -1)
         return

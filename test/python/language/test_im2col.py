@@ -60,7 +60,7 @@ def test_the_matrix_equals_an_unfold(target, shape, window, engine, uses_tma):
     expected = torch.zeros_like(actual)
     expected[: matrix.shape[0], : matrix.shape[1]] = matrix
     assert_equal(actual, expected)
-    if target.is_nvidia:
+    if target.is_nvidia and target.has("async_copy"):
         has_tma = uses_tma and target.has_tma
         wanted = "cp.async" if engine == "TMA" and not has_tma else engine
         assert has_remark(run.kernel, "transfer", source="image", dest="patch", engine=wanted)

@@ -68,7 +68,8 @@ def test_a_serial_index_inside_a_parallel_loop(target):
     assert_equal(c, x @ w.T)
     assert_equal(squares, x.square().sum(1))
     # An MFMA's operand gives each lane four neighbours, which this loop spreads over four.
-    assert stays_in_registers(run) or target.is_amd
+    # Without TF32, the gemm reads its operand from shared memory.
+    assert stays_in_registers(run) or not (target.has("mma_sync_deep") or target.name == "cpu")
 
 
 def test_gated_halves_of_an_accumulator(target):

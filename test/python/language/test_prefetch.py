@@ -20,7 +20,8 @@ def test_prefetches_change_no_result_even_past_the_end(target):
     run, a = target.compile(main, -1), integers(3, 200)
     assert_equal(run(a), 2 * a)
     if target.is_nvidia:
-        for instruction in ("prefetch.global.L1", "prefetch.global.L2::evict_last"):
+        policy = "::evict_last" * target.has("cache_policies")
+        for instruction in ("prefetch.global.L1", f"prefetch.global.L2{policy} "):
             assert instruction in run.kernel.asm["ptx"]
 
 

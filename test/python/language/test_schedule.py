@@ -51,7 +51,7 @@ def test_a_schedule_keeps_the_result(target, stage, order):
         a, b = (integers(count, 64, 32, dtype=torch.float16) for _ in range(2))
         weights = torch.arange(1, count + 1).view(-1, 1, 1)
         assert_equal(run(a, b), (a.float() @ b.float().mT * weights + a[:, :, :1]).sum(0))
-    if target.name == "gfx942":
+    if target.has("register_staging") and not target.has("async_copy"):
         assert has_remark(run.kernel, "prefetched-in-registers")
     elif target.name != "cpu":
         assert has_remark(run.kernel, "pipelined", stages=max(stage) + 1)

@@ -65,8 +65,9 @@ def check(target, m, n, k, dtype="float16", meta="int16", turned="", **options):
     ],
 )
 def test_sparse_product(target, dtype, meta, turned):
-    kernel = check(target, 128, 64, 256, dtype, meta, turned, tile=(128, 64, 128))
-    if target.is_nvidia and (target.name, dtype) != ("sm_80", "float8_e4m3fn"):
+    rows = 64 if target.name == "sm_75" else 128
+    kernel = check(target, 128, 64, 256, dtype, meta, turned, tile=(rows, 64, 128))
+    if target.has("mma_sync_deep") and (target.name, dtype) != ("sm_80", "float8_e4m3fn"):
         is_wgmma = target.name == "sm_90a" and dtype != "uint8"
         instruction = "wgmma" if is_wgmma else "mma.sync"
         assert has_remark(kernel, "gemm", instruction=instruction, sparsity="2:4")
@@ -91,7 +92,7 @@ def test_a_tile_too_shallow_for_the_instruction_is_expanded(target):
 
 def test_float32_is_sparse_where_tf32_is_allowed(target):
     kernel = check(target, 64, 64, 64, "float32", turned="B", tile=(64, 64, 32), precision="tf32")
-    assert has_remark(kernel, "gemm", sparsity="2:4") == target.is_nvidia
+    assert has_remark(kernel, "gemm", sparsity="2:4") == target.has("mma_sync_deep")
 
 
 def test_float32_keeps_its_precision_by_default(target):

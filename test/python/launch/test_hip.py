@@ -22,7 +22,7 @@ from tegula._tools.cli import main
 from tegula.ops import _launch
 
 STREAMS = (2**41, 2**41 + 1, 2**41 + 2)
-CHIPS = ("gfx942:sramecc+:xnack-", "gfx950", "gfx90a")
+CHIPS = ("gfx942:sramecc+:xnack-", "gfx950", "gfx908")
 COUNTERS = "device loaded launches error pending is_cooperative launched_on stream"
 
 
@@ -103,8 +103,9 @@ def test_the_default_target_follows_the_device(hip):
     hip.device = 1
     assert (targets.resolve("hip"), T.fp8.determine_fp8_type()) == ("gfx950", "float8_e4m3fn")
     hip.device = 2
-    with pytest.raises(tegula.CompileError, match="no back end for gfx90a"):
-        targets.resolve("auto")
+    assert targets.resolve("auto") == "cpu"
+    with pytest.raises(tegula.CompileError, match=r"no back end for cuda:2, Model \(gfx908"):
+        targets.resolve("cuda")
 
 
 def test_a_launch_follows_the_plan_on_torchs_stream(hip):
@@ -222,7 +223,7 @@ def test_a_saved_kernel_picks_the_devices_chip(hip, tmp_path):
     loaded(torch.empty(9)[1:], 2.0, 1)
     assert hip.launches == 1
     hip.device = 2
-    with pytest.raises(ValueError, match="gfx942, gfx950, and this GPU is gfx90a"):
+    with pytest.raises(ValueError, match="gfx942, gfx950, and this GPU is gfx908"):
         tegula.load(tmp_path / "scale", "hip")
 
 
@@ -230,7 +231,7 @@ def test_the_doctor_lists_the_gpus(hip, capsys):
     hip.device = 1
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out
-    for line in ("HIP 7.0", "Model (gfx942, 3 processors)", "no back end for gfx90a", "ocml.bc"):
+    for line in ("HIP 7.0", "Model (gfx942, 3 processors)", "no back end for cuda:2", "ocml.bc"):
         assert line in report
 
 

@@ -1,5 +1,6 @@
-"""Every operation compiles for sm_100a, which the default fixtures give only to some files."""
+"""Every operation compiles for the chips that the default fixtures give only to some tests."""
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -15,10 +16,22 @@ def with_gradients(name):
         result.backward(torch.ones_like(result))
 
 
+@pytest.mark.parametrize("chip", ["sm_75", "sm_100a", "sm_120"])
 @for_each_operation
-def test_each_operation_compiles(name):
-    kernels = kernels_of("sm_100a", with_gradients, name)
-    assert {(x.target, x.asm["cubin"][:4]) for x in kernels} == {("sm_100a", b"\x7fELF")}
+def test_each_operation_compiles(name, chip):
+    kernels = kernels_of(chip, with_gradients, name)
+    assert {(x.target, x.asm["cubin"][:4]) for x in kernels} == {(chip, b"\x7fELF")}
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("width", [128, 256])
+@pytest.mark.parametrize("chip", ["sm_75", "sm_120"])
+def test_attention_fits_a_small_shared_memory(chip, width, dtype):
+    def train(q):
+        ops.attention(q, q, q, causal=True).backward(torch.ones_like(q))
+
+    q = torch.empty(1, 1, 64, width, dtype=dtype, requires_grad=True)
+    assert len(kernels_of(chip, train, q)) > 1
 
 
 def test_the_kernels_for_wide_rows_and_many_parts_compile():

@@ -12,17 +12,19 @@ from tegula._simulator.machine import Group, Step
 from tegula._simulator.values import UNSIGNED, Value, as_bytes, mark, split
 
 #: How a name ends, the formats of A and B, K where M and N are 16, and the feature that brings it.
-#: Where M and N are 32, K is half of that. xf32 came and went with the FNUZ formats.
+#: Where M and N are 32, K is half of that. xf32 came and went with the FNUZ formats, and fp8 came
+#: with the deeper instruction for int8.
 _FAMILIES: list[tuple[str, str, str, int, str]] = [
     ("f32", "f32", "f32", 4, "mfma"),
     (".xf32", "tf32", "tf32", 8, "mfma_fnuz"),
     ("f16", "f16", "f16", 16, "mfma"),
     ("bf16.1k", "bf16", "bf16", 16, "mfma"),
-    (".i8", "s8", "s8", 32, "mfma"),
-    (".fp8.fp8", "e4m3", "e4m3", 32, "mfma"),
-    (".fp8.bf8", "e4m3", "e5m2", 32, "mfma"),
-    (".bf8.fp8", "e5m2", "e4m3", 32, "mfma"),
-    (".bf8.bf8", "e5m2", "e5m2", 32, "mfma"),
+    ("i8", "s8", "s8", 16, "mfma_shallow_int8"),
+    (".i8", "s8", "s8", 32, "mfma_int8"),
+    (".fp8.fp8", "e4m3", "e4m3", 32, "mfma_int8"),
+    (".fp8.bf8", "e4m3", "e5m2", 32, "mfma_int8"),
+    (".bf8.fp8", "e5m2", "e4m3", 32, "mfma_int8"),
+    (".bf8.bf8", "e5m2", "e5m2", 32, "mfma_int8"),
     (".f16", "f16", "f16", 32, "mfma_double_depth"),
     (".bf16", "bf16", "bf16", 32, "mfma_double_depth"),
     (".i8", "s8", "s8", 64, "mfma_double_depth"),

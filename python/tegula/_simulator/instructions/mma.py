@@ -7,6 +7,7 @@ from tegula._simulator.instructions.operands import (
     DEPTH_BYTES,
     Matrix,
     accumulate,
+    numbers,
     product_of,
 )
 from tegula._simulator.instructions.table import Instruction, instruction
@@ -81,6 +82,32 @@ def _mma(
     return run
 
 
+def _to_two_sums(matrices: Array) -> Array:
+    """Of each 8 by 8 block, lane l holds elements 2l and 2l + 1."""
+    return matrices.reshape(-1, 2).T
+
+
+@instruction(r"mma\.sync\.aligned\.m8n8k16\.row\.col\.s32\.([su]8)\.([su]8)\.s32")
+def _mma_of_eight_rows(parsed: Instruction, lhs: str, rhs: str) -> Step:
+    d, (a,), (b,), c = map(parsed.registers, parsed.operands)
+
+    def run(group: Group) -> Stall | None:
+        if stall := group.converge(needs_all=True):
+            return stall
+        registers = group.registers
+        product, origins = product_of(
+            numbers(operand_of([registers[a]], 1, 1, slice(None)), lhs),
+            numbers(operand_of([registers[b]], 1, 1, slice(None)), rhs),
+        )
+        terms = _to_two_sums(product), None if origins is None else _to_two_sums(origins)
+        sums = accumulate(terms, stack([registers[x] for x in c]), None)
+        for register, value in zip(d, unstack(*sums), strict=True):
+            registers[register] = value
+        return None
+
+    return run
+
+
 @instruction(r"mma\.sync\.aligned\.(?:m8n8k4|m16n8k8)\.row\.col\.f64\.f64\.f64\.f64")
 def _mma_of_doubles(parsed: Instruction) -> Step:
     """In each block of 8 by 4 of A or B, lane l holds element l % 4 of line l // 4.
@@ -88,9 +115,6 @@ def _mma_of_doubles(parsed: Instruction) -> Step:
     The registers of A go down its rows, and then along K. Each 8 rows give a lane two sums.
     """
     d, a, b, c = map(parsed.registers, parsed.operands)
-
-    def to_registers(matrices: Array) -> Array:
-        return matrices.reshape(-1, 2).T
 
     def lines(value: Value) -> Matrix:
         data, poison = split(value)
@@ -105,7 +129,7 @@ def _mma_of_doubles(parsed: Instruction) -> Step:
             sums = stack([registers[x] for x in c[2 * block : 2 * block + 2]])
             for lhs, rhs in zip(a[block::blocks], b, strict=True):
                 product, origins = product_of(lines(registers[lhs]), lines(registers[rhs]))
-                terms = to_registers(product), None if origins is None else to_registers(origins)
+                terms = _to_two_sums(product), None if origins is None else _to_two_sums(origins)
                 sums = accumulate(terms, sums, None)
             results += unstack(*sums)
         for register, value in zip(d, results, strict=True):
