@@ -11,8 +11,9 @@ from tegula._drivers import libcuda
 from tegula._drivers.entry_points import EntryPoints, addresses_in
 from tegula._drivers.streams import current_device
 
-#: As the driver counts it. The assembler's code needs this release of CUDA.
-NEEDED_VERSION = 13000
+#: Releases of CUDA, as the driver counts them: the first that reads our PTX, and the first that
+#: loads the assembler's code.
+NEEDED_VERSION, ASSEMBLER_VERSION = 12040, 13000
 
 #: After one of these, every call in the process fails in the same way.
 _FATAL = (

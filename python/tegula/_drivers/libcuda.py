@@ -46,6 +46,7 @@ _ENCODING = (POINTER(c_uint), c_int, c_int, c_int, c_int)
 #: By symbol, what the first parameter points to if it is a result, and the other parameters.
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuInit": (None, c_uint),
+    "cuDriverGetVersion": (c_int,),
     "cuDeviceGetCount": (c_int,),
     "cuDeviceGet": (c_int, c_int),
     "cuDeviceGetAttribute": (c_int, c_int, c_int),

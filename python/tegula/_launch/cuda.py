@@ -67,8 +67,9 @@ def _image_for(compiled: Compiled, chip: str, device: int) -> bytes:
             f"this kernel is compiled for {chip}, and cuda:{device} is sm_{actual}; "
             "compile it with target='cuda'"
         )
-    # The driver compiles the PTX of an older generation itself.
+    # The driver compiles the PTX itself for a later generation, or if the cubin is too new for it.
     is_native = actual // 10 == targets.capability_of(chip) // 10
+    is_native &= cuda_driver.version() >= cuda_driver.ASSEMBLER_VERSION
     return compiled.binary if is_native else compiled.ptx.encode() + b"\0"
 
 

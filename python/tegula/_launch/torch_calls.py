@@ -11,6 +11,11 @@ from torch.autograd import forward_ad
 
 from tegula._launch import history
 from tegula._launch.accesses import Accesses
+from tegula._version import why_too_old
+
+# Whatever hands tensors to a kernel imports this module before it uses a newer part of torch.
+if _reason := why_too_old(torch.__version__):
+    raise ImportError(_reason)
 
 
 def needs_gradient(arguments: Iterable[Any]) -> bool:

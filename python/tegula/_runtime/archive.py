@@ -5,6 +5,7 @@ The file is a ZIP archive of `manifest.json` and the code. docs/deployment.md gi
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import io
@@ -15,7 +16,7 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tegula._compiler import backends, targets
@@ -39,7 +40,7 @@ _MOST_BYTES = 64 << 20
 #: JSON takes many times its own size once it is parsed.
 _MOST_MANIFEST_BYTES = 8 << 20
 #: From the one that relies on most to the one that relies on least.
-_VARIANTS = ("aligned", "general", "unrestricted")
+VARIANTS = ("aligned", "general", "unrestricted")
 #: No kernel uses these, and virtual machines on one model of processor differ in them.
 _SYSTEM_FEATURES = {"cldemote", "clflushopt", "clwb", "clzero", "enqcmd", "fsgsbase", "hreset"}
 _SYSTEM_FEATURES |= {"invpcid", "kl", "lwp", "movdir64b", "movdiri", "mwaitx", "pconfig", "pku"}
@@ -188,6 +189,9 @@ def _choose(stored: Sequence[str], target: targets.Target) -> str:
     on_nvidia = [x for x in stored if targets.is_nvidia(x) and target in ("auto", "cuda")]
     on_amd = list(filter(targets.is_amd, stored))
     on_cpu = ["cpu"] * (target == "auto" and "cpu" in stored)
+    # A GPU that Tegula cannot use at all does not stand in the CPU's way.
+    if on_cpu and (not on_amd + on_nvidia or targets.resolve("auto") == "cpu"):
+        return "cpu"
     if on_amd + on_nvidia and (present := hip_driver.current_chip()):
         if present not in on_amd:
             raise Refusal(f"{listing}, and this GPU is {present}; save it for that too")
@@ -198,9 +202,9 @@ def _choose(stored: Sequence[str], target: targets.Target) -> str:
         if not fitting:
             raise Refusal(f"{listing}, and this GPU is sm_{capability}; save it for that too")
         return max(fitting, key=targets.capability_of)
-    if not on_cpu + on_gpu:
+    if not on_gpu:
         raise Refusal(f"{listing}, but not for {'this machine' if target == 'auto' else target}")
-    return (on_cpu + on_gpu)[0]
+    return on_gpu[0]
 
 
 def _unpack_variant(archive: _Reader, entry: Mapping[str, Any]) -> Compiled:
@@ -217,19 +221,24 @@ def _unpack_variant(archive: _Reader, entry: Mapping[str, Any]) -> Compiled:
     )
 
 
-class _SavedProgram(CompiledProgram):
+def _manifest_of(archive: _Reader) -> dict[str, Any]:
+    manifest = json.loads(archive.read(_MANIFEST))
+    if manifest["format"] != _FORMAT:
+        raise ValueError(f"its format is {manifest['format']!r}")
+    if manifest["version"] != _VERSION:
+        raise Refusal(
+            f"it is in version {manifest['version']} of the format, and Tegula {__version__} "
+            f"reads version {_VERSION}"
+        )
+    return manifest
+
+
+class SavedProgram(CompiledProgram):
     """It has the code, but not the IR that the code was compiled from."""
 
     def __init__(self, content: bytes, target: targets.Target) -> None:
         archive = _Reader(content)
-        manifest = json.loads(archive.read(_MANIFEST))
-        if manifest["format"] != _FORMAT:
-            raise ValueError(f"its format is {manifest['format']!r}")
-        if manifest["version"] != _VERSION:
-            raise Refusal(
-                f"it is in version {manifest['version']} of the format, and Tegula {__version__} "
-                f"reads version {_VERSION}"
-            )
+        manifest = _manifest_of(archive)
         chip = _choose(list(manifest["targets"]), target)
         entry = manifest["targets"][chip]
         features = entry["features"] if chip == "cpu" else ()
@@ -242,21 +251,26 @@ class _SavedProgram(CompiledProgram):
         check_signature(func)
         self._content, self._entry = content, entry
         self._why_no_general = None if "general" in entry else entry["why_no_general"]
-        self._variants = {x: _unpack_variant(archive, entry[x]) for x in _VARIANTS if x in entry}
-        for variant in self._variants.values():
+        self.variants = {x: _unpack_variant(archive, entry[x]) for x in VARIANTS if x in entry}
+        for variant in self.variants.values():
             check_variant(variant, func._parameters, chip)
         super().__init__(func, chip)
         self.out_idx = manifest["out_idx"]
+        # A file that lacks this variant fails here, and not at its first call.
+        _ = self.compiled
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _SavedProgram, (self._content, self.target)
+        return SavedProgram, (self._content, self.target)
 
     def _compile(self, request: Request) -> Compiled:
         if request.aliased or "split_grid" in request.switches:
-            return self._variants.get("unrestricted") or self._refuse_call(request)
+            return self.variants.get("unrestricted") or self._refuse_call(request)
         if self.target != "cpu" and request.aligned == self.request.aligned:
-            return self._variants["aligned"]
-        return self._variants["general"]
+            return self.variants["aligned"]
+        return self.variants["general"]
+
+    def why_no(self, variant: str) -> str:
+        return str(self._entry.get(f"why_no_{variant}", "save it again from its source"))
 
     def _name_at(self, position: int) -> str:
         return self.func._parameters[position].name
@@ -265,7 +279,7 @@ class _SavedProgram(CompiledProgram):
         names = " and ".join(f"'{self._name_at(position)}'" for position in request.aliased)
         is_long = "split_grid" in request.switches
         problem = "the grid is too long for one launch" if is_long else f"{names} overlap"
-        reason = self._entry.get("why_no_unrestricted", "save it again from its source")
+        reason = self.why_no("unrestricted")
         raise ValueError(f"{problem}, and '{self.name}' was not saved for that: {reason}")
 
     def request_for(self, aligned: tuple[int, ...], aliased: tuple[int, ...]) -> Request:
@@ -292,23 +306,35 @@ class _SavedProgram(CompiledProgram):
 
 
 def _read(content: bytes, target: targets.Target) -> Launcher:
-    program = _SavedProgram(content, target)
-    # A file that lacks this variant fails here, and not at its first call.
-    _ = program.compiled
+    program = SavedProgram(content, target)
     return Launcher(program, program.out_idx)
 
 
-def load(path: UserPath, target: targets.Target) -> Launcher:
-    if target not in (None, *targets.CURRENT):
-        target = targets.resolve(target)
+@contextlib.contextmanager
+def _opened(path: UserPath) -> Iterator[bytes]:
+    """Gives the content, and names the file in what goes wrong with it."""
     with open(os.path.expanduser(path), "rb") as file:
         # In pieces, since a read allocates all that it may return, and a pipe has no size.
         pieces = iter(functools.partial(file.read, 1 << 20), b"")
         content = b"".join(itertools.islice(pieces, (_MOST_BYTES >> 20) + 1))
     try:
-        return _read(content, target)
+        yield content
     except Refusal as refusal:
         raise ValueError(f"cannot load {path}: {refusal}") from None
     except _DAMAGE as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged, or is not a saved kernel: {reason}") from error
+
+
+def load(path: UserPath, target: targets.Target) -> Launcher:
+    if target not in (None, *targets.CURRENT):
+        target = targets.resolve(target)
+    with _opened(path) as content:
+        return _read(content, target)
+
+
+def programs_in(path: UserPath, is_wanted: Callable[[str], bool]) -> dict[str, SavedProgram]:
+    """By the names of their chips."""
+    with _opened(path) as content:
+        chips = filter(is_wanted, _manifest_of(_Reader(content))["targets"])
+        return {chip: SavedProgram(content, chip) for chip in chips}

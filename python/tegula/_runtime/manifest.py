@@ -17,7 +17,7 @@ from tegula._launch import plan
 _LAUNCH_ENTRIES = {
     **{"name": str, "grid": list, "parameters": list, "threads": int, "shared_bytes": int},
     **{"cooperative": bool, "cluster": list, "persistent": bool, "prints": bool},
-    **{"assertions": list, "tensor_memory_columns": int},
+    **{"assertions": list, "tensor_memory_columns": int, "starts_early": bool},
 }
 _PARAMETER_ENTRIES = {"type", "value", "written"}
 _MAP_ENTRIES = {"address", "element_bytes", "sizes", "strides", "box", "swizzle"}

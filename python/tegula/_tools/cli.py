@@ -15,10 +15,10 @@ from tegula._compiler import cache, targets
 from tegula._compiler.backends import hip
 from tegula._compiler.backends.cuda import toolkit
 from tegula._drivers import cuda_driver, hip_driver
-from tegula._errors import CompileError
+from tegula._export import source
 from tegula._ir.core import native
 from tegula._tools import run
-from tegula._version import __version__
+from tegula._version import __version__, why_too_old
 
 _PACKAGES = {
     "torch": "ops, timing, tuning and outputs on a GPU need it",
@@ -54,10 +54,8 @@ def _amd_gpus() -> Iterator[_Finding]:
     hip_driver.api()
     yield _Finding("driver", f"HIP {torch.version.hip}, from torch")
     for device in range(torch.cuda.device_count()):
-        try:
-            targets.supported_amd_chip(hip_driver.chip_of(device))
-        except CompileError as error:
-            yield _Finding(f"cuda:{device}", f"{hip_driver.describe(device)}: {error}", "missing")
+        if reason := targets.why_unsupported(device):
+            yield _Finding(f"cuda:{device}", reason, "missing")
         else:
             yield _Finding(f"cuda:{device}", hip_driver.describe(device))
 
@@ -73,17 +71,17 @@ def _gpus() -> Iterator[_Finding]:
     if cuda_driver.version() < cuda_driver.NEEDED_VERSION:
         needed = cuda_driver.release(cuda_driver.NEEDED_VERSION)
         yield _Finding("driver", f"{supported}; install one for CUDA {needed}", "broken")
+    elif cuda_driver.version() < cuda_driver.ASSEMBLER_VERSION:
+        yield _Finding("driver", f"{supported}, so it assembles each kernel's PTX itself")
     else:
         yield _Finding("driver", supported)
     for device in range(cuda_driver.check(cuda_driver.api().cuDeviceGetCount())):
-        try:
-            chip = targets.chip_for_capability(cuda_driver.capability_of(device))
-        except CompileError as error:
-            yield _Finding(f"cuda:{device}", f"{cuda_driver.describe(device)}: {error}", "missing")
+        if reason := targets.why_unsupported(device):
+            yield _Finding(f"cuda:{device}", reason, "missing")
         else:
-            yield _Finding(
-                f"cuda:{device}", f"{cuda_driver.describe(device)}, compiled for as {chip}"
-            )
+            chip = targets.chip_of_nvidia_gpu(cuda_driver.capability_of(device), device)
+            card = cuda_driver.describe(device)
+            yield _Finding(f"cuda:{device}", f"{card}, compiled for as {chip}")
 
 
 def _assembler() -> Iterator[_Finding]:
@@ -113,9 +111,12 @@ def _extras() -> Iterator[_Finding]:
         yield _Finding("nvdisasm", advice, "missing")
     for name, purpose in _PACKAGES.items():
         try:
-            yield _Finding(name, importlib.metadata.version(name))
+            version = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             yield _Finding(name, f"{purpose}: pip install {name}", "missing")
+        else:
+            reason = why_too_old(version) if name == "torch" else None
+            yield _Finding(name, reason, "broken") if reason else _Finding(name, version)
 
 
 def _cache() -> Iterator[_Finding]:
@@ -180,6 +181,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands.add_parser("doctor", help="report what this machine has, and what it lacks")
     on_cache = commands.add_parser("cache", help="list or clear the cached kernels and tunings")
     on_cache.add_argument("action", choices=["list", "clear"], nargs="?", default="list")
+    on_export = commands.add_parser("export", help="write a saved kernel as a C header and source")
+    on_export.add_argument("saved", metavar="SAVED", help="a file from kernel.save")
+    on_export.add_argument("--c", metavar="DIR", required=True, help="the folder to write them to")
+    on_export.add_argument("--name", help="what their names start with; by default the kernel's")
     on_run = commands.add_parser(
         "run", help="run a command in which `import tilelang` gives Tegula"
     )
@@ -196,7 +201,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if chosen.command == "doctor":
         return _doctor()
     try:
+        if chosen.command == "export":
+            print(*source.export(chosen.saved, chosen.c, chosen.name), sep="\n")
+            return 0
         return _clear_cache() if chosen.action == "clear" else _list_cache()
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         print(f"tegula: {error}", file=sys.stderr)
         return 1

@@ -27,6 +27,7 @@ def custom_op(
     it needs. It returns a gradient or None for each tensor argument. `mutates_args` names the
     arguments that the kernel writes to.
     """
+    from tegula._launch import torch_calls  # noqa: F401 - it refuses an old torch
     from tegula._torch.forms import CompiledForm, EagerForm, Form, TunedForm
     from tegula._torch.operators import Operator
     from tegula.autotuner._function import TunedFunction

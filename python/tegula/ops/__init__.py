@@ -1,5 +1,6 @@
 """Ready-made operations on torch tensors, each written as a plain tile program."""
 
+from tegula._launch import torch_calls as _torch_calls  # noqa: F401 - it refuses an old torch
 from tegula.ops._attention import attention, packed_attention
 from tegula.ops._blockwise import blockwise_matmul, blockwise_quantize
 from tegula.ops._conv import conv2d

@@ -37,8 +37,15 @@ class StandIn:
         self._log = log.open()
         self.status = ctypes.c_int.in_dll(self.library, "status")
         self.generation = ctypes.c_int.in_dll(self.library, "generation")
-        self.status.value, self.generation.value = 0, 9
+        self.release = ctypes.c_int.in_dll(self.library, "release")
+        self.status.value, self.generation.value, self.release.value = 0, 9, 13000
         self.log_sizes([])
+
+    def read(self, variable):
+        return ctypes.c_int.in_dll(self.library, variable).value
+
+    def allocate_at(self, addresses):
+        (ctypes.c_uint64 * 8).in_dll(self.library, "pool")[: len(addresses)] = addresses
 
     def log_sizes(self, sizes):
         (ctypes.c_int * 32).in_dll(self.library, "sizes")[: len(sizes) + 1] = [*sizes, 0]

@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 #include <dlfcn.h>
+#include <elf.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -15,7 +16,11 @@ static __thread int depth;
 /* What a launch returns, and the bytes of each of its parameters, up to a zero. */
 int status, sizes[32];
 /* The major number of the compute capability. Blackwell sets bit 85 of every tensor map. */
-int generation = 9;
+int generation = 9, release = 13000;
+/* A digest of the code that was launched last, and how many modules and allocations are held. */
+int launched_code, modules, allocations;
+/* The addresses that allocations get, in turn. */
+CUdeviceptr pool[8];
 
 void log_to(const char *path) { logged = fopen(path, "w"); }
 
@@ -34,14 +39,17 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
 }
 
 CUresult cuInit(unsigned flags) { return 0; }
-CUresult cuDriverGetVersion(int *version) { return *version = 13000, 0; }
+CUresult cuDriverGetVersion(int *version) { return *version = release, 0; }
 CUresult cuDeviceGetCount(int *count) { return *count = 1, 0; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, 0; }
 CUresult cuDevicePrimaryCtxRetain(CUcontext *made, CUdevice device) { return *made = PRIMARY, 0; }
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = contexts[depth], 0; }
 CUresult cuCtxPushCurrent(CUcontext context) { return contexts[++depth] = context, 0; }
 CUresult cuCtxPopCurrent(CUcontext *context) { return *context = contexts[depth--], 0; }
-CUresult cuModuleUnload(CUmodule module) { return 0; }
+CUresult cuCtxGetDevice(CUdevice *device) { return *device = 0, 0; }
+CUresult cuGetErrorName(CUresult error, const char **name) { return *name = "AN_ERROR", 0; }
+CUresult cuModuleUnload(CUmodule module) { return --modules, 0; }
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) { return --allocations, 0; }
 CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute name, int value) { return 0; }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute name, CUdevice device) {
@@ -51,9 +59,24 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute name, CUdevice devi
   return 0;
 }
 
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
+  return *address = pool[allocations++], 0;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) {
+  return memset((void *)address, value, bytes), 0;
+}
+
+/* A handle has a digest of the image above its low 40 bits. */
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-  *module = (CUmodule)FUNCTION;
-  return memcmp(image, "\177ELF", 4) ? CUDA_ERROR_INVALID_IMAGE : 0;
+  int is_ptx = !memcmp(image, "//", 2);
+  if (!is_ptx && memcmp(image, ELFMAG, SELFMAG))
+    return CUDA_ERROR_INVALID_IMAGE;
+  size_t bytes = is_ptx ? strlen(image) : ((const Elf64_Ehdr *)image)->e_shoff, digest = 0;
+  for (size_t n = 0; n < bytes; ++n)
+    digest = (digest * 257 + ((const unsigned char *)image)[n]) % 8388593;
+  *module = (CUmodule)((size_t)FUNCTION | digest << 40);
+  return ++modules, 0;
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
@@ -113,7 +136,8 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap *map, CUtensorMapDataType type, cuu
 CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned tx,
                         unsigned ty, unsigned tz, unsigned shared, CUstream stream,
                         void **parameters, void **extra) {
-  if (function != FUNCTION || contexts[depth] != PRIMARY || extra)
+  launched_code = (size_t)function >> 40;
+  if ((size_t)function % (1ul << 40) != (size_t)FUNCTION || contexts[depth] != PRIMARY || extra)
     return CUDA_ERROR_INVALID_VALUE;
   flockfile(logged);
   LOG("%u,%u,%u,%u,%u,%u,%u %zu", x, y, z, tx, ty, tz, shared, (size_t)stream);

@@ -276,10 +276,16 @@ def test_a_driver_that_does_not_start_says_why(gpu):
 
 
 def test_an_old_driver_is_named(gpu):
-    gpu.version, gpu.at_load = 12040, Result.CUDA_ERROR_INVALID_IMAGE
-    with pytest.raises(RuntimeError, match=r"supports CUDA 12\.4, and 13\.0 is needed"):
+    gpu.version, gpu.at_load = 12020, Result.CUDA_ERROR_UNSUPPORTED_PTX_VERSION
+    with pytest.raises(RuntimeError, match=r"supports CUDA 12\.2, and 12\.4 is needed"):
         tegula.compile(scale())(torch.empty(1), 2.0)
     assert gpu.contexts == [0]
+
+
+def test_a_driver_for_cuda_12_gets_the_ptx(gpu):
+    gpu.version, kernel = 12080, tegula.compile(scale())
+    kernel(torch.empty(1), 2.0)
+    assert gpu.modules == [kernel.asm["ptx"].encode() + b"\0"]
 
 
 def test_a_fault_is_blamed_on_an_earlier_kernel(gpu):
@@ -365,7 +371,7 @@ def test_a_saved_kernel_has_a_variant_for_overlap_and_long_grids(gpu, tmp_path):
     for arguments, variant, launches in [*cases, ((a, b), "unrestricted", 4)]:
         loaded(*arguments)
         assert (gpu.latest.image, gpu.launches) == (
-            loaded._program._variants[variant].binary,
+            loaded._program.variants[variant].binary,
             launches,
         )
 
@@ -397,8 +403,11 @@ def test_the_doctor_lists_the_gpu_and_faults_an_old_driver(gpu, capsys):
     assert main(["doctor"]) == 0
     assert "Model 9 (sm_90, 4 processors)" in capsys.readouterr().out
     gpu.version = 12080
+    assert main(["doctor"]) == 0
+    assert "supports CUDA 12.8, so it assembles" in capsys.readouterr().out
+    gpu.version = 12020
     assert main(["doctor"]) == 1
-    assert "supports CUDA 12.8; install one for CUDA 13.0" in capsys.readouterr().out
+    assert "supports CUDA 12.2; install one for CUDA 12.4" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("pairs", "blocks"), [(True, 6), (False, 7)])

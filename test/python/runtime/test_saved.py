@@ -197,13 +197,13 @@ def test_a_target_of_a_later_release_is_passed_over(tmp_path):
 
 def test_damage_anywhere_is_refused_or_harmless(tmp_path):
     good, refused = SAMPLE.read_bytes(), 0
-    expected = tegula.load(SAMPLE, "sm_90a")._program._variants
+    expected = tegula.load(SAMPLE, "sm_90a")._program.variants
     for position in range(0, len(good), 53):
         flipped = good[:position] + bytes([good[position] ^ 0x10]) + good[position + 1 :]
         for damaged in (flipped, good[:position]):
             (tmp_path / "kernel").write_bytes(damaged)
             try:
-                assert tegula.load(tmp_path / "kernel", "sm_90a")._program._variants == expected
+                assert tegula.load(tmp_path / "kernel", "sm_90a")._program.variants == expected
             except ValueError:
                 refused += 1
     assert refused > len(good) // 53
