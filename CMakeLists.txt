@@ -28,6 +28,7 @@ if(TEGULA_CCACHE)
 endif()
 
 include(cmake/FindStaticMLIR.cmake)
+include(cmake/OldGlibc.cmake)
 
 include_directories(include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)

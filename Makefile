@@ -9,7 +9,7 @@ BIN := .venv/bin
 PIP_BUILD := --no-build-isolation --no-deps -Cbuild-dir=build/dev
 
 CORE_FILES := CMakeLists.txt $(sort $(shell find cmake include lib -type f -not -name '.*'))
-CXX_FILES := $(filter %.cpp %.h,$(CORE_FILES))
+CXX_FILES := $(filter %.c %.cpp %.h,$(CORE_FILES)) $(wildcard python/tegula/_export/runtime/*.h)
 PYTHON_FILES := $(sort $(shell find python -name '*.py'))
 
 PRINT_REQUIREMENTS := import tomllib; \
@@ -21,7 +21,7 @@ VENV_STAMP := .venv/requirements.stamp
 # The name changes when a file is added or removed, which no modification time shows.
 BUILD_STAMP := build/dev/$(firstword $(shell echo $(CORE_FILES) $(PYTHON_FILES) | cksum)).stamp
 
-.PHONY: demo test build lint format wheel benchmark toolchain lint-toolchain
+.PHONY: demo test build lint format wheel wheels benchmark toolchain lint-toolchain
 .NOTPARALLEL:
 
 demo: build
@@ -48,6 +48,9 @@ format: lint-toolchain $(VENV_STAMP)
 
 wheel: build
 	$(BIN)/pip wheel $(PIP_BUILD) --wheel-dir dist .
+
+wheels: toolchain
+	tools/build-wheels.sh
 
 benchmark: build
 	$(BIN)/python tools/benchmark.py

@@ -36,13 +36,19 @@ target_link_libraries(_mlir PRIVATE TileCodegen
 # Hiding LLVM's symbols lets the module share a process with Triton or JAX.
 target_link_options(_mlir PRIVATE LINKER:--gc-sections LINKER:--as-needed LINKER:--build-id
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-find_program(TEGULA_LLD NAMES ld.lld HINTS ${LLVM_TOOLS_BINARY_DIR})
-if(TEGULA_LLD AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  target_link_options(_mlir PRIVATE --ld-path=${TEGULA_LLD} LINKER:--strip-debug)
-endif()
 
-nanobind_add_module(_launcher NB_DOMAIN tegula NOMINSIZE CpuThreads.cpp Launcher.cpp Signature.cpp)
+# With a domain of its own, no exception crosses between two copies of the C++ runtime.
+nanobind_add_module(_launcher NB_DOMAIN tegula_launcher NOMINSIZE
+  CpuThreads.cpp Launcher.cpp Signature.cpp)
 target_include_directories(_launcher SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${NB_DIR}/include)
+
+find_program(TEGULA_LLD NAMES ld.lld HINTS ${LLVM_TOOLS_BINARY_DIR})
+foreach(module _mlir _launcher)
+  if(TEGULA_LLD AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    target_link_options(${module} PRIVATE --ld-path=${TEGULA_LLD} LINKER:--strip-debug)
+  endif()
+  link_for_old_glibc(${module})
+endforeach()
 
 set(package tegula/_mlir)
 install(TARGETS _mlir _launcher LIBRARY DESTINATION ${package}/_mlir_libs)

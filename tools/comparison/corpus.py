@@ -18,8 +18,20 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[2]
-CHIPS = ("cpu", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120")
-CHIPS += ("gfx90a", "gfx942", "gfx950")
+CHIPS = (
+    "cpu",
+    "sm_75",
+    "sm_80",
+    "sm_86",
+    "sm_89",
+    "sm_90a",
+    "sm_100a",
+    "sm_103a",
+    "sm_120",
+    "gfx90a",
+    "gfx942",
+    "gfx950",
+)
 _PROGRAMS = ROOT / "tools" / "benchmarks" / "programs.py"
 _CALLS = Path(__file__).with_name("calls.py")
 #: The kernels behind the figures of the README.
