@@ -14,7 +14,7 @@ static double costOfMemory(const Vectorization &wanted, const Layout &layout) {
   Vectorization own = vectorizationOf(layout);
   int64_t run = own.dim == wanted.dim ? own.width : 1;
   // Lanes that lie apart each have a sector, or a bank, to themselves.
-  auto lanes =
+  const auto *lanes =
       llvm::find_if(layout.threads(), [](const Digit &digit) { return !digit.isCopies(); });
   constexpr int64_t kApart = kSectorBytes;
   bool areNeighbours = lanes != layout.threads().end() && lanes->dim == wanted.dim;

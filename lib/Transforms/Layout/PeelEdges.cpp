@@ -75,11 +75,11 @@ bool Sweep::addLoop(ParallelOp loop) {
   ContiguityAnalysis along(facts, loop, std::ssize(loop.getExtents()) - 1);
   for (const ElementAccess &access : elementAccessesIn(loop)) {
     auto moves = [&](Value index) { return follows(index, loop); };
+    if (!access.indices.empty() && llvm::any_of(access.indices.drop_back(), moves))
+      return false;
     if (llvm::none_of(access.indices, moves)) {
       if (access.isWrite && spaceOf(access.buffer) == Space::Local)
         return false;
-    } else if (llvm::any_of(access.indices.drop_back(), moves)) {
-      return false;
     } else if (spaceOf(access.buffer) == Space::Fragment) {
       fragments.insert(access.buffer);
     } else if (spaceOf(access.buffer) == Space::Global && isa<LoadOp, StoreOp>(access.op) &&
@@ -191,7 +191,7 @@ void Sweep::turn(ParallelOp loop, Value shift) {
 }
 
 void Sweep::peel() {
-  auto lead = llvm::min_element(streams, [](const ElementAccess &a, const ElementAccess &b) {
+  auto *lead = llvm::min_element(streams, [](const ElementAccess &a, const ElementAccess &b) {
     return elementBytes(a.buffer) < elementBytes(b.buffer);
   });
   // Elements of four bytes fill their sectors one by one.

@@ -24,8 +24,10 @@ namespace mlir::tile {
 #define GEN_PASS_DEF_TILEOVERLAP
 #include "tile/Transforms/Passes.h.inc"
 
+namespace {
 /// The parts of a step, in their order.
 enum Part : uint8_t { Start, LastStart, FirstGemms, LastGemms, Meanwhile, Afterwards };
+} // namespace
 
 static bool computes(Operation *op) {
   Effects effects = Effects::of(op);
@@ -188,7 +190,7 @@ static std::optional<Obstacle> drawbackOf(const LoopPlan &plan, int64_t extraReg
 static void holdWait(const LoopPlan &plan) {
   auto meanwhile = llvm::filter_to_vector(
       plan.step(), [](const PlannedStatement *statement) { return statement->order == Meanwhile; });
-  auto longest = llvm::max_element(meanwhile, [](auto *a, auto *b) {
+  auto *longest = llvm::max_element(meanwhile, [](auto *a, auto *b) {
     return Cycles::of(a->op).arithmetic() < Cycles::of(b->op).arithmetic();
   });
   if (std::any_of(meanwhile.begin(), longest, [](auto *each) { return isa<scf::IfOp>(each->op); }))

@@ -17,6 +17,12 @@ def test_a_random_gemm(seed):
     Gemm.draw(seed).check(simulate_and_launch)
 
 
+@pytest.mark.parametrize("chip", ["sm_75", "sm_103a", "sm_120", "gfx90a"])
+def test_random_gemms_on_the_other_chips(chip):
+    for seed in range(12, 15):
+        dataclasses.replace(Gemm.draw(seed), chip=chip).check(simulate_and_launch)
+
+
 def test_paired_blocks_whose_threads_load_before_the_main_loop():
     dataclasses.replace(PLAIN, start="bias", dtype="float32").check(simulate_and_launch)
 

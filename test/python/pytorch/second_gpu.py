@@ -29,6 +29,9 @@ class MockDriver:
             return getattr(bindings, name)
         raise AttributeError(f"the mock driver has no {name}")
 
+    def cuDriverGetVersion(self):
+        return OK, 13000
+
     def cuDeviceGet(self, index):
         return OK, index
 

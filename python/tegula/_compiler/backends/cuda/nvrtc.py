@@ -1,7 +1,9 @@
 """NVRTC, which compiles CUDA C++ to PTX. It is an optional dependency."""
 
+import contextlib
 import functools
 import hashlib
+import importlib.util
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,11 +36,18 @@ def _library() -> tuple[Any, tuple[int, ...]]:
 
 @functools.cache
 def _header_directory() -> Path:
-    """The wheels and the toolkit both keep it beside ptxas."""
-    directory = Path(toolkit.find_ptxas()).resolve().parent.parent / "include"
-    if not (directory / "cuda_fp16.h").exists():
-        raise CompileError(f"{_MISSING}; CUDA's headers are not in {directory}")
-    return directory
+    """That of NVRTC's own generation of CUDA, as it cannot read the headers of a later one."""
+    major, wheels = _library()[1][0], importlib.util.find_spec("nvidia")
+    # A toolkit and CUDA 13's wheels keep it beside ptxas, and CUDA 12's in a package of its own.
+    directories = [Path(toolkit.find_ptxas()).resolve().parent.parent / "include"]
+    for root in (wheels and wheels.submodule_search_locations) or ():
+        directories.append(Path(root, "cuda_runtime", "include"))
+    for directory in directories:
+        with contextlib.suppress(OSError):
+            header = (directory / "cuda_runtime_api.h").read_bytes()
+            if re.search(rb"#define CUDART_VERSION +%d\d{3}\b" % major, header):
+                return directory
+    raise CompileError(f"{_MISSING}; the headers of CUDA {major} are not in {directories[0]}")
 
 
 def _run(source: str, flags: Sequence[str]) -> str:
