@@ -5,7 +5,7 @@
 // RUN: tile-opt %s --tile-compile="target=sm_90a" --mlir-print-ir-after=tile-insert-barriers 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=HOPPER
 // RUN: tile-opt %s --tile-compile="target=cpu" | FileCheck %s --check-prefix=CPU
-// RUN: not tile-opt %s --tile-compile="target=sm_75" 2>&1 | FileCheck %s --check-prefix=UNKNOWN
+// RUN: not tile-opt %s --tile-compile="target=sm_70" 2>&1 | FileCheck %s --check-prefix=UNKNOWN
 // RUN: echo "module {}" | not tile-opt --tile-compile 2>&1 | FileCheck %s --check-prefix=MISSING
 
 // One barrier in each iteration both publishes a tile and frees the one before it.
@@ -40,7 +40,7 @@
 // CPU: llvm.func @tegula_gemm
 // CPU: llvm.intr.fmuladd
 
-// UNKNOWN: cannot compile for "sm_75"; the targets are cpu, sm_80
+// UNKNOWN: cannot compile for "sm_70"; the targets are cpu, sm_75, sm_80
 // MISSING: the module has no 'tile.target' attribute
 
 !tensor = memref<?x512xf16>
