@@ -6,6 +6,7 @@ import zlib
 import pytest
 import torch
 
+from drivers import c_driver
 from support import GPU_TARGETS, Target
 
 # MLIR is built without assertions, so only the verifier shows a pass that breaks the IR.
@@ -65,3 +66,15 @@ def target(request):
 @pytest.fixture
 def gpu_target(request):
     return Target(request.param)
+
+
+@pytest.fixture(scope="session")
+def cuda_library(tmp_path_factory):
+    return c_driver.build(tmp_path_factory.mktemp("cuda"))
+
+
+@pytest.fixture
+def cuda(cuda_library, tmp_path, monkeypatch):
+    """The stand-in for the CUDA driver, in the real one's place."""
+    with c_driver.installed(cuda_library, tmp_path / "log", monkeypatch) as stand_in:
+        yield stand_in

@@ -7,6 +7,7 @@ from tegula._compiler.chips import Chip
 from tegula._export.interface import Interface
 from tegula._export.spelling import boolean, braced, integer, string
 from tegula._launch import plan
+from tegula._launch.cuda import map_constants
 
 #: The function of runtime/arithmetic.h for each operation of a plan.
 OPERATIONS = {
@@ -17,7 +18,6 @@ OPERATIONS = {
     **{sign + name: name for name in ("lt", "le", "gt", "ge") for sign in "su"},
     **{"divui": "floordiv", "remui": "mod"},
 }
-_FLOATS = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32"}
 
 
 def value_of(value: Any) -> str:
@@ -35,13 +35,13 @@ def value_of(value: Any) -> str:
 
 def _tensor_map(entry: dict[str, Any], interface: Interface) -> str:
     tensor, position = entry["value"], plan.passed_position(entry)
-    kind = _FLOATS.get(tensor.get("floats"), f"UINT{8 * tensor['element_bytes']:d}")
-    swizzle = f"{tensor['swizzle']:d}B" if tensor["swizzle"] else "NONE"
+    floats = tensor.get("floats", "")
+    kind, swizzle = map_constants(floats, tensor["element_bytes"], tensor["swizzle"])
     fields = {
         "name": string("a tensor" if position is None else interface.name_at(position)),
         "address": value_of(tensor["address"]),
-        "type": f"CU_TENSOR_MAP_DATA_TYPE_{kind}",
-        "swizzle": f"CU_TENSOR_MAP_SWIZZLE_{swizzle}",
+        "type": kind,
+        "swizzle": swizzle,
         "element_bytes": integer(tensor["element_bytes"]),
         "rank": str(len(tensor["sizes"])),
         **{key: braced(map(value_of, tensor[key])) for key in ("sizes", "strides", "box")},

@@ -11,6 +11,7 @@ from tegula._drivers import cuda_driver
 from tegula._export import checks, plans, spelling
 from tegula._export.interface import MARK, Interface
 from tegula._export.spelling import boolean, string
+from tegula._launch import plan
 from tegula._launch.accesses import accesses_of
 from tegula._runtime import archive
 from tegula._runtime.archive import SavedProgram
@@ -64,13 +65,15 @@ def runtime_file(name: str) -> str:
 def _constants(programs: Mapping[str, SavedProgram], interface: Interface) -> str:
     variants = [x.launches for each in programs.values() for x in each.variants.values()]
     counts = {
-        "ASSEMBLER_VERSION": [cuda_driver.ASSEMBLER_VERSION],
         "MOST_DIMENSIONS": [len(each.shape or ()) for each in interface.parameters],
         "MOST_LAUNCHES": list(map(len, variants)),
         "MOST_PARAMETERS": [len(x["parameters"]) for launches in variants for x in launches],
     }
     listed = ", ".join(f"{name} = {max([1, *values])}" for name, values in counts.items())
-    return f"enum {{ ARGUMENTS = {len(interface.parameters)}, {listed} }};\n"
+    return (
+        f"enum {{ ASSEMBLER_VERSION = {cuda_driver.ASSEMBLER_VERSION} }};\n"
+        f"enum {{ ARGUMENTS = {len(interface.parameters)}, {listed} }};\n"
+    )
 
 
 def _chips(programs: Mapping[str, SavedProgram], interface: Interface) -> Iterator[str]:
@@ -89,8 +92,7 @@ def _chips(programs: Mapping[str, SavedProgram], interface: Interface) -> Iterat
             ptx = images.setdefault(compiled.ptx.encode() + b"\0", f"{stem}_ptx")
             count = len(compiled.launches)
             variants.append(f"{{NULL, {cubin}, {ptx}, {count}, {stem}_functions, {stem}_plan}}")
-        entries = [x for launch in program.compiled.launches for x in launch["parameters"]]
-        has_maps = any(entry["type"] == "tensor_map" for entry in entries)
+        has_maps = plan.has_tensor_maps(program.compiled.launches)
         listed = ",".join(f"\n        {each}" for each in variants)
         flags = f"{boolean(chip.is_portable)}, {boolean(has_maps)}"
         rows.append(f"    {{{chip.version}, {flags}, {{{listed}}}}},\n")

@@ -18,14 +18,20 @@ _PORTABLE_CLUSTER_BLOCKS = 8
 _BLACKWELL = (10, 11, 12)
 
 
+def map_constants(floats: str, element_bytes: int, swizzle: int) -> tuple[str, str]:
+    """The names that cuda.h gives to a tensor map's type of elements, and to its swizzle."""
+    kinds = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32"}
+    kind = kinds[floats] if floats else f"UINT{8 * element_bytes:d}"
+    width = f"{swizzle:d}B" if swizzle else "NONE"
+    return f"CU_TENSOR_MAP_DATA_TYPE_{kind}", f"CU_TENSOR_MAP_SWIZZLE_{width}"
+
+
 def _encode(tensor: plan.TensorMap) -> Any:
     limits.check_tensor_map(tensor)
     cuda = cuda_driver.api()
-    floats = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32"}
-    kind = floats[tensor.floats] if tensor.floats else f"UINT{8 * tensor.element_bytes}"
-    swizzle = f"{tensor.swizzle}B" if tensor.swizzle else "NONE"
+    kind, swizzle = map_constants(tensor.floats, tensor.element_bytes, tensor.swizzle)
     geometry = (
-        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
+        getattr(cuda.CUtensorMapDataType, kind),
         len(tensor.sizes),
         tensor.address,
         [cuda.cuuint64_t(size) for size in reversed(tensor.sizes)],
@@ -34,7 +40,7 @@ def _encode(tensor: plan.TensorMap) -> Any:
     )
     options = (
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        getattr(cuda.CUtensorMapSwizzle, swizzle),
         cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

@@ -14,7 +14,7 @@ from tegula._compiler.simulating import simulated_chip
 from tegula._drivers import streams
 from tegula._ir.parameters import Parameter
 from tegula._ir.program import PrimFunc
-from tegula._launch import arrays, devices
+from tegula._launch import arrays, devices, plan
 from tegula._launch.accesses import Accesses, accesses_of
 from tegula._launch.arguments import Binder, Call
 from tegula._launch.arrays import HOST
@@ -42,11 +42,6 @@ def output_positions(func: PrimFunc, out_idx: int | Sequence[int] | None) -> tup
     return positions + func._returned
 
 
-def _has_tensor_maps(program: CompiledProgram) -> bool:
-    launches = program.compiled.launches
-    return any(each["type"] == "tensor_map" for x in launches for each in x["parameters"])
-
-
 class Launcher:
     """Checks a call's arguments, makes its outputs, and loads the variant that suits them."""
 
@@ -72,7 +67,7 @@ class Launcher:
             inputs,
             outputs,
             targets.span_limit(chip),
-            functools.partial(_has_tensor_maps, program),
+            lambda: plan.has_tensor_maps(program.compiled.launches),
         )
         self._driver = devices.driver_for(chip)
         self._for_simulation: dict[str, Launcher] = {}

@@ -160,6 +160,10 @@ def passed_position(entry: dict[str, Any]) -> int | None:
     return None
 
 
+def has_tensor_maps(launches: Sequence[dict[str, Any]]) -> bool:
+    return any(each["type"] == "tensor_map" for x in launches for each in x["parameters"])
+
+
 def _positions_in(value: Any) -> Iterator[int]:
     match value:
         case ["scalar" | "address", position]:

@@ -10,7 +10,6 @@ import torch
 
 import tegula
 import tegula.language as T
-from drivers import c_driver
 from export import programs
 from export.exported import Exported, RefusedError, compile_c
 from kernels import rotation
@@ -18,17 +17,6 @@ from support import assert_equal, can_launch, integers
 from tegula._tools.cli import main
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return c_driver.build(tmp_path_factory.mktemp("cuda"))
-
-
-@pytest.fixture
-def cuda(library, tmp_path, monkeypatch):
-    with c_driver.installed(library, tmp_path / "log", monkeypatch) as stand_in:
-        yield stand_in
 
 
 class Both:
@@ -54,12 +42,12 @@ class Both:
 
 
 @pytest.fixture
-def both(cuda, library, tmp_path):
+def both(cuda, cuda_library, tmp_path):
     def export(func, chips="sm_90a"):
         saved = func if isinstance(func, Path) else tmp_path / "saved"
         if saved is not func:
             tegula.compile(func, target="sm_90a").save(saved, chips)
-        return Both(cuda, saved, Exported(saved, tmp_path / "c", library).load())
+        return Both(cuda, saved, Exported(saved, tmp_path / "c", cuda_library).load())
 
     return export
 

@@ -9,10 +9,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import tegula
 import tegula.language as T
-from launch.test_shortcuts import address_in, compiled, cuda, library, repeated  # noqa: F401
+from launch.test_shortcuts import address_in, compiled, repeated
 from tegula._launch import torch_calls
-
-# ruff: noqa: F811
 
 
 def test_a_small_tensor_map_keeps_bit_85_clear_on_blackwell(cuda):

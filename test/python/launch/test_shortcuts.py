@@ -13,23 +13,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tegula
 import tegula.language as T
-from drivers import c_driver
 from kernels import matmul, rotation
 from tegula._drivers import cuda_driver
 from tegula._launch import gpu, shortcuts
 from tegula.ops import _launch
 from tegula.ops._replay import Replayer
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return c_driver.build(tmp_path_factory.mktemp("cuda"))
-
-
-@pytest.fixture
-def cuda(library, tmp_path, monkeypatch):
-    with c_driver.installed(library, tmp_path / "log", monkeypatch) as stand_in:
-        yield stand_in
 
 
 def compiled(cuda, func, out_idx=None):
