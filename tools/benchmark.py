@@ -19,6 +19,7 @@ SUITES = (
     "memory_ops",
     "product_ops",
     "linalg",
+    "models",
     "host",
     "cpu",
 )

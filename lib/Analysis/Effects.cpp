@@ -137,6 +137,12 @@ bool overwrites(Operation *op, Value root) {
          });
 }
 
+bool threadsWriteShared(Operation *op) {
+  return isa<ParallelOp, linalg::CopyOp>(op) &&
+         llvm::any_of(Effects::of(op).writes,
+                      [](Value root) { return spaceOf(root) == Space::Shared; });
+}
+
 bool onlyClears(Operation *op, Value fragment) {
   SmallVector<ElementAccess> accesses = elementAccessesIn(op);
   auto store = accesses.size() == 1 ? dyn_cast<StoreOp>(accesses.front().op) : StoreOp();

@@ -12,6 +12,7 @@ from tegula._errors import CompileError, SimulationError
 from tegula._profiling.supply import TensorSupplyType
 from tegula._runtime.jit import compile, jit, par_compile
 from tegula._runtime.kernel import JITKernel, load
+from tegula._support.imports import when_imported as _when_imported
 from tegula._tilelang import modules as _tilelang_modules
 from tegula._tilelang.engine import lower
 from tegula._torch.custom_op import custom_op
@@ -75,7 +76,15 @@ def _import_lazily(name: str) -> Any:
 if not TYPE_CHECKING:
     __getattr__ = _import_lazily
 
+
+def _meet_dynamo() -> None:
+    from tegula._torch import plain_calls
+
+    plain_calls.install()
+
+
 _tilelang_modules.install_finder()
+_when_imported("torch._dynamo", _meet_dynamo)
 
 
 def __dir__() -> list[str]:

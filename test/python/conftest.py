@@ -78,3 +78,10 @@ def cuda(cuda_library, tmp_path, monkeypatch):
     """The stand-in for the CUDA driver, in the real one's place."""
     with c_driver.installed(cuda_library, tmp_path / "log", monkeypatch) as stand_in:
         yield stand_in
+
+
+@pytest.fixture
+def fresh_compiler(monkeypatch, tmp_path_factory):
+    """torch's caches know an operator by its name alone, and would outlive a change to it."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))
+    torch.compiler.reset()

@@ -36,6 +36,9 @@ SmallVector<Operation *> accessorsOf(Value root, ArrayRef<Operation *> opaqueOps
 /// may take effect in any order.
 bool onlyAdds(Operation *op);
 
+/// Whether `op` is a loop or a copy in which the threads themselves write to shared memory.
+bool threadsWriteShared(Operation *op);
+
 /// Whether `op` sets every element of `root` and reads none.
 bool overwrites(Operation *op, Value root);
 /// Whether all that `op` does is to set `fragment` to zero.

@@ -54,11 +54,22 @@ static void retire(ScalarBuilder &b, SmallVector<GemmOp> &inFlight, size_t pendi
   GemmWaitOp::create(b, pending, retired.getArrayRef());
 }
 
-/// A release between two gemms would leave the tensor cores idle while the first one finishes.
+/// Whether `op` only waits until earlier stores have read their sources.
+static bool awaitsStores(Operation *op) {
+  auto wait = dyn_cast<GroupWaitOp>(op);
+  return wait && wait.getEngine() == Engine::Tma;
+}
+
+/// A release between two gemms would leave the tensor cores idle while the first one finishes. One
+/// that follows the threads' own reads needs a proxy fence, and can share that of the next operand
+/// which they write.
 static void sinkReleases(Block &block) {
   for (ReleaseOp release : llvm::to_vector(block.getOps<ReleaseOp>())) {
+    bool needsFence = llvm::none_of(block.getOps<GemmOp>(),
+                                    [&](GemmOp gemm) { return releasesOperands(release, gemm); });
     Operation *next = release->getNextNode();
     while (next && (isa<ReleaseOp, AllocOp>(next) ||
+                    (needsFence && (awaitsStores(next) || threadsWriteShared(next))) ||
                     (isMemoryEffectFree(next) && !next->hasTrait<OpTrait::IsTerminator>())))
       next = next->getNextNode();
     if (next && asWarpgroupGemm(next))
@@ -101,7 +112,8 @@ static void waitAtFirstUse(Block &block) {
       postponed.push_back(&op);
       continue;
     }
-    bool endsAll = op.hasTrait<OpTrait::IsTerminator>() || synchronizes(&op) || !isTransparent(op);
+    bool endsAll = op.hasTrait<OpTrait::IsTerminator>() || !isTransparent(op) ||
+                   (synchronizes(&op) && !awaitsStores(&op));
     auto needed = llvm::find_if(llvm::reverse(inFlight), [&](GemmOp gemm) {
       auto isHeld = [&](Operation *release) { return releasesOperands(release, gemm); };
       return endsAll || touchesOperands(&op, gemm) || isHeld(&op) ||

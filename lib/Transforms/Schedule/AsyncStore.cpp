@@ -67,6 +67,21 @@ static std::optional<StagingBuffer> stagingBufferOf(AllocOp buffer) {
   return staging.writers.contains(nullptr) ? std::nullopt : std::optional(staging);
 }
 
+/// A wait needs a barrier after it. Threads that write a gemm's operand to shared memory need one
+/// too, so the wait joins that write, if an earlier gemm has already given the store its time.
+static Operation *sharingBarrier(Operation *writer) {
+  Operation *found = nullptr;
+  bool feedsGemm = false;
+  for (Operation *op = writer->getPrevNode(); op && !synchronizes(op); op = op->getPrevNode()) {
+    if (isa<GemmOp>(op) && found)
+      return found;
+    feedsGemm |= isa<GemmOp>(op);
+    if (feedsGemm && threadsWriteShared(op))
+      found = op;
+  }
+  return writer;
+}
+
 /// Waits before `writer` for the latest store of the buffer, unless an earlier writer has.
 static void placeWait(const StagingBuffer &staging, Operation *writer) {
   int64_t commits = 0;
@@ -78,7 +93,7 @@ static void placeWait(const StagingBuffer &staging, Operation *writer) {
     commits += isa<CommitOp>(op) && cast<CommitOp>(op).getEngine() == Engine::Tma ? 1 : 0;
   } while (!staging.senders.contains(op));
   bool drains = llvm::any_of(staging.stores, [](TmaStoreOp store) { return store.getDrain(); });
-  ScalarBuilder b(writer);
+  ScalarBuilder b(sharingBarrier(writer));
   GroupWaitOp::create(b, Engine::Tma, commits - 1, /*only_read=*/!drains);
 }
 

@@ -49,6 +49,8 @@ class dtype(str):
     #: The type of each lane, which for a scalar is the type itself.
     _lane: dtype
     _mlir: str
+    #: As a plain string.
+    _name: str
     _known: ClassVar[dict[str, dtype]] = {}
     #: What calling one does. `expr`, which is built on this module, supplies these.
     _cast: ClassVar[Callable[[Any, dtype], Expr]]
@@ -175,6 +177,7 @@ class dtype(str):
 def _define(name: str, kind: Kind, bits: int, mlir: str, *aliases: str) -> dtype:
     defined = str.__new__(dtype, name)
     defined.kind, defined.bits, defined._mlir, defined._lane = kind, bits, mlir, defined
+    defined._name = name
     dtype._known.update(dict.fromkeys((name, *aliases), defined))
     return defined
 
@@ -188,7 +191,7 @@ def is_vector_name(name: str) -> bool:
 def _vector(lane: dtype, lanes: int) -> dtype:
     vector = str.__new__(dtype, f"{lane}x{lanes}")
     vector.kind, vector.bits, vector.lanes, vector._lane = lane.kind, lane.bits, lanes, lane
-    vector._mlir = f"vector<{lanes}x{lane._mlir}>"
+    vector._mlir, vector._name = f"vector<{lanes}x{lane._mlir}>", f"{lane}x{lanes}"
     return vector
 
 
@@ -236,7 +239,7 @@ float64 = _define("float64", "float", 64, "f64")
 """IEEE double precision."""
 tfloat32 = str.__new__(dtype, "tfloat32")
 """`T.float32`, but `T.gemm` multiplies a tile that is allocated with it as TF32."""
-vars(tfloat32).update(vars(float32))
+vars(tfloat32).update(vars(float32), _name="tfloat32")
 float16x2 = float16._times(2)
 """Two float16 lanes."""
 bfloat16x2 = bfloat16._times(2)

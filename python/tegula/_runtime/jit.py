@@ -31,7 +31,7 @@ from tegula._frontend.specialization import MOST_ENTRIES, Entry, GuardedCache, k
 from tegula._ir.program import PrimFunc
 from tegula._ir.signature import TensorType
 from tegula._launch import arrays, dlpack, shortcuts
-from tegula._runtime import pickling, tilelang_members
+from tegula._runtime import dynamo, pickling, tilelang_members
 from tegula._runtime.constants import read_dtypes, read_size
 from tegula._runtime.kernel import JITKernel
 
@@ -117,11 +117,6 @@ def _launches_kernel(node: ast.AST) -> bool:
     )
 
 
-def _is_read_by_dynamo() -> bool:
-    """`torch.compile` would otherwise try to make graphs of the guards and of the tracer."""
-    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
-
-
 def _uncompiled(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     from tegula._launch import torch_calls
 
@@ -157,7 +152,7 @@ class _JitFunction(tilelang_members.OfJitFunction, abc.ABC):
         functools.update_wrapper(self, function)
         layers = [function, *wrapped]
         self._layers, self._outer, self._options = layers, outer or {}, options
-        self._signature = inspect.signature(function)
+        self._signature, self._ticket = inspect.signature(function), dynamo.new_ticket(self)
         self._runtime: list[str] = []
         self._variants = GuardedCache[_Variant](function, outer)
         #: A change that makes no difference to the traced program gives the same kernel again.
@@ -231,7 +226,7 @@ class _JitFunction(tilelang_members.OfJitFunction, abc.ABC):
 
     def compile(self, /, *args: Any, **kwargs: Any) -> JITKernel:
         """The kernel, without running it. `T.const` names may be passed in place of tensors."""
-        if _is_read_by_dynamo():
+        if dynamo.is_reading():
             return _uncompiled(self.compile, args, kwargs)
         return self._kernel(*self._specialize(args, kwargs))
 
@@ -260,6 +255,7 @@ class LazyFunction(_JitFunction):
     """Ordinary Python that returns a `T.prim_func`. Calling it gives the kernel."""
 
     mode = "lazy"
+    _gives_kernels = True
 
     @property
     def _factory(self) -> Callable[..., Any]:
@@ -280,6 +276,8 @@ class LazyFunction(_JitFunction):
         return Specialization(self._variant(bound.arguments, lambda: _Variant({}, {})), (), trace)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> JITKernel:
+        if dynamo.is_reading():
+            return dynamo.hooks.call(self, args, kwargs)
         return self.compile(*args, **kwargs)
 
 
@@ -317,6 +315,7 @@ class EagerFunction(_JitFunction):
     """A function that is itself the kernel. Calling it compiles if need be, and runs."""
 
     mode = "eager"
+    _gives_kernels = False
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any], *more: Any) -> None:
         if options.get("out_idx") is not None:
@@ -412,8 +411,8 @@ class EagerFunction(_JitFunction):
         self._calls[call] = [repeat, *self._calls.get(call, ())[: MOST_ENTRIES - 1]]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_read_by_dynamo():
-            return _uncompiled(self, args, kwargs)
+        if dynamo.is_reading():
+            return dynamo.hooks.call(self, args, kwargs)
         target, reuses = shortcuts.getenv("TEGULA_TARGET"), cache.reuses_kernels()
         if self._latest and reuses and not kwargs:
             holds, statics, kernel, earlier_target = self._latest

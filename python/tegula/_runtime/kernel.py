@@ -22,7 +22,7 @@ from tegula._launch import dlpack, shortcuts
 from tegula._launch.gpu import GpuProgram
 from tegula._launch.launcher import Launcher
 from tegula._profiling.supply import TensorSupplyType
-from tegula._runtime import signatures, tilelang_members
+from tegula._runtime import dynamo, signatures, tilelang_members
 from tegula._support import files
 from tegula._support.files import UserPath
 
@@ -49,6 +49,7 @@ class JITKernel(tilelang_members.OfKernel):
     ref_latency: float | None = None
     #: What the native launcher repeats, which is nothing before the first launch on a GPU.
     _table = shortcuts.Shortcuts().table
+    _gives_kernels = False
 
     def __init__(
         self,
@@ -83,6 +84,7 @@ class JITKernel(tilelang_members.OfKernel):
 
     def _adopt(self, launcher: Launcher) -> None:
         self._launcher, self._program = launcher, launcher.program
+        self._ticket = dynamo.new_ticket(self)
         #: The chip, such as "sm_90a", or "cpu".
         self.target = launcher.program.target
         #: The declared parameters in order, and then the tensors that `T.empty` made.
@@ -104,7 +106,7 @@ class JITKernel(tilelang_members.OfKernel):
     def __copy__(self) -> Self:
         """It shares the code, which never changes."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        vars(twin).update(vars(self), _ticket=dynamo.new_ticket(twin))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

@@ -41,7 +41,7 @@ def custom_op(
     if isinstance(kernel, JITKernel):
         if statics:
             raise TypeError(f"a compiled kernel has no static parameter '{next(iter(statics))}'")
-        form = CompiledForm(kernel)
+        form = CompiledForm(lambda: kernel)
     elif isinstance(kernel, EagerFunction):
         form = EagerForm(kernel, statics)
     elif isinstance(kernel, TunedFunction) and isinstance(kernel._function, EagerFunction):

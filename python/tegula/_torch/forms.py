@@ -4,14 +4,14 @@ import abc
 import ast
 import contextlib
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from tegula._compiler import targets
 from tegula._frontend import source
-from tegula._ir.dtypes import Packing, dtype
+from tegula._ir.dtypes import Packing, dtype, tfloat32
 from tegula._ir.parameters import Parameter, pointer
 from tegula._ir.sizes import Geometry
 from tegula._launch.arrays import HOST, Array, unpacked
@@ -34,6 +34,8 @@ class Slot(NamedTuple):
     type: str
     default: Any = _NO_DEFAULT
     is_keyword_only: bool = False
+    #: For a dtype, which a schema holds as its name: what makes of that the kind that is expected.
+    as_dtype: Callable[[str], Any] | None = None
 
     @property
     def is_tensor(self) -> bool:
@@ -48,6 +50,10 @@ class Form(abc.ABC):
     @abc.abstractmethod
     def kernel(self, named: Mapping[str, Any], device: int) -> JITKernel:
         """The one to run for these arguments."""
+
+    def sample(self, named: Mapping[str, Any], device: int) -> JITKernel:
+        """One that reads and writes the same arguments. The tensors may be fake."""
+        return self.kernel(named, device)
 
     @abc.abstractmethod
     def parameters(
@@ -67,9 +73,10 @@ def _scalar_type(kind: dtype) -> str:
 
 
 class CompiledForm(Form):
-    def __init__(self, kernel: JITKernel) -> None:
-        self._kernel, self._inputs = kernel, kernel._launcher.inputs
-        self._outputs = kernel._launcher.outputs
+    def __init__(self, current: Callable[[], JITKernel]) -> None:
+        """All the kernels that `current` gives must have the same parameters."""
+        self._current, launcher = current, current()._launcher
+        self._inputs, self._outputs = launcher.inputs, launcher.outputs
         self.slots = [
             Slot(each.name, _scalar_type(each.dtype) if each.shape is None else _TENSOR)
             for each in self._inputs
@@ -77,7 +84,7 @@ class CompiledForm(Form):
         self.results = [each.name for each in self._outputs]
 
     def kernel(self, named: Mapping[str, Any], device: int) -> JITKernel:
-        return self._kernel
+        return self._current()
 
     def parameters(
         self, named: Mapping[str, Any]
@@ -98,8 +105,26 @@ def _type_in_body(annotation: ast.expr) -> str:
     return _TENSOR if is_pointer or isinstance(annotation, ast.Call | ast.Subscript) else "Scalar"
 
 
+def dtype_name(value: Any) -> str:
+    return value._name if isinstance(value, dtype) else str(value).removeprefix("torch.")
+
+
+def named_dtype(name: str) -> dtype:
+    return tfloat32 if name == tfloat32._name else dtype(name)
+
+
+def _dtype_kind(parameter: inspect.Parameter) -> Callable[[str], Any] | None:
+    """Without a default or an annotation, a dtype is known only by its parameter's name."""
+    name, default, annotation = parameter.name, parameter.default, parameter.annotation
+    kind = annotation if default is _NO_DEFAULT else type(default)
+    if kind is torch.dtype:
+        return lambda text: dtype(text).as_torch()
+    is_named = name.endswith("dtype") and kind in (_NO_DEFAULT, str)
+    return str if is_named and kind is str else named_dtype if is_named or kind is dtype else None
+
+
 class EagerForm(Form):
-    def __init__(self, function: Any, fixed: Mapping[str, Any]) -> None:
+    def __init__(self, function: Any, fixed: Mapping[str, Any], keeps_statics: bool = True) -> None:
         self._function: EagerFunction = function
         if unknown := [name for name in fixed if name not in function._static]:
             raise TypeError(f"'{function.__name__}' has no static parameter '{unknown[0]}'")
@@ -116,9 +141,16 @@ class EagerForm(Form):
                 raise TypeError(f"an operator has fixed parameters, unlike '{each}'")
             if name in fixed:
                 continue
-            if kind := self._type_of(each, in_body):
-                self.slots.append(Slot(name, kind, each.default, each.kind is each.KEYWORD_ONLY))
-            else:
+            is_kept, is_keyword = (
+                keeps_statics or name in function._runtime,
+                each.kind is each.KEYWORD_ONLY,
+            )
+            if is_kept and name in function._static and (as_dtype := _dtype_kind(each)):
+                default = each.default if each.default is _NO_DEFAULT else dtype_name(each.default)
+                self.slots.append(Slot(name, "str", default, is_keyword, as_dtype))
+            elif is_kept and (kind := self._type_of(each, in_body)):
+                self.slots.append(Slot(name, kind, each.default, is_keyword))
+            elif each.default is not _NO_DEFAULT:
                 self._fixed[name] = each.default
         returned = [node.value for node in nodes if isinstance(node, ast.Return) and node.value]
         values = getattr(returned[-1], "elts", returned[-1:]) if returned else []
@@ -170,9 +202,8 @@ class TunedForm(EagerForm):
     """It has no static parameters, since only a call shows which of them are tuned."""
 
     def __init__(self, tuned: TunedFunction, fixed: Mapping[str, Any]) -> None:
-        super().__init__(tuned._function, fixed)
+        super().__init__(tuned._function, fixed, keeps_statics=False)
         self._tuned, self._fixed = tuned, dict(fixed)
-        self.slots = [slot for slot in self.slots if slot.name in self._function._runtime]
 
     def kernel(self, named: Mapping[str, Any], device: int) -> JITKernel:
         with contextlib.nullcontext() if device == HOST else torch.cuda.device(device):
@@ -181,11 +212,18 @@ class TunedForm(EagerForm):
     def parameters(
         self, named: Mapping[str, Any]
     ) -> tuple[Sequence[Parameter], Sequence[Parameter]]:
-        """Those of the first configuration that traces. All give results of the same shapes."""
-        given = {**named, **self._fixed}
+        """Those of any configuration, since all give results of the same shapes."""
+        return self._for_first_config(named, self._traced)
+
+    def sample(self, named: Mapping[str, Any], device: int) -> JITKernel:
+        return self._for_first_config(named, lambda given: EagerForm.kernel(self, given, device))
+
+    def _for_first_config(self, named: Mapping[str, Any], work: Callable[[Any], Any]) -> Any:
+        """That for which it succeeds."""
+        given, parameters = {**named, **self._fixed}, self._function._signature.parameters
         *configs, last = self._tuned._configs_for(self._tuned._describe((), given))
-        defaults = {name: x.default for name, x in self._function._signature.parameters.items()}
+        defaults = {name: x.default for name, x in parameters.items()}
         for config in configs:
             with contextlib.suppress(Exception):
-                return self._traced(defaults | config | given)
-        return self._traced(defaults | last | given)
+                return work(defaults | self._tuned._split(config)[1] | given)
+        return work(defaults | self._tuned._split(last)[1] | given)

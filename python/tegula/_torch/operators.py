@@ -8,15 +8,28 @@ from typing import Any
 import torch
 from torch._library.autograd import make_autograd_impl
 
+from tegula._ir.dtypes import dtype
 from tegula._ir.equations import solve
 from tegula._ir.sizes import stored_geometry
 from tegula._launch import arrays, history, torch_calls
-from tegula._torch.forms import Form, geometry_of
+from tegula._torch.forms import Form, dtype_name, geometry_of
+
+
+def _as_text(value: Any) -> Any:
+    return dtype_name(value) if isinstance(value, (dtype, torch.dtype)) else value
+
+
+class _TakesDtypes(torch.library.CustomOpDef):
+    """The schema has their names, since the language has dtypes that torch lacks."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        named = {name: _as_text(value) for name, value in kwargs.items()}
+        return self._opoverload(*[_as_text(each) for each in args], **named)
 
 
 class Operator:
     def __init__(self, name: str, form: Form, mutated: Collection[str]) -> None:
-        self._name, self._form, self._mutated = name, form, mutated
+        self._name, self._form, self.mutated = name, form, mutated
         self._names = [slot.name for slot in form.slots]
         self._tensors = [slot.name for slot in form.slots if slot.is_tensor]
         self._defaults = {slot.name: slot.default for slot in form.slots}
@@ -33,6 +46,9 @@ class Operator:
             name, self._run, mutates_args=mutated, schema=self._schema()
         )
         self.definition.register_fake(self._fake)
+        self._dtypes = {slot.name: slot.as_dtype for slot in form.slots if slot.as_dtype}
+        if self._dtypes:
+            self.definition.__class__ = _TakesDtypes
         self._autograd = make_autograd_impl(self.definition._opoverload, self.definition)
         # These come before the rule that torch has registered for all devices.
         for key in ("AutogradCPU", "AutogradCUDA"):
@@ -42,19 +58,19 @@ class Operator:
         """Torch's own rule drops tangents, and leaves a written tensor with its old history."""
         torch_calls.refuse_tangents(self._name, args)
         result = self._autograd(keys, *args, **kwargs)
-        if self._mutated and torch_calls.needs_gradient(args):
+        if self.mutated and torch_calls.needs_gradient(args):
             # A tracer would trace the backward pass, and so raise even where none follows.
             named = self._named(args, kwargs)
-            written = [named[x] for x in self._mutated if type(named[x]) is torch.Tensor]
+            written = [named[x] for x in self.mutated if type(named[x]) is torch.Tensor]
             history.forbid_gradients(self._name, args, written)
         return result
 
     def _schema(self) -> str:
         parts: list[str] = []
-        for position, (name, kind, default, is_keyword_only) in enumerate(self._form.slots):
+        for position, (name, kind, default, is_keyword_only, _) in enumerate(self._form.slots):
             if is_keyword_only and "*" not in parts:
                 parts.append("*")
-            if name in self._mutated:
+            if name in self.mutated:
                 kind = kind.replace("Tensor", f"Tensor(a{position}!)")
             literal = json.dumps(default) if isinstance(default, str) else repr(default)
             suffix = "" if default is inspect.Parameter.empty else f"={literal}"
@@ -62,7 +78,8 @@ class Operator:
         return f"({', '.join(parts)}) -> ({', '.join(['Tensor'] * len(self._form.results))})"
 
     def _named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        return {**self._defaults, **dict(zip(self._names, args, strict=False)), **kwargs}
+        named = {**self._defaults, **dict(zip(self._names, args, strict=False)), **kwargs}
+        return named | {name: as_dtype(named[name]) for name, as_dtype in self._dtypes.items()}
 
     def _first_tensor(self, named: Mapping[str, Any]) -> torch.Tensor:
         tensors = [named[name] for name in self._tensors if named[name] is not None]
@@ -83,12 +100,12 @@ class Operator:
         kernel = self._form.kernel(named, self._first_tensor(named).get_device())
         launcher = kernel._launcher.to_simulate(named.values()) or kernel._launcher
         for name in launcher.written_inputs:
-            if name not in self._mutated:
+            if name not in self.mutated:
                 raise ValueError(f"{self._name} writes to '{name}'; add that to mutates_args")
         values = []
         for each in launcher.inputs:
             needs_rows = each.shape is not None and each.strides is None
-            may_copy = needs_rows and each.name not in self._mutated
+            may_copy = needs_rows and each.name not in self.mutated
             value = named[each.name]
             values.append(value.contiguous() if may_copy and value is not None else value)
         result = kernel(*values)

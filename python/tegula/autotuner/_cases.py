@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,10 @@ from tegula._profiling.observation import as_list
 from tegula._profiling.snapshot import Snapshot
 from tegula._profiling.supply import make_up
 from tegula.autotuner._settings import Settings
+from tegula.math import next_power_of_2
+
+#: A smaller number in a configuration is rather a count of stages or warps.
+_TILE = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +40,31 @@ def outline(value: Any) -> Any:
     if not hasattr(value, "__dlpack__"):
         return None
     return tuple(value.shape), value.dtype
+
+
+def buckets(
+    parameters: Sequence[Parameter | None],
+    outlines: Sequence[Any],
+    configs: Sequence[Mapping[str, Any]],
+) -> list[Any]:
+    """The outlines, with all that a tuning depends on in place of each dynamic size.
+
+    That is the next power of two, and the largest of the configurations' tiles that divides it,
+    since a configuration that was checked on whole tiles may be wrong on a ragged one.
+    """
+    tiles = {x for config in configs for x in config.values() if type(x) is int and x >= _TILE}
+
+    def bucket(declared: Any, size: int) -> Any:
+        if isinstance(declared, int) or size == 0:
+            return size
+        return next_power_of_2(size), max((x for x in tiles if size % x == 0), default=1)
+
+    return [
+        (tuple(map(bucket, parameter.shape, found[0])), found[1])
+        if found and parameter and len(parameter.shape or ()) == len(found[0])
+        else found
+        for parameter, found in zip(parameters, outlines, strict=True)
+    ]
 
 
 def _refuse_addresses(parameters: Sequence[Parameter], values: Sequence[Any]) -> None:
@@ -89,12 +118,13 @@ class Cases:
     def _gpus(self) -> list[torch.device]:
         return [] if self._device == "cpu" else [torch.device(self._device)]
 
-    def outlines(self, func: PrimFunc) -> list[Any]:
+    def outlines(self, func: PrimFunc, configs: Sequence[Mapping[str, Any]]) -> list[Any]:
         """Those of the inputs, unless the function's own parameters decide them."""
         if self._is_made_up:
             return []
+        parameters = self._parameters(func)
         with torch.random.fork_rng(self._gpus):
-            return list(map(outline, self._values(self._parameters(func))))
+            return buckets(parameters, list(map(outline, self._values(parameters))), configs)
 
     def _make(self, parameters: list[Parameter], number: int) -> Case:
         settings = self._settings

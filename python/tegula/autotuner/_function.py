@@ -19,12 +19,12 @@ from tegula._frontend.specialization import GuardedCache
 from tegula._ir.program import PrimFunc
 from tegula._launch import devices
 from tegula._profiling.supply import TensorSupplyType
-from tegula._runtime import pickling
+from tegula._runtime import dynamo, pickling
 from tegula._runtime.jit import EagerFunction, LazyFunction
 from tegula._runtime.kernel import JITKernel
 from tegula._support import spelling
 from tegula.autotuner import _record, _trial
-from tegula.autotuner._cases import Cases, outline
+from tegula.autotuner._cases import Cases, buckets, outline
 from tegula.autotuner._identity import digest
 from tegula.autotuner._record import Record
 from tegula.autotuner._report import Trial, table
@@ -148,6 +148,7 @@ class TunedFunction:
         self._name = getattr(self._source, "__name__", "kernel")
         self._function, self._settings, self._ignored = function, settings, ignored
         self._parameters = function._signature.parameters
+        self._ticket, self._gives_kernels = dynamo.new_ticket(self), function._gives_kernels
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
         self._runtime = function._runtime if isinstance(function, EagerFunction) else []
         self._configs = configs if callable(configs) else self._checked(configs)
@@ -272,17 +273,22 @@ class TunedFunction:
         is_complete = values and all(value is not inspect.Parameter.empty for value in values)
         return values if is_complete and not is_made_up else None
 
-    def _record_key(self, call: _Call, first: PrimFunc, cases: Cases, *place: Any) -> str:
+    def _record_key(
+        self, call: _Call, first: PrimFunc, cases: Cases, configs: list[Config], *place: Any
+    ) -> str:
         if self._ignored:
+            statics, outlines = self._specializing(call)
+            named = {parameter.name: parameter for parameter in first._parameters}
+            outlines = buckets([named.get(name) for name in self._runtime], outlines, configs)
             # The traced program has the ignored values built in.
-            kernel: Any = _source_of(self._source), self._source, self._specializing(call)
+            kernel: Any = _source_of(self._source), self._source, (statics, outlines)
         else:
-            kernel = first, cases.outlines(first)
+            kernel = first, cases.outlines(first, configs)
         each = self._settings
         check = each.ref_prog, each.manual_check_prog, each.rtol, each.atol
         supply = each.supply_prog, each.supply_type, each.cache_input_tensors
         checked = not each.skip_check and (*check, each.max_mismatched_ratio)
-        return _record.key_of(kernel, *place, checked, supply)
+        return _record.key_of(kernel, configs, *place, checked, supply)
 
     def _recall_or_search(self, call: _Call, chip: str, device: str) -> _Choice | None:
         configs, settings = self._configs_for(call), self._settings
@@ -386,6 +392,8 @@ class TunedFunction:
         return self.compile(*args, **kwargs).get_kernel_source()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if dynamo.is_reading():
+            return dynamo.hooks.call(self, args, kwargs)
         if isinstance(self._function, LazyFunction):
             return self.compile(*args, **kwargs)
         choice = self._choose(self._describe(args, kwargs))

@@ -11,11 +11,14 @@ import torch
 import tegula.language as T
 from tegula._compiler.chips import CHIPS
 from tegula.math import next_power_of_2
+from tegula.ops import _attention_scores as scored
 from tegula.ops._attention_forward import HIGHEST, LOG_TOTAL, Problem
+from tegula.ops._attention_mask import Survey, reach
 from tegula.ops._float16 import TOP_EXPONENT, largest_finite, longest_row, multiply, unit_for
 from tegula.ops._launch import kernels
 from tegula.ops._online_softmax import LOG2_E
 from tegula.ops._sequences import (
+    Band,
     Span,
     Tiling,
     clear_from,
@@ -55,7 +58,10 @@ def tiling(chip: str, problem: Problem) -> Tiling:
     if problem.dtype == torch.float32:
         return Tiling(16, 32 if widest <= 128 else 16, 2, 128)
     if CHIPS[chip].has("wgmma"):
-        return Tiling(64, 128 if widest <= 128 else 64, 2, 256)
+        # A soft cap's slopes take as many registers as the scores.
+        return Tiling(
+            64, 128 if widest <= (64 if problem.features.softcap else 128) else 64, 2, 256
+        )
     if widest <= 128:
         return Tiling(64 if widest <= 64 else 32, 64, 2, 128)
     return Tiling(32, 32, 2, 256)
@@ -67,24 +73,28 @@ def _gain(dtype: torch.dtype) -> int:
 
 
 class _Sequence(NamedTuple):
-    """The queries that see any key, and the keys. Nothing of the other queries is ever read."""
+    """The queries that a causal mask lets see any key, and the keys. No other query is read."""
 
     queries: Span
     keys: Span
-    causal: bool
+    band: Band
 
     def first_to_see(self, key: Any) -> Any:
         """The first query that sees a key, or the end of the queries if there is no such key."""
-        first = self.queries.length - self.keys.length + key if self.causal else 0
+        first = self.queries.length - self.keys.length + key
+        first = first if self.band.causal else self.band.first_query(key)
         return T.if_then_else(key < self.keys.length, first, self.queries.length)
 
 
-def _sequence(problem: Problem, number: Any, offsets: Any, rows: Any) -> _Sequence:
+def _sequence(
+    problem: Problem, number: Any, offsets: Any, rows: Any, window: Any = None
+) -> _Sequence:
     queries, keys = (span_of(offsets[n], number, rows[n], problem.is_packed) for n in (0, 1))
-    if problem.causal:
+    # A mask's tiles count from the first query.
+    if problem.causal and not problem.features.mask:
         blind = T.max(queries.length - keys.length, 0)
         queries = Span(queries.start + blind, queries.length - blind, queries.has_neighbours)
-    return _Sequence(queries, keys, problem.causal)
+    return _Sequence(queries, keys, Band(queries.length, keys.length, problem.causal, window))
 
 
 def _bounds_at(k_head: Any, sequence: Any, offsets: Any) -> Any:
@@ -95,7 +105,7 @@ def _bounds_at(k_head: Any, sequence: Any, offsets: Any) -> Any:
 @kernels()
 def statistics(problem: Problem, rows: int) -> Any:
     """Those of each tile of queries. For float16, also the bounds."""
-    dtype, _, value_width, group, _, is_packed = problem
+    dtype, _, value_width, group, _, is_packed, _ = problem
     batch, heads, q_rows, tiles = T.dynamic("batch, heads, q_rows, tiles")
     offsets = T.Tensor(T.dynamic("offsets"), T.int32)
 
@@ -159,12 +169,27 @@ class _Tiles(NamedTuple):
     statistics: Any
 
 
+class _Step(NamedTuple):
+    """A tile of the scores."""
+
+    scoring: scored.Scoring
+    sequence: _Sequence
+    place: scored.Place
+    #: Counted through the batch.
+    head: Any
+
+
 @T.macro
-def _recompute(tiles: _Tiles, sequence: _Sequence, first: Any, key: Any, scale: Any) -> Any:
-    """The weights and their gradients. They are transposed, so that they are left operands."""
-    q, k, v, d_out, statistics = tiles
+def _recompute(tiles: _Tiles, step: _Step) -> Any:
+    """The weights, their gradients and the soft cap's slopes.
+
+    They are transposed, so that they are left operands.
+    """
+    (q, k, v, d_out, statistics), (scoring, sequence, place, _) = tiles, step
+    first, key, band = place.row * q.shape[0], place.column * k.shape[0], sequence.band
     scores = T.alloc_fragment((k.shape[0], q.shape[0]), T.float32)
     d_weights = T.alloc_fragment(scores.shape, T.float32)
+    slopes = T.alloc_fragment(scores.shape, T.float32) if scoring.features.softcap else None
     if q.dtype == T.float32:
         # The shifts must cancel, and three TF32 products round otherwise with swapped operands.
         as_forward = T.alloc_fragment(scores.shape[::-1], T.float32)
@@ -173,36 +198,55 @@ def _recompute(tiles: _Tiles, sequence: _Sequence, first: Any, key: Any, scale: 
     else:
         _gemm(k, q, scores, transpose_B=True, clear_accum=True)
     _gemm(v, d_out, d_weights, transpose_B=True, clear_accum=True)
+    scored.transform(scoring, scores, place, slopes)
     if statistics[SHIFT, 0] != T.infinity(T.float32):
         for j, i in T.Parallel(*scores.shape):
             scores[j, i] = T.min(scores[j, i] - statistics[SHIFT, i], 0)
-    count = sequence.queries.length - first
+    scored.hide(scoring, scores, place)
+    count = band.queries_end(key) - first
     if first < sequence.first_to_see(key + k.shape[0] - 1) or count < q.shape[0]:
         for j, i in T.Parallel(*scores.shape):
-            if i < sequence.first_to_see(key + j) - first or i >= count:
+            if i < sequence.first_to_see(key + j) - first or i >= band.queries_end(key + j) - first:
                 scores[j, i] = -T.infinity(T.float32)
+    factor = scoring.softmax_scale * LOG2_E
     for j, i in T.Parallel(*scores.shape):
-        scores[j, i] = T.exp2(scores[j, i] * (scale * LOG2_E) - statistics[OFFSET, i])
-    return scores, d_weights
+        scores[j, i] = T.exp2(scores[j, i] * factor - statistics[OFFSET, i])
+    return scores, d_weights, slopes
 
 
 @T.macro
-def _score_unit(v: Any, Bounds: Any, at: Any) -> Any:
+def _drop(step: _Step, scores: Any, weights: Any, d_weights: Any) -> None:
+    """Rounds the scores to the weights that met the values, but for dropout's gain."""
+    (scoring, sequence, place, head), (keys, queries) = step, scores.shape
+    if not scoring.features.dropout:
+        T.copy(scores, weights)
+        return
+    gain = scored.dropout_gain(scoring.dropout)
+    for j, i in T.Parallel(keys, queries):
+        query = sequence.queries.start + place.row * queries + i
+        is_kept = scoring.keeps(head, query, place.column * keys + j)
+        weights[j, i] = T.Select(is_kept, scores[j, i], 0)
+        d_weights[j, i] = T.Select(is_kept, d_weights[j, i] * gain, 0)
+
+
+@T.macro
+def _score_unit(v: Any, Bounds: Any, at: Any, gain: Any) -> Any:
     """The unit in which the gradients of the scores suit their dtype. No weight exceeds one."""
     if v.dtype != T.float16:
         return 1
-    return unit_for(longest_row(v) * Bounds[at] + Bounds[at + 1])
+    return unit_for(longest_row(v) * Bounds[at] * gain + Bounds[at + 1])
 
 
 @T.macro
-def _score_gradients(tiles: _Tiles, weights: Any, d_weights: Any, unit: Any) -> Any:
+def _score_gradients(tiles: _Tiles, weights: Any, d_weights: Any, slopes: Any, unit: Any) -> Any:
     d_scores = T.alloc_fragment(weights.shape, tiles.q.dtype)
     for j, i in T.Parallel(*weights.shape):
         d_weight, mean = d_weights[j, i], tiles.statistics[MEAN, i]
         if d_scores.dtype == T.float16:
             gain = 2.0**-TOP_EXPONENT / unit
             d_weight, mean = d_weight * gain, mean * gain
-        d_scores[j, i] = weights[j, i] * (d_weight - mean)
+        d_score = weights[j, i] * (d_weight - mean)
+        d_scores[j, i] = d_score if slopes is None else d_score * slopes[j, i]
     return d_scores
 
 
@@ -212,7 +256,7 @@ def backward(problem: Problem, tile: Tiling, wanted: Literal["qkv", "kv", "q"] =
 
     For "q" alone it owns a tile of queries instead, so "kv" and "q" together are deterministic.
     """
-    dtype, width, value_width, group, causal, is_packed = problem
+    dtype, width, value_width, group, causal, is_packed, features = problem
     batch, heads, k_heads, q_rows, k_rows = T.dynamic("batch, heads, k_heads, q_rows, k_rows")
     offsets, q_tiles = T.Tensor(T.dynamic("offsets"), T.int32), T.dynamic("q_tiles")
 
@@ -226,10 +270,16 @@ def backward(problem: Problem, tile: Tiling, wanted: Literal["qkv", "kv", "q"] =
         Bounds: T.Tensor(T.dynamic("bounds", T.int64), T.float32),
         QOffsets: offsets,
         KOffsets: offsets,
+        Mask: features.mask_type(),
+        Records: features.records_type(),
+        Seed: features.seed_type(),
         dQ: strided("dq", (batch, heads, q_rows, width), torch.float32),
         dK: strided("dk", (batch, k_heads, k_rows, width), dtype),
         dV: strided("dv", (batch, k_heads, k_rows, value_width), dtype),
+        window: T.int32,
         scale: T.float32,
+        softcap: T.float32,
+        dropout: T.float32,
     ) -> None:
         k_tiles = count_tiles(k_rows, KOffsets, tile.keys, is_packed)
         owners, count = (heads, q_tiles) if wanted == "q" else (k_heads, k_tiles)
@@ -240,6 +290,7 @@ def backward(problem: Problem, tile: Tiling, wanted: Literal["qkv", "kv", "q"] =
             d_out = T.alloc_shared((tile.queries, v.shape[1]), dtype)
             statistics = T.alloc_shared((len(STATISTICS), tile.queries), T.float32)
             shared_d_scores = T.alloc_shared((tile.keys, tile.queries), dtype)
+            weights = T.alloc_fragment(shared_d_scores.shape, dtype)
             dq = T.alloc_fragment(q.shape, T.float32)
             tiles = _Tiles(q, k, v, d_out, statistics)
 
@@ -250,8 +301,13 @@ def backward(problem: Problem, tile: Tiling, wanted: Literal["qkv", "kv", "q"] =
             else:
                 k_head = owner
                 number, own = locate(KOffsets, rank, tile.keys, is_packed)
-            sequence = _sequence(problem, number, (QOffsets, KOffsets), (q_rows, k_rows))
-            queries, keys, _ = sequence
+            spans = (QOffsets, KOffsets), (q_rows, k_rows)
+            sequence = _sequence(problem, number, *spans, window if features.window else None)
+            queries, keys, band = sequence
+            survey = features.mask and Survey(tile, q_rows, k_rows, features.mask)
+            parameters = Mask, Records, Seed, scale, softcap, dropout
+            scoring = scored.Scoring(features, dtype, survey, *parameters)
+            gain = scored.dropout_gain(dropout) if features.dropout else 1
             q_tile = first_tile(QOffsets, number, tile.queries, is_packed)
             bounds = _bounds_at(b * k_heads + k_head, number, QOffsets)
 
@@ -268,51 +324,68 @@ def backward(problem: Problem, tile: Tiling, wanted: Literal["qkv", "kv", "q"] =
                     clear_from(q, queries.length - first)
                     clear_from(d_out, queries.length - first)
 
+            def step_at(h: Any, row: Any, column: Any) -> _Step:
+                place = scored.Place(b, h, row, column, is_transposed=True)
+                return _Step(scoring, sequence, place, b * heads + h)
+
             if wanted == "q":
                 sums = T.alloc_fragment(q.shape, T.float32)
-                load_queries(owner, own // tile.queries)
+                row = own // tile.queries
+                load_queries(owner, row)
                 T.clear(sums)
-                unseen = T.max(queries.length - own - tile.queries, 0) if causal else 0
-                seen = keys.length - unseen if own < queries.length else 0
-                for key in range(0, seen, tile.keys):
-                    load_keys(key)
-                    unit = _score_unit(v, Bounds, bounds)
-                    scores, d_weights = _recompute(tiles, sequence, own, key, scale)
-                    T.copy(_score_gradients(tiles, scores, d_weights, unit), shared_d_scores)
+                seen = band.keys_end(own + tile.queries - 1) if own < queries.length else 0
+                begin, end = band.first_key(own) // tile.keys, T.ceildiv(seen, tile.keys)
+                if survey:
+                    matrix = entry(Records, b, owner)
+                    shown = reach(Records, matrix, survey.row_at(row), survey.columns)
+                    begin, end = T.max(begin, shown[0]), T.min(end, shown[1])
+                for column in range(begin, end):
+                    load_keys(column * tile.keys)
+                    unit, step = _score_unit(v, Bounds, bounds, gain), step_at(owner, row, column)
+                    scores, d_weights, slopes = _recompute(tiles, step)
+                    _drop(step, scores, weights, d_weights)
+                    T.copy(
+                        _score_gradients(tiles, scores, d_weights, slopes, unit), shared_d_scores
+                    )
                     _gemm(shared_d_scores, k, dq, transpose_A=True, clear_accum=True)
                     for i, j in T.Parallel(*dq.shape):
                         sums[i, j] += dq[i, j] * unit
                 T.copy(sums, dQ[b, owner, queries.own_rows(own, tile.queries), columns_of(dq)])
             else:
-                weights = T.alloc_fragment(shared_d_scores.shape, dtype)
                 dk, dv = (T.alloc_fragment(x.shape, T.float32) for x in (k, v))
+                column = own // tile.keys
                 load_keys(own)
-                unit = _score_unit(v, Bounds, bounds)
+                unit = _score_unit(v, Bounds, bounds, gain)
                 T.clear(dk)
                 T.clear(dv)
-                end = T.ceildiv(queries.length, tile.queries)
-                begin = T.max(sequence.first_to_see(own), 0) // tile.queries
-                begin = begin if own < keys.length else end
                 for member in range(group):
                     h = k_head * group + member
-                    for step in T.Pipelined(begin, end, num_stages=tile.stages):
-                        first = step * tile.queries
-                        load_queries(h, step)
-                        scores, d_weights = _recompute(tiles, sequence, first, own, scale)
-                        T.copy(scores, weights)
+                    end = T.ceildiv(band.queries_end(own + tile.keys - 1), tile.queries)
+                    begin = T.max(sequence.first_to_see(own), 0) // tile.queries
+                    begin = begin if own < keys.length else end
+                    if survey:
+                        matrix = entry(Records, b, h)
+                        shown = reach(Records, matrix, survey.column_at(column), survey.rows)
+                        begin, end = T.max(begin, shown[0]), T.min(end, shown[1])
+                    for row in T.Pipelined(begin, end, num_stages=tile.stages):
+                        step = step_at(h, row, column)
+                        load_queries(h, row)
+                        scores, d_weights, slopes = _recompute(tiles, step)
+                        _drop(step, scores, weights, d_weights)
                         _gemm(weights, d_out, dv)
-                        d_scores = _score_gradients(tiles, scores, d_weights, unit)
+                        d_scores = _score_gradients(tiles, scores, d_weights, slopes, unit)
                         if wanted == "qkv":
                             # dQ sums over the keys, which lie with different warps.
                             T.copy(d_scores, shared_d_scores)
+                            _gemm(shared_d_scores, k, dq, transpose_A=True, clear_accum=True)
+                        # This one runs while dQ is on its way out.
                         _gemm(d_scores, q, dk)
                         if wanted == "qkv":
-                            _gemm(shared_d_scores, k, dq, transpose_A=True, clear_accum=True)
                             multiply(dq, unit)
-                            rows = queries.own_rows(first, tile.queries)
+                            rows = queries.own_rows(row * tile.queries, tile.queries)
                             T.atomic_add(dQ[b, h, rows, columns_of(dq)], dq)
                 multiply(dk, scale * unit)
-                multiply(dv, 2.0 ** -_gain(dtype))
+                multiply(dv, 2.0 ** -_gain(dtype) * gain)
                 T.copy(dk, dK[b, k_head, keys.own_rows(own, tile.keys), columns_of(dk)])
                 T.copy(dv, dV[b, k_head, keys.own_rows(own, tile.keys), columns_of(dv)])
 

@@ -11,9 +11,13 @@ import tegula.language as T
 from tegula._compiler.chips import CHIPS
 from tegula.math import next_power_of_2
 from tegula.ops import _attention_fp8 as fp8
+from tegula.ops import _attention_scores as scored
 from tegula.ops import _online_softmax as softmax
+from tegula.ops._attention_mask import Survey, reach
+from tegula.ops._float16 import multiply
 from tegula.ops._launch import kernels
 from tegula.ops._sequences import (
+    Band,
     Tiling,
     clear_from,
     columns_of,
@@ -40,6 +44,7 @@ class Problem(NamedTuple):
     group: int
     causal: bool
     is_packed: bool
+    features: scored.Features = scored.Features()
 
 
 def _staged_tiling(chip: str, row_bytes: int) -> Tiling:
@@ -76,7 +81,7 @@ def tiling(chip: str, problem: Problem) -> Tiling:
 
 @kernels(fast_math=True)
 def forward(problem: Problem, tile: Tiling) -> Any:
-    dtype, width, value_width, group, causal, is_packed = problem
+    dtype, width, value_width, group, causal, is_packed, features = problem
     batch, heads, q_rows, k_rows = T.dynamic("batch, heads, q_rows, k_rows")
     offsets = T.Tensor(T.dynamic("offsets"), T.int32)
     is_fp8, unit = dtype == fp8.E4M3, 32 if dtype == fp8.E4M3 else 16
@@ -89,9 +94,15 @@ def forward(problem: Problem, tile: Tiling) -> Any:
         V: broadcast("v", 2, values, dtype),
         QOffsets: offsets,
         KOffsets: offsets,
+        Mask: features.mask_type(),
+        Records: features.records_type(),
+        Seed: features.seed_type(),
         Out: strided("out", (batch, heads, q_rows, value_width), fp8.result_type(dtype)),
         Summary: T.Tensor(T.dynamic("summary", T.int64), T.float32),
+        window: T.int32,
         scale: T.float32,
+        softcap: T.float32,
+        dropout: T.float32,
     ) -> None:
         tiles = count_tiles(q_rows, QOffsets, tile.queries, is_packed)
         with T.Kernel(batch * heads * tiles, threads=tile.threads) as block:
@@ -106,29 +117,50 @@ def forward(problem: Problem, tile: Tiling) -> Any:
             queries = span_of(QOffsets, sequence, q_rows, is_packed)
             keys = span_of(KOffsets, sequence, k_rows, is_packed)
 
-            def seen_by(i: Any) -> Any:
-                """How many keys a row of the tile sees."""
-                return keys.length - (T.max(queries.length - 1 - first - i, 0) if causal else 0)
+            survey = features.mask and Survey(tile, q_rows, k_rows, features.mask)
+            parameters = Mask, Records, Seed, scale, softcap, dropout
+            scoring = scored.Scoring(features, dtype, survey, *parameters)
+            band = Band(queries.length, keys.length, causal, window if features.window else None)
 
             T.copy(Q[*entry(Q, b, h), queries.start + first, 0], q)
             running = softmax.start(
-                tile.queries, round_up(value_width, 16), scale, tile.period, is_fp8
+                tile.queries, round_up(value_width, 16), scoring.softmax_scale, tile.period, is_fp8
             )
             pending = fp8.start(running) if is_fp8 else None
-            seen = seen_by(tile.queries - 1) if not is_packed or first < queries.length else 0
-            for step in T.Pipelined(T.ceildiv(seen, tile.keys), num_stages=tile.stages):
-                key = step * tile.keys
+            last = first + tile.queries - 1
+            seen = band.keys_end(last) if not is_packed or first < queries.length else 0
+            begin, end = band.first_key(first) // tile.keys, T.ceildiv(seen, tile.keys)
+            row = first // tile.queries
+            if survey:
+                shown = reach(Records, entry(Records, b, h), survey.row_at(row), survey.columns)
+                begin, end = T.max(begin, shown[0]), T.min(end, shown[1])
+            for step in T.Pipelined(begin, end, num_stages=tile.stages):
+                key, place = step * tile.keys, scored.Place(b, h, row, step, is_transposed=False)
                 T.copy(K[*entry(K, b, h // group), keys.start + key, 0], k)
                 T.gemm(q, k, scores, transpose_B=True, clear_accum=True, precision="tf32x3")
-                if key + tile.keys > seen_by(0):
+                scored.transform(scoring, scores, place)
+                scored.hide(scoring, scores, place)
+                if key + tile.keys > band.keys_end(first):
                     for i, j in T.Parallel(*scores.shape):
-                        if j >= seen_by(i) - key:
+                        if j >= band.keys_end(first + i) - key:
+                            scores[i, j] = -T.infinity(T.float32)
+                if features.window and key < band.first_key(last):
+                    for i, j in T.Parallel(*scores.shape):
+                        if j < band.first_key(first + i) - key:
                             scores[i, j] = -T.infinity(T.float32)
                 T.copy(V[*entry(V, b, h // group), *oriented((keys.start + key, 0), is_fp8)], v)
                 if is_fp8:
                     fp8.add_values(running, pending, scores, weights, v)
                 else:
-                    softmax.weigh(running, scores, weights)
+                    decay = softmax.exponentiate(running, scores, weights.dtype)
+                    if features.dropout:
+                        for i, j in T.Parallel(*scores.shape):
+                            is_kept = scoring.keeps(
+                                b * heads + h, queries.start + first + i, key + j
+                            )
+                            scores[i, j] = T.Select(is_kept, scores[i, j], 0)
+                    T.copy(scores, weights)
+                    softmax.shrink(running, decay)
                     if is_packed:
                         clear_from(v, keys.length - key)
                     T.gemm(weights, v, running.sums, precision="tf32x3")
@@ -136,13 +168,16 @@ def forward(problem: Problem, tile: Tiling) -> Any:
             if is_fp8:
                 fp8.settle(running, pending)
             out = softmax.finish(running)
+            multiply(out, scored.dropout_gain(dropout) if features.dropout else 1)
             T.copy(out, Out[b, h, queries.own_rows(first, tile.queries), columns_of(out)])
             plane = T.int64(batch * heads) * q_rows
             for i in T.Parallel(tile.queries):
                 highest, log_total = running.highest[i], running.log_total(i)
                 if first + i < queries.length:
                     at = T.int64(b * heads + h) * q_rows + queries.start + first + i
-                    Summary[LSE * plane + at] = softmax.log_sum_exp(highest, log_total, scale)
+                    Summary[LSE * plane + at] = softmax.log_sum_exp(
+                        scoring.natural(highest), log_total, running.scale
+                    )
                     Summary[HIGHEST * plane + at] = highest
                     Summary[LOG_TOTAL * plane + at] = log_total
 

@@ -62,6 +62,16 @@ def check_count(op: str, name: str, value: int, least: int) -> None:
         raise ValueError(f"{op}: '{name}' must be at least {least}, not {value}")
 
 
+def check_fraction(op: str, name: str, value: float) -> None:
+    if isinstance(value, torch.SymInt | torch.SymFloat):
+        # The call itself will check it.
+        return
+    if not isinstance(value, int | float):
+        raise TypeError(f"{op}: '{name}' must be a number, not {type(value).__name__}")
+    if not 0 <= value <= 1:
+        raise ValueError(f"{op}: '{name}' must be from 0 to 1, not {value}")
+
+
 def check_dim(op: str, tensor: torch.Tensor, dim: int) -> bool:
     """Returns whether `dim` is the last dimension. As in torch, a scalar counts as a vector."""
     rank = max(tensor.dim(), 1)

@@ -1,14 +1,12 @@
-"""Convolution, as a product whose left matrix is gathered from the images."""
-
-# mypy: disable-error-code="valid-type"
+"""Convolution, and its gradients."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-import tegula.language as T
 from tegula.math import cdiv
+from tegula.ops._autocast import lower_precision
 from tegula.ops._checks import (
     FLOATS,
     INT32_MAX,
@@ -17,82 +15,14 @@ from tegula.ops._checks import (
     check_shape,
     check_tensors,
 )
-from tegula.ops._launch import chip_of, kernels, processors
+from tegula.ops._conv_kernels import Axis, Layer, convolve, correlate
+from tegula.ops._launch import chip_of, processors
 from tegula.ops._operands import dense, optional_vector
-from tegula.ops._operation import has_data, operation
-from tegula.ops._tiles import Tile, accumulator_type, choose_tile, gemm_precision, is_exact
+from tegula.ops._operation import has_data, no_second_derivative, operation
+from tegula.ops._tiles import accumulator_type, choose_tile, is_exact
 
-
-class _Axis(NamedTuple):
-    """How the window moves down the image, or across it."""
-
-    size: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
-
-    def outputs(self, extent: Any) -> Any:
-        reach = self.dilation * (self.size - 1) + 1
-        return (extent + self.before + self.after - reach) // self.stride + 1
-
-    def source(self, output: Any, tap: Any) -> Any:
-        return output * self.stride + tap * self.dilation - self.before
-
-
-class _Layer(NamedTuple):
-    groups: int
-    #: Of one group.
-    channels: int
-    filters: int
-    down: _Axis
-    across: _Axis
-
-
-@kernels()
-def _convolve(dtype: torch.dtype, layer: _Layer, has_bias: bool, exact: bool, tile: Tile) -> Any:
-    batch, height, width, pixels = T.dynamic("batch, height, width, pixels")
-    groups, channels, filters, down, across = layer
-    depth, columns = down.size * across.size * channels, cdiv(filters, tile.n)
-    suits_im2col = groups == 1 and down == across and down.before == down.after
-
-    @T.macro
-    def gather(Images: Any, patches: Any, group: Any, y: Any, step: Any) -> None:
-        for i, j in T.Parallel(tile.m, tile.k):
-            line, out_x = divmod(y * tile.m + i, across.outputs(width))
-            image, out_y = divmod(line, down.outputs(height))
-            tap, channel = divmod(step * tile.k + j, channels)
-            at = down.source(out_y, tap // across.size), across.source(out_x, tap % across.size)
-            is_tap = step * tile.k + j < depth
-            patches[i, j] = Images[image, *at, group * channels + channel] if is_tap else 0
-
-    @T.prim_func
-    def conv2d(
-        Images: T.Tensor((batch, height, width, groups * channels), dtype),
-        Weight: T.Tensor((groups, filters, depth), dtype),
-        Bias: T.Tensor(groups * filters if has_bias else 1, dtype),
-        Out: T.Tensor((pixels, groups, filters), dtype),
-    ) -> None:
-        with T.Kernel(T.ceildiv(pixels, tile.m) * groups * columns, threads=tile.threads) as block:
-            patches = T.alloc_shared((tile.m, tile.k), dtype)
-            taps = T.alloc_shared((tile.n, tile.k), dtype)
-            acc = T.alloc_fragment((tile.m, tile.n), accumulator_type(dtype))
-            y, group = divmod(block // columns, groups)
-            row, column = y * tile.m, block % columns * tile.n
-            T.clear(acc)
-            for step in T.Pipelined(cdiv(depth, tile.k), num_stages=tile.stages):
-                if suits_im2col:
-                    T.im2col(Images, patches, y, step, *down[:4])
-                else:
-                    gather(Images, patches, group, y, step)
-                T.copy(Weight[group, column, step * tile.k], taps)
-                T.gemm(patches, taps, acc, transpose_B=True, precision=gemm_precision(exact))
-            if has_bias:
-                for i, j in T.Parallel(tile.m, tile.n):
-                    acc[i, j] += Bias[group * filters + column + j]
-            T.copy(acc, Out[row : row + tile.m, group, column : column + tile.n])
-
-    return conv2d
+#: A part of the weight's gradient that took fewer steps would cost more to store than to sum.
+_FEWEST_STEPS = 16
 
 
 def _pair(name: str, value: int | Sequence[int], least: int) -> tuple[int, int]:
@@ -104,7 +34,7 @@ def _pair(name: str, value: int | Sequence[int], least: int) -> tuple[int, int]:
     return pair[0], pair[-1]
 
 
-def _axes(sizes: Sequence[int], stride: Any, padding: Any, dilation: Any) -> list[_Axis]:
+def _axes(sizes: Sequence[int], stride: Any, padding: Any, dilation: Any) -> list[Axis]:
     strides, dilations = _pair("stride", stride, 1), _pair("dilation", dilation, 1)
     if not isinstance(padding, str):
         totals = [2 * each for each in _pair("padding", padding, 0)]
@@ -119,7 +49,7 @@ def _axes(sizes: Sequence[int], stride: Any, padding: Any, dilation: Any) -> lis
         )
     # No image is so large that a longer step could matter, and a window of one has no gaps.
     return [
-        _Axis(size, min(step, INT32_MAX), spacing if size > 1 else 1, total // 2, cdiv(total, 2))
+        Axis(size, min(step, INT32_MAX), spacing if size > 1 else 1, total // 2, cdiv(total, 2))
         for size, step, spacing, total in zip(sizes, strides, dilations, totals, strict=True)
     ]
 
@@ -141,7 +71,17 @@ def conv2d(
     return _conv2d(input, weight, bias, stride, padding, dilation, groups, precision)
 
 
-@operation()
+def _gradients(wanted: set[str], dy: torch.Tensor, **arguments: Any) -> dict[str, Any]:
+    bias, found = arguments.pop("bias"), {}
+    for name in wanted - {"bias"}:
+        found[name] = _conv2d_gradient(name, dy, **arguments)
+    if "bias" in wanted:
+        others = (0, 2, 3) if dy.dim() == 4 else (1, 2)
+        found["bias"] = dy.sum(others, dtype=accumulator_type(dy.dtype)).to(bias.dtype)
+    return found
+
+
+@operation(_gradients, lower_precision("input", "weight", "bias"))
 def _conv2d(
     input: torch.Tensor,
     weight: torch.Tensor,
@@ -183,21 +123,82 @@ def _conv2d(
             f"{[height, width]} of 'input' with a padding of {given!r}"
         )
 
-    out = input.new_empty((*shape, filters))
-    if not (has_data(input) and images.numel() and filters):
+    layer = Layer(groups, channels, filters // groups, down, across)
+    return _laid_out_as(input, _apply(layer, images, weight, bias, shape, exact))
+
+
+def _apply(
+    layer: Layer,
+    images: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    shape: Sequence[int],
+    exact: bool,
+) -> torch.Tensor:
+    """The result has the channels last, after a batch, a height and a width of `shape`."""
+    groups, filters = layer.groups, layer.filters
+    out = images.new_empty((*shape, groups * filters))
+    if not (has_data(images) and images.numel() and out.numel()):
         out[:] = 0 if bias is None else bias
-    else:
-        chip, pixels = chip_of(input), out.numel() // filters
-        layer = _Layer(groups, channels, filters // groups, down, across)
-        workers = processors(input.device) / groups
-        tile = choose_tile(chip, dtype, exact, pixels, layer.filters, workers)
-        _convolve(chip, dtype, layer, bias is not None, exact, tile)(
-            dense(images.permute(0, 2, 3, 1)),
-            dense(weight.permute(0, 2, 3, 1)).view(groups, layer.filters, -1),
-            optional_vector(bias, weight),
-            out.view(pixels, groups, layer.filters),
-        )
-    out = out.permute(0, 3, 1, 2)
-    if images.is_contiguous():
+        return out
+    chip, pixels = chip_of(images), out.numel() // (groups * filters)
+    workers = processors(images.device) / groups
+    tile = choose_tile(chip, images.dtype, exact, pixels, filters, workers)
+    convolve(chip, images.dtype, layer, bias is not None, exact, tile)(
+        dense(images.permute(0, 2, 3, 1)),
+        dense(weight.permute(0, 2, 3, 1)).view(groups, filters, -1),
+        optional_vector(bias, weight),
+        out.view(pixels, groups, filters),
+    )
+    return out
+
+
+def _laid_out_as(input: torch.Tensor, channels_last: torch.Tensor) -> torch.Tensor:
+    out = channels_last.permute(0, 3, 1, 2)
+    if input.is_contiguous():
         out = out.contiguous()
     return out[0] if input.dim() == 3 else out
+
+
+@operation(no_second_derivative)
+def _conv2d_gradient(
+    of: str,
+    dy: torch.Tensor,
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    stride: int | Sequence[int],
+    padding: int | Sequence[int],
+    dilation: int | Sequence[int],
+    groups: int,
+    precision: str,
+    padding_name: str | None,
+) -> torch.Tensor:
+    images, dy = (x[None] if x.dim() == 3 else x for x in (input, dy))
+    (batch, _, height, width), (filters, channels, *sizes) = images.shape, weight.shape
+    down, across = _axes(sizes, stride, padding if padding_name is None else padding_name, dilation)
+    exact = is_exact("conv2d", precision)
+    if of == "weight":
+        layer = Layer(groups, channels, filters // groups, down, across)
+        sums = _weight_gradient(layer, images, dy, exact).view(filters, *sizes, channels)
+        return _laid_out_as(weight, sums.to(weight.dtype))
+    if has_data(dy):
+        down, across = down.transposed(height), across.transposed(width)
+    turned = weight.unflatten(0, (groups, filters // groups)).transpose(1, 2).flip(3, 4)
+    layer = Layer(groups, filters // groups, channels, down, across)
+    shape = batch, height, width
+    return _laid_out_as(input, _apply(layer, dy, turned.flatten(0, 1), None, shape, exact))
+
+
+def _weight_gradient(
+    layer: Layer, images: torch.Tensor, dy: torch.Tensor, exact: bool
+) -> torch.Tensor:
+    shape, wide = (layer.groups, layer.filters, layer.depth), accumulator_type(dy.dtype)
+    if not (has_data(dy) and dy.numel() and images.numel()):
+        return dy.new_zeros(shape, dtype=wide)
+    chip, rows = chip_of(dy), dense(dy.permute(0, 2, 3, 1)).view(-1, *shape[:2])
+    tile = choose_tile(chip, dy.dtype, exact, layer.filters, layer.depth, 1)
+    tiles = layer.groups * cdiv(layer.filters, tile.m) * cdiv(layer.depth, tile.n)
+    count = max(1, min(processors(dy.device) // tiles, len(rows) // (_FEWEST_STEPS * tile.k)))
+    parts = dy.new_empty(count, *shape, dtype=wide)
+    correlate(chip, dy.dtype, layer, exact, tile)(dense(images.permute(0, 2, 3, 1)), rows, parts)
+    return parts.sum(0)

@@ -8,11 +8,13 @@ import torch
 
 import tegula.language as T
 from tegula.math import cdiv
+from tegula.ops._autocast import lower_precision
 from tegula.ops._checks import FLOATS, check_dtype, check_shape, check_tensors
 from tegula.ops._index_checks import check_offsets
 from tegula.ops._launch import chip_of, kernels, processors
 from tegula.ops._operands import as_stored, dense
-from tegula.ops._operation import has_data, operation
+from tegula.ops._operation import has_data, no_second_derivative, operation
+from tegula.ops._sequences import clear_from
 from tegula.ops._tiles import (
     Tile,
     accumulator_type,
@@ -22,6 +24,7 @@ from tegula.ops._tiles import (
     gemm_precision,
     is_exact,
     locate_block,
+    locate_in_batch,
     oriented,
 )
 
@@ -69,7 +72,75 @@ def _grouped_matmul(
     return grouped_matmul
 
 
-@operation()
+@kernels()
+def _outer_products(dtype: torch.dtype, P: int, Q: int, exact: bool, tile: Tile) -> Any:
+    M, groups = T.dynamic("M, groups")
+    rows, columns = cdiv(P, tile.m), cdiv(Q, tile.n)
+
+    @T.prim_func
+    def grouped_outer_products(
+        Left: T.Tensor((M, P), dtype),
+        Right: T.Tensor((M, Q), dtype),
+        Offsets: T.Tensor(groups, T.int32),
+        Sums: T.Tensor((groups, P, Q), dtype),
+    ) -> None:
+        with T.Kernel(groups * rows * columns, threads=tile.threads) as block:
+            left = T.alloc_shared((tile.k, tile.m), dtype)
+            right = T.alloc_shared((tile.k, tile.n), dtype)
+            acc = T.alloc_fragment((tile.m, tile.n), accumulator_type(dtype))
+            group, y, x = locate_in_batch(block, rows, columns)
+            start = T.clamp(Offsets[group - 1], 0, M) if group > 0 else 0
+            count = T.clamp(Offsets[group], start, M) - start
+            T.clear(acc)
+            for step in T.Pipelined(T.ceildiv(count, tile.k), num_stages=tile.stages):
+                T.copy(Left[start + step * tile.k, y * tile.m], left)
+                T.copy(Right[start + step * tile.k, x * tile.n], right)
+                clear_from(left, count - step * tile.k)
+                clear_from(right, count - step * tile.k)
+                T.gemm(left, right, acc, transpose_A=True, precision=gemm_precision(exact))
+            T.copy(acc, Sums[group, y * tile.m, x * tile.n])
+
+    return grouped_outer_products
+
+
+@operation(no_second_derivative)
+def _grouped_outer_products(
+    left: torch.Tensor, right: torch.Tensor, offsets: torch.Tensor, precision: str
+) -> torch.Tensor:
+    """`left.T @ right` over each group's rows."""
+    sums = left.new_empty(offsets.shape[0], left.shape[1], right.shape[1])
+    if not (has_data(left) and len(left) and sums.numel()):
+        return sums.zero_()
+    chip, exact = chip_of(left), is_exact("grouped_matmul", precision)
+    tile = choose_tile(
+        chip, left.dtype, exact, *sums.shape[1:], processors(left.device) / len(sums)
+    )
+    _outer_products(chip, left.dtype, *sums.shape[1:], exact, tile)(
+        dense(left), dense(right), dense(offsets), sums
+    )
+    return sums
+
+
+def _gradients(
+    wanted: set[str],
+    dy: torch.Tensor,
+    a: torch.Tensor,
+    b: torch.Tensor,
+    offsets: torch.Tensor,
+    precision: str,
+) -> dict[str, torch.Tensor | None]:
+    found = {}
+    if "a" in wanted:
+        found["a"] = grouped_matmul(dy, b.transpose(1, 2), offsets, precision=precision)
+    # The gradient of a transposed operand is wanted in the operand's own layout.
+    if "b" in wanted and b.stride(1) == 1:
+        found["b"] = _grouped_outer_products(dy, a, offsets, precision).transpose(1, 2)
+    elif "b" in wanted:
+        found["b"] = _grouped_outer_products(a, dy, offsets, precision)
+    return found
+
+
+@operation(_gradients, lower_precision("a", "b"))
 def grouped_matmul(
     a: torch.Tensor, b: torch.Tensor, offsets: torch.Tensor, *, precision: str = "highest"
 ) -> torch.Tensor:

@@ -11,6 +11,7 @@ import tegula.language as T
 from tegula._compiler.chips import CHIPS
 from tegula._compiler.targets import is_amd
 from tegula.math import cdiv
+from tegula.ops._autocast import lower_precision
 from tegula.ops._checks import HALVES, check_count, check_dtype, check_shape, check_tensors
 from tegula.ops._launch import chip_of, kernels
 from tegula.ops._operands import dense
@@ -79,7 +80,7 @@ def _int4_linear(
     return int4_linear
 
 
-@operation()
+@operation(autocast=lower_precision("input", "scales", "zeros"))
 def int4_linear(
     input: torch.Tensor,
     weight: torch.Tensor,

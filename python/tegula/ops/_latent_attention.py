@@ -11,12 +11,14 @@ import tegula.language as T
 from tegula._compiler.chips import CHIPS
 from tegula._compiler.targets import is_amd
 from tegula.ops import _online_softmax as softmax
+from tegula.ops._autocast import lower_precision
 from tegula.ops._checks import HALVES, check_dtype, check_int, check_shape, check_tensors
 from tegula.ops._index_checks import check_pages
 from tegula.ops._launch import chip_of, kernels, processors
 from tegula.ops._operands import aligned_rows
 from tegula.ops._operation import has_data, operation
 from tegula.ops._sequences import Tiling, clear_from, columns_of, flat, round_up
+from tegula.ops._splits import Results, count_splits, parts_type, summarize, summary_type
 from tegula.ops._tiles import strided
 
 _WIDEST_VALUE, _WIDEST_REST = 512, 64
@@ -55,7 +57,7 @@ def mla_decode(
     return (out, lse) if return_lse else out
 
 
-@operation()
+@operation(autocast=lower_precision("q"))
 def _mla_decode(
     q: torch.Tensor,
     cache: torch.Tensor,
@@ -97,7 +99,7 @@ def gathered_attention(
     return (out, lse) if return_lse else out
 
 
-@operation()
+@operation(autocast=lower_precision("q"))
 def _gathered_attention(
     q: torch.Tensor,
     latents: torch.Tensor,
@@ -146,15 +148,11 @@ def _attend(
     chip = chip_of(q)
     tile = tiling(chip, heads)
     blocks = batch * T.ceildiv(heads, tile.queries)
-    splits = count_splits(blocks, table.shape[1] * problem.page_size, processors(q.device))
-    parts = lse.new_empty(
-        (batch, splits, *out.shape[1:]) if splits > 1 else (1, 1, 1, out.shape[2])
-    )
-    summary = (lse.new_empty(batch, splits, heads, 2) if splits > 1 else lse).view(-1)
+    keys = table.shape[1] * problem.page_size
+    results = Results.of(out, lse, count_splits(blocks, keys, processors(q.device), _FEWEST_KEYS))
     inputs = aligned_rows(q), aligned_rows(cache), flat(table), flat(lengths)
-    attend(chip, problem, tile)(*inputs, out, parts, summary, table.shape[1], scale)
-    if splits > 1:
-        combine(chip, q.dtype, problem.value_width)(parts, summary, out, lse.view(-1), scale)
+    attend(chip, problem, tile)(*inputs, *results, table.shape[1], scale)
+    results.combine(lse, scale)
     return out, lse
 
 
@@ -170,22 +168,8 @@ def tiling(chip: str, heads: int) -> Tiling:
     return Tiling(16 if heads <= 16 else 32, 32 if is_roomy or heads <= 16 else 16, 2, 128)
 
 
-def count_splits(blocks: int, keys: int, at_once: int) -> int:
-    """Among how many blocks to share a query's keys, so that the last wave is not left idle."""
-
-    def time(splits: int) -> float:
-        return T.ceildiv(blocks * splits, at_once) * (keys / splits + _FEWEST_KEYS)
-
-    most = min(T.ceildiv(keys, _FEWEST_KEYS), T.ceildiv(2 * at_once, blocks) + 1)
-    return min(range(1, most + 1), key=time)
-
-
 @kernels(fast_math=True)
 def attend(problem: Problem, tile: Tiling) -> Any:
-    """Writes `Out`, and the log-sum-exps to `Summary`, if each query has one block.
-
-    Otherwise each block's share goes to `Parts`, and its highest score and log total to `Summary`.
-    """
     dtype, width, value_width, page_size, is_gathered = problem
     batch, heads, pages, splits = T.dynamic("batch, heads, pages, splits")
     # The columns that are only key, such as the rotary ones, have a tile of their own.
@@ -199,10 +183,8 @@ def attend(problem: Problem, tile: Tiling) -> Any:
         Table: T.Tensor(T.dynamic("entries", T.int64), T.int32),
         Lengths: T.Tensor(batch, T.int32),
         Out: T.Tensor((batch, heads, value_width), dtype),
-        Parts: T.Tensor(
-            (T.dynamic("parts_batch"), splits, T.dynamic("parts_heads"), value_width), T.float32
-        ),
-        Summary: T.Tensor(T.dynamic("summary", T.int64), T.float32),
+        Parts: parts_type(splits, value_width),
+        Summary: summary_type(),
         listed: T.int32,
         scale: T.float32,
     ) -> None:
@@ -255,51 +237,7 @@ def attend(problem: Problem, tile: Tiling) -> Any:
             else:
                 T.copy(out, Parts[b, split, own_heads, columns_of(out)])
             for i in T.Parallel(tile.queries):
-                highest, log_total = running.highest[i], running.log_total(i)
-                at = T.int64(part) * heads + head + i
                 if head + i < heads:
-                    if splits == 1:
-                        Summary[at] = softmax.log_sum_exp(highest, log_total, scale)
-                    else:
-                        Summary[2 * at], Summary[2 * at + 1] = highest, log_total
+                    summarize(Summary, T.int64(part) * heads + head + i, running, i, splits)
 
     return latent_attention
-
-
-@kernels(fast_math=True)
-def combine(dtype: torch.dtype, width: int) -> Any:
-    """Averages the parts of each head, weighted by their totals."""
-    batch, heads, splits = T.dynamic("batch, heads, splits")
-
-    @T.prim_func
-    def combine_splits(
-        Parts: T.Tensor((batch, splits, heads, width), T.float32),
-        Summary: T.Tensor(T.dynamic("summary", T.int64), T.float32),
-        Out: T.Tensor((batch, heads, width), dtype),
-        Lse: T.Tensor(T.dynamic("lse"), T.float32),
-        scale: T.float32,
-    ) -> None:
-        with T.Kernel(batch * heads, threads=128) as block:
-            sums = T.alloc_fragment(width, T.float32)
-            b, h = block // heads, block % heads
-
-            def summary_of(split: Any) -> tuple[Any, Any]:
-                at = T.int64(b * splits + split) * heads + h
-                return Summary[2 * at], Summary[2 * at + 1]
-
-            peak, total = T.min_value(T.float32), T.float32(0)
-            for split in range(splits):
-                peak = T.max(peak, summary_of(split)[0])
-            T.clear(sums)
-            for split in range(splits):
-                highest, log_total = summary_of(split)
-                weight = T.exp2((highest - peak) * (scale * softmax.LOG2_E) + log_total)
-                total += weight
-                for j in T.Parallel(width):
-                    sums[j] += weight * Parts[b, split, h, j]
-            for j in T.Parallel(width):
-                Out[b, h, j] = 0 if total == 0 else sums[j] / total
-            for i in T.Parallel(1):
-                Lse[block + i] = softmax.log_sum_exp(peak, T.log2(total), scale)
-
-    return combine_splits

@@ -9,9 +9,11 @@ import torch
 
 import tegula.language as T
 from tegula._compiler.chips import CHIPS
+from tegula.ops._autocast import lower_precision
 from tegula.ops._checks import HALVES, check_dtype, check_shape, check_tensors
 from tegula.ops._float16 import largest_of, multiply, unit_for
 from tegula.ops._launch import chip_of, kernels
+from tegula.ops._linear_attention_gradients import gradients
 from tegula.ops._online_softmax import LOG2_E
 from tegula.ops._operands import aligned_matrices, dense, unbroadcast
 from tegula.ops._operation import has_data, operation
@@ -51,7 +53,11 @@ def linear_attention(
     return (out, state) if return_state else out
 
 
-@operation()
+def _gradients(*args: Any, **arguments: Any) -> dict[str, torch.Tensor | None]:
+    return gradients(_linear_attention, _WIDEST, *args, **arguments)
+
+
+@operation(_gradients, lower_precision("q", "k", "v", widened=("log_decay", "initial_state")))
 def _linear_attention(
     q: torch.Tensor,
     k: torch.Tensor,

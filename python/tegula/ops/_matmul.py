@@ -11,6 +11,7 @@ import torch
 
 import tegula.language as T
 from tegula.math import cdiv
+from tegula.ops._autocast import lower_precision
 from tegula.ops._checks import (
     FLOATS,
     INT32_MAX,
@@ -265,11 +266,31 @@ def _check_epilogue(
     return _Epilogue(out_dtype, tuple(x if x is None else x.dtype for x in vectors), activation)
 
 
+def multiply_into(
+    c: torch.Tensor,
+    a: torch.Tensor,
+    b: torch.Tensor,
+    exact: bool,
+    bias: torch.Tensor | None = None,
+    adds: bool = False,
+) -> None:
+    """Sets a matrix from `empty_padded` to a product of matrices of floats, or `adds` that to it."""
+    if not c.numel():
+        return
+    (rows, columns), chip = c.shape, chip_of(a)
+    (a, transpose_a), (b, transpose_b) = as_stored(a[None]), as_stored(b[None])
+    product = _Product(a.dtype, a.dtype, transpose_a, transpose_b, exact, is_broadcast=False)
+    epilogue = _Epilogue(c.dtype, (None, None, None if bias is None else bias.dtype))
+    tile = choose_tile(chip, a.dtype, exact, rows, columns, processors(a.device))
+    vectors = [optional_vector(vector, a) for vector in (None, None, bias)]
+    _matmul(chip, product, epilogue, adds, tile)(a, b, *vectors, c[None], 1, 1, 1, 1, 1)
+
+
 def _gradients(*args: Any, **options: Any) -> dict[str, torch.Tensor | None]:
     return gradients(matmul, *args, **options)
 
 
-@operation(_gradients)
+@operation(_gradients, lower_precision("a", "b", widened=("bias",)))
 def matmul(
     a: torch.Tensor,
     b: torch.Tensor,

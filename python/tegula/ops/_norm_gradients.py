@@ -124,32 +124,53 @@ def _along_columns(dtype: torch.dtype, width: int, tile: RowTile) -> Any:
     return norm_weight_gradient
 
 
+@kernels()
+def _add_up(wide: torch.dtype, width: int) -> Any:
+    parts, shape = T.dynamic("parts"), (128, 32)
+
+    @T.prim_func
+    def add_parts(Parts: T.Tensor((parts, width), wide), Sums: T.Tensor(width, wide)) -> None:
+        with T.Kernel(cdiv(width, shape[1]), threads=256) as block:
+            terms, sums = T.alloc_fragment(shape, wide), T.alloc_fragment(shape[1], wide)
+            T.clear(terms)
+            for first in range(0, parts, shape[0]):
+                for i, j in T.Parallel(*shape):
+                    terms[i, j] += Parts[first + i, block * shape[1] + j]
+            T.reduce_sum(terms, sums, dim=0)
+            T.copy(sums, Sums[block * shape[1]])
+
+    return add_parts
+
+
 @operation(no_second_derivative)
 def _norm_gradients(
     dy: torch.Tensor,
     x: torch.Tensor,
     weight: torch.Tensor | None,
+    rank: int,
     eps: float,
     centered: bool,
     with_parameters: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """For matrices. The second result sums to the gradients of weight and bias."""
-    (rows, width), wide, tile = x.shape, accumulator_type(x.dtype), _COLUMN_SUMS
-    # Enough parts to fill the GPU, of at least two steps each.
-    most = 8 * processors(x.device) * tile.columns // torch.sym_max(width, 1) + 1
-    pairs = (rows + 2 * tile.rows - 1) // (2 * tile.rows)
-    count = torch.sym_min(most, pairs) if with_parameters else 0
-    dx, parts = x.new_empty(rows, width), x.new_empty(count, 2, width, dtype=wide)
+    """For a norm of `rank` dimensions. The second result has those of weight and bias, if asked."""
+    rows, width = math.prod(x.shape[:-rank]), math.prod(x.shape[-rank:])
+    wide, tile = accumulator_type(x.dtype), _COLUMN_SUMS
+    dx, sums = x.new_empty(x.shape), x.new_empty(2 * with_parameters, width, dtype=wide)
     if not (has_data(x) and x.numel()):
-        return dx, parts
-    chip, x, dy, moments = chip_of(x), dense(x), dense(dy), x.new_empty(rows, 3, dtype=wide)
+        return dx, sums.zero_()
+    x, dy = dense(x).view(rows, width), dense(dy).view(rows, width)
+    chip, moments = chip_of(x), x.new_empty(rows, 3, dtype=wide)
     weight_dtype = None if weight is None else weight.dtype
     _along_rows(chip, x.dtype, weight_dtype, width, centered, _choose_tile(width))(
-        x, dy, optional_vector(weight, x), dx, moments, eps
+        x, dy, optional_vector(weight, x), dx.view(rows, width), moments, eps
     )
     if with_parameters:
+        # Enough parts to fill the GPU, of at least two steps each.
+        most = 8 * processors(x.device) * tile.columns // width + 1
+        parts = sums.new_empty(min(most, cdiv(rows, 2 * tile.rows)), 2, width)
         _along_columns(chip, x.dtype, width, tile)(x, dy, moments, parts)
-    return dx, parts
+        _add_up(chip, wide, 2 * width)(parts.flatten(1), sums.view(-1))
+    return dx, sums
 
 
 def gradients(
@@ -162,13 +183,12 @@ def gradients(
     **parameters: Any,
 ) -> dict[str, torch.Tensor | None]:
     rank = len(sizes_of(normalized_shape))
-    matrix = math.prod(input.shape[:-rank]), math.prod(input.shape[-rank:])
-    dy, x = dy.reshape(matrix), input.reshape(matrix)
-    eps = torch.finfo(accumulator_type(x.dtype)).eps if eps is None else eps
+    eps = torch.finfo(accumulator_type(input.dtype)).eps if eps is None else eps
     with_parameters = wanted != {"input"}
-    dx, parts = _norm_gradients(dy, x, parameters["weight"], eps, centered, with_parameters)
-    found = {"input": dx.view(input.shape)}
-    sums = parts.sum(0) if with_parameters else parts
+    dx, sums = _norm_gradients(
+        dy, input, parameters["weight"], rank, eps, centered, with_parameters
+    )
+    found = {"input": dx}
     for row, name in enumerate(("weight", "bias")):
         if name in wanted:
             found[name] = sums[row].view(normalized_shape).to(parameters[name].dtype)

@@ -10,6 +10,7 @@ import torch
 
 import tegula.language as T
 from tegula.ops import _moments
+from tegula.ops._autocast import as_torch
 from tegula.ops._checks import FLOATS, check_dtype, check_shape, check_tensors
 from tegula.ops._launch import chip_of, kernels
 from tegula.ops._norm_gradients import gradients
@@ -107,7 +108,7 @@ def _run(
     return y
 
 
-@operation(functools.partial(gradients, False))
+@operation(functools.partial(gradients, False), as_torch("rms_norm", "input", "weight"))
 def rms_norm(
     input: torch.Tensor,
     normalized_shape: Sizes,
@@ -118,7 +119,7 @@ def rms_norm(
     return _run("rms_norm", input, normalized_shape, weight, None, eps)
 
 
-@operation(functools.partial(gradients, True))
+@operation(functools.partial(gradients, True), as_torch("layer_norm", "input", "weight", "bias"))
 def layer_norm(
     input: torch.Tensor,
     normalized_shape: Sizes,

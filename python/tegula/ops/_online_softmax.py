@@ -60,7 +60,7 @@ def log_sum_exp(highest: Any, log_total: Any, scale: Any) -> Any:
     return highest * scale + log_total * math.log(2)
 
 
-def checked_scale(op: str, scale: float | None, width: int) -> float:
+def checked_scale(op: str, scale: float | None, width: int, name: str = "scale") -> float:
     """It must be positive, because the largest score is found before the scale is applied."""
     if scale is None:
         return width**-0.5
@@ -68,9 +68,9 @@ def checked_scale(op: str, scale: float | None, width: int) -> float:
         # The call itself will check it.
         return scale
     if not isinstance(scale, int | float):
-        raise TypeError(f"{op}: 'scale' must be a number, not {type(scale).__name__}")
+        raise TypeError(f"{op}: '{name}' must be a number, not {type(scale).__name__}")
     if not 1e-37 < scale < 1e37:
-        raise ValueError(f"{op}: 'scale' must be a positive, finite float32, not {scale}")
+        raise ValueError(f"{op}: '{name}' must be a positive, finite float32, not {scale}")
     return float(scale)
 
 
@@ -134,12 +134,18 @@ def exponentiate(running: Running, scores: Any, dtype: Any) -> Any:
 
 
 @T.macro
-def weigh(running: Running, scores: Any, weights: Any) -> None:
-    """Gives the weights of a tile, whose product with the values the caller adds to `sums`."""
-    decay, sums = exponentiate(running, scores, weights.dtype), running.sums
-    T.copy(scores, weights)
+def shrink(running: Running, decay: Any) -> None:
+    sums = running.sums
     for i, j in T.Parallel(*sums.shape):
         sums[i, j] *= decay[i]
+
+
+@T.macro
+def weigh(running: Running, scores: Any, weights: Any) -> None:
+    """Gives the weights of a tile, whose product with the values the caller adds to `sums`."""
+    decay = exponentiate(running, scores, weights.dtype)
+    T.copy(scores, weights)
+    shrink(running, decay)
 
 
 @T.macro

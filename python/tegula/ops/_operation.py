@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map
 
 from tegula._launch import dlpack
+from tegula.ops._autocast import Rule
 from tegula.ops._replay import Replayer
 
 _Arguments = ParamSpec("_Arguments")
@@ -37,6 +38,7 @@ _SCHEMA_TYPES: dict[Any, str] = {
     bool: "bool",
     # These stay symbolic under torch.compile, where "int" and "float" would be specialised.
     int: "SymInt",
+    int | None: "SymInt?",
     float: "Scalar",
     float | None: "Scalar?",
     Sizes: "SymInt[]",
@@ -47,6 +49,16 @@ _SCHEMA_TYPES: dict[Any, str] = {
 }
 _TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
 _OPTIONS = frozenset((type(None), bool, int, float, str, torch.Size, torch.dtype))
+
+
+#: By their names.
+OPERATORS: dict[str, Any] = {}
+
+
+def named_arguments(operator: Any, args: Sequence[Any]) -> dict[str, Any]:
+    """The dispatcher leaves out those at the end that have their defaults."""
+    defaults = {each.name: each.default_value for each in operator._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False))
 
 
 def has_data(tensor: torch.Tensor) -> bool:
@@ -60,7 +72,7 @@ def sizes_of(option: Any) -> Any:
 
 def no_second_derivative(*_: Any, **__: Any) -> dict[str, torch.Tensor | None]:
     """For an operation that gives gradients, and may be called while a graph is built of them."""
-    raise NotImplementedError("attention and the norms of tegula.ops have no second derivative")
+    raise NotImplementedError("this operation of tegula.ops has no second derivative")
 
 
 def _schema(signature: inspect.Signature) -> str:
@@ -76,9 +88,10 @@ def _schema(signature: inspect.Signature) -> str:
 
 
 def _is_watched() -> bool:
-    """Whether a mode, a transform or a tracer expects to see each operator."""
+    """Whether autocast, a mode, a transform or a tracer expects to see each operator."""
     return bool(
         torch._C._len_torch_dispatch_stack()
+        or torch._C._is_any_autocast_enabled()
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
         or torch.autograd.profiler._is_profiler_enabled
@@ -122,8 +135,12 @@ def _converted(named: dict[str, Any], converters: dict[str, Any]) -> dict[str, A
 
 
 class _Operation:
-    def __init__(self, function: Callable[..., Any], name: str, backward: Backward | None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, backward: Backward | None, is_lazy: bool
+    ) -> None:
         self._function, self._name, self._backward = function, name, backward
+        self._has_lazy_gradients = is_lazy
+        self._autocast: Rule | None = None
         self._signature = inspect.signature(function)
         self._names = list(self._signature.parameters)
         self._positional = function.__code__.co_argcount
@@ -143,7 +160,7 @@ class _Operation:
         self._eager: Any = type(name, (torch.autograd.Function,), methods)
         _library.define(name + _schema(self._signature), tags=_TAGS)
         _library.impl(name, self._implementation, "CompositeExplicitAutograd")
-        self.operator = getattr(torch.ops.tegula, name).default
+        self.operator = OPERATORS[name] = getattr(torch.ops.tegula, name).default
         torch.library.register_fake(self.operator, self._fake, lib=_library)
         torch.library.register_autograd(
             self.operator, self._differentiate, setup_context=self._save, lib=_library
@@ -157,6 +174,19 @@ class _Operation:
             "generate_vmap_rule": True,
         }
         self._transformable: Any = type(name, (torch.autograd.Function,), methods)
+
+    def register_autocast(self, rule: Rule) -> None:
+        """`torch.library.register_autocast` would fix one dtype, whichever the user asks for."""
+        self._autocast = rule
+
+        def convert(device: str, *args: Any) -> Any:
+            named = dict(zip(self._names, args, strict=False))
+            with torch._C._DisableAutocast():
+                return self.operator(**named | rule(device, named))
+
+        for device in ("cpu", "cuda"):
+            key = f"Autocast{device.upper()}"
+            _library.impl(self._name, functools.partial(convert, device), key)
 
     def _implementation(self, *args: Any) -> Any:
         count = self._positional
@@ -192,6 +222,8 @@ class _Operation:
         ctx.tensor_names = list(tensors)
         results = output if isinstance(output, tuple) else ()
         ctx.save_for_backward(*tensors.values(), *results)
+        # Autograd's own zeros would be plain tensors, even beside DTensors.
+        ctx.set_materialize_grads(False)
 
     def _differentiate(self, ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
         if self._backward is None:
@@ -200,7 +232,13 @@ class _Operation:
         named = ctx.options | dict(zip(ctx.tensor_names, saved, strict=False))
         needs = dict(zip(self._names, ctx.needs_input_grad, strict=False))
         wanted = {name for name, is_needed in needs.items() if is_needed}
-        found = self._backward(wanted, *gradients, *saved[len(ctx.tensor_names) :], **named)
+        results = saved[len(ctx.tensor_names) :]
+        if all(each is None for each in gradients):
+            return (None,) * len(needs)
+        if results and not self._has_lazy_gradients:
+            pairs = zip(gradients, results, strict=True)
+            gradients = tuple(torch.zeros_like(y) if dy is None else dy for dy, y in pairs)
+        found = self._backward(wanted, *gradients, *results, **named)
         return tuple(found[name] if name in wanted else None for name in needs)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -239,6 +277,12 @@ class _Operation:
         if any(map(dlpack.is_array, named.values())):
             return dlpack.call_with_borrowed(lambda **given: self.call((), given), named)
         tensors = {name: x for name, x in named.items() if torch.is_tensor(x)}
+        if tensors and torch._C._is_any_autocast_enabled():
+            device = next(iter(tensors.values())).device.type
+            if self._autocast and device != "meta" and torch.is_autocast_enabled(device):
+                named |= self._autocast(device, named)
+            with torch._C._DisableAutocast():
+                return self.call((), named)
         for name, tensor in tensors.items():
             if self._backward is None and tensor.requires_grad and torch.is_grad_enabled():
                 raise NotImplementedError(
@@ -263,17 +307,20 @@ class _Operation:
 
 
 def operation(
-    backward: Backward | None = None,
+    backward: Backward | None = None, autocast: Rule | None = None, lazy_gradients: bool = False
 ) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
     """The function's annotations give the schema, and it doubles as the fake implementation.
 
     So it launches nothing unless `has_data`, and its results are new tensors. Whatever it reads of
     a tensor's elements it must compute with torch, which keeps such a call from being replayed.
+    With `lazy_gradients`, that of a result which is not used is None, and not zeros.
     """
 
     def decorate(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
         name = function.__name__.lstrip("_")
-        registered = _Operation(function, name, backward)
+        registered = _Operation(function, name, backward, lazy_gradients)
+        if autocast:
+            registered.register_autocast(autocast)
         operator, call = registered.operator, registered.call
         names, converters = tuple(inspect.signature(function).parameters), registered.converters
 

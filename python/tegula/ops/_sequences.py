@@ -40,6 +40,41 @@ class Span(NamedTuple):
         return slice(self.start + first, self.start + T.min(first + count, self.length))
 
 
+class Band(NamedTuple):
+    """The keys that each query may see. The last query stands at the place of the last key."""
+
+    queries: Any
+    keys: Any
+    causal: bool
+    #: A key is seen only from fewer places away than this.
+    window: Any = None
+
+    def _later(self, query: Any) -> Any:
+        """How many keys stand after the query's place."""
+        return self.queries - 1 - query
+
+    def first_key(self, query: Any) -> Any:
+        if self.window is None:
+            return 0
+        return T.max(T.max(self.keys - self._later(query), 0) - self.window, 0)
+
+    def keys_end(self, query: Any) -> Any:
+        if self.causal:
+            return self.keys - T.max(self._later(query), 0)
+        if self.window is None:
+            return self.keys
+        return self.keys - T.max(T.max(self._later(query), 0) - self.window + 1, 0)
+
+    def first_query(self, key: Any) -> Any:
+        """The first that sees a key."""
+        return Band(self.keys, self.queries, False, 1 if self.causal else self.window).first_key(
+            key
+        )
+
+    def queries_end(self, key: Any) -> Any:
+        return Band(self.keys, self.queries, False, self.window).keys_end(key)
+
+
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 

@@ -10,11 +10,13 @@ import torch
 import tegula.language as T
 from tegula._compiler.chips import CHIPS
 from tegula.math import cdiv, next_power_of_2
+from tegula.ops._autocast import widens
 from tegula.ops._checks import FLOATS, check_dim, check_dtype, check_tensors
 from tegula.ops._launch import chip_of, kernels
 from tegula.ops._operands import dense
 from tegula.ops._operation import has_data, operation
 from tegula.ops._rows import RowTile, choose_row_tile
+from tegula.ops._softmax_gradient import computed_from, gradients
 from tegula.ops._tiles import accumulator_type
 
 _LARGEST_CLUSTER = 8
@@ -140,7 +142,12 @@ def _kernel_for(chip: str, width: int, dtype: torch.dtype, out_dtype: torch.dtyp
     return _long_rows(chip, dtype, out_dtype, tile)
 
 
-@operation()
+def _autocast(device: str, named: dict[str, Any]) -> dict[str, Any]:
+    is_widened = named.get("dtype") is None and widens("softmax.int", device, named["input"])
+    return {"dtype": torch.float32} if is_widened else {}
+
+
+@operation(gradients, _autocast)
 def softmax(
     input: torch.Tensor, dim: int = -1, *, dtype: torch.dtype | None = None
 ) -> torch.Tensor:
@@ -150,8 +157,7 @@ def softmax(
     dtype = input.dtype if dtype is None else dtype
     check_dtype("softmax", "dtype", dtype, FLOATS)
     is_last = check_dim("softmax", input, dim)
-    # Widening is exact, so the kernel can do it; torch narrows before it computes.
-    x = input if dtype == input.dtype or dtype.itemsize > input.dtype.itemsize else input.to(dtype)
+    x = computed_from(input, dtype)
     x = x if is_last else x.transpose(dim, -1)
     y = x.new_empty(x.shape, dtype=dtype)
     if has_data(x) and x.numel():

@@ -258,7 +258,14 @@ def topk(
     return torch.return_types.topk(_topk(input, k, dim, largest, sorted))
 
 
-@operation()
+def _gradients(
+    _: set[str], d_values: torch.Tensor, *results: torch.Tensor, **arguments: Any
+) -> dict[str, torch.Tensor | None]:
+    zeros = d_values.new_zeros(arguments["input"].shape)
+    return {"input": zeros.scatter(arguments["dim"], results[-1], d_values)}
+
+
+@operation(_gradients)
 def _topk(
     input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[torch.Tensor, torch.Tensor]:

@@ -6,6 +6,7 @@ import multiprocessing
 import runpy
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,7 @@ def timed(monkeypatch):
         outcome = measure(kernel, *rest)
         kernels.append(kernel)
         blocks = kernel._program.compiled.launches[0]["grid"][0]
+        blocks = blocks if isinstance(blocks, int) else -len(kernels)
         return outcome if outcome.error else outcome._replace(latency=float(blocks))
 
     monkeypatch.setattr(_trial, "measure", by_blocks)
@@ -431,3 +433,25 @@ def test_an_eager_call_on_the_gpu_then_a_graph():
         function(a, b, 3.0)
     graph.replay()
     assert_equal(b, 5 * a)
+
+
+def test_dynamic_sizes_share_a_tuning_within_a_bucket(timed):
+    @tegula.autotune(configs=blocks(16, 64), ref_prog=lambda a: 2 * a, **QUICK)
+    @tegula.jit(target="cpu")
+    def double(A, block):
+        n = T.dynamic("n")
+        A: T.Tensor(n)
+        B = T.empty(n)
+        # With blocks of 64 this is wrong for a length of 80.
+        with T.Kernel(n // block + (block == 16)) as bx:
+            for i in T.Parallel(block):
+                B[bx * block + i] = 2 * A[bx * block + i]
+        return B
+
+    counts = []
+    for n in (128, 100, 101, 127, 65, 80, 112, 129):
+        a = torch.randn(n)
+        with warnings.catch_warnings(action="ignore"):
+            assert_equal(double(a), 2 * a)
+        counts.append(len(timed) // 2)
+    assert counts == [1, 2, 2, 2, 2, 3, 3, 4]

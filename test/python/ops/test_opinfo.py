@@ -44,7 +44,6 @@ def topk(function, x, k, dim=-1, *options):
 class Pair(NamedTuple):
     ours: object
     theirs: object
-    is_differentiable: bool = True
 
 
 PAIRS = {
@@ -53,14 +52,14 @@ PAIRS = {
         for name in ("matmul", "mm", "bmm", "mv", "dot")
     },
     "linear": Pair(linear, functional.linear),
-    "conv2d": Pair(ops.conv2d, functional.conv2d, False),
+    "conv2d": Pair(ops.conv2d, functional.conv2d),
     "layer_norm": Pair(ops.layer_norm, functional.layer_norm),
     "rms_norm": Pair(ops.rms_norm, functional.rms_norm),
     "scaled_dot_product_attention": Pair(
         *(functools.partial(attention, each) for each in (ops.attention, torch_attention))
     ),
-    "softmax": Pair(ops.softmax, torch.softmax, False),
-    "topk": Pair(*(functools.partial(topk, each) for each in (ops.topk, torch.topk)), False),
+    "softmax": Pair(ops.softmax, torch.softmax),
+    "topk": Pair(*(functools.partial(topk, each) for each in (ops.topk, torch.topk))),
 }
 
 _COLLECT = """
@@ -93,16 +92,13 @@ def samples(tmp_path_factory):
     return torch.load(folder / "samples.pt")
 
 
-def evaluate(function, call, convert, is_differentiable):
+def evaluate(function, call, convert):
     """The results, and then the gradients."""
-    args, kwargs = tree_map_only(
-        torch.Tensor, lambda x: convert(x).detach().requires_grad_(is_differentiable), call
-    )
+    args, kwargs = tree_map_only(torch.Tensor, lambda x: convert(x).detach().requires_grad_(), call)
     results = tree_leaves(function(*args, **kwargs))
-    if is_differentiable:
-        # Every dtype holds these exactly.
-        dy = (torch.arange(results[0].numel()) % 7 - 2).view(results[0].shape).to(results[0])
-        results += torch.autograd.grad(results[0], list(filter(torch.is_tensor, args)), dy)
+    # Every dtype holds these exactly.
+    dy = (torch.arange(results[0].numel()) % 7 - 2).view(results[0].shape).to(results[0])
+    results += torch.autograd.grad(results[0], list(filter(torch.is_tensor, args)), dy)
     return [x.detach().cpu() for x in results]
 
 
@@ -115,11 +111,11 @@ def evaluate(function, call, convert, is_differentiable):
     ids=str,
 )
 def test_values_and_gradients(samples, name, dtype, device):
-    ours, theirs, is_differentiable = PAIRS[name]
+    ours, theirs = PAIRS[name]
     assert samples[name][0]
     for call in samples[name][0]:
-        actual = evaluate(ours, call, lambda x: x.to(device, dtype), is_differentiable)
-        exact = evaluate(theirs, call, lambda x: x.to(dtype).double(), is_differentiable)
+        actual = evaluate(ours, call, lambda x: x.to(device, dtype))
+        exact = evaluate(theirs, call, lambda x: x.to(dtype).double())
         assert actual[0].dtype == call[1].get("dtype", dtype)
         # The samples have few terms. But their scores are in the hundreds, each with its rounding,
         # and their sums may cancel, so errors are judged by the largest result of the call.
@@ -128,7 +124,7 @@ def test_values_and_gradients(samples, name, dtype, device):
         bounds = [largest * max(roundings, 4 * torch.finfo(dtype).eps)] * len(exact)
         if "attention" in name and dtype == torch.float16:
             # The gradients of q and k start from the rounded output, in torch's own kernel too.
-            peer = evaluate(theirs, call, lambda x: x.to(dtype), is_differentiable)
+            peer = evaluate(theirs, call, lambda x: x.to(dtype))
             bounds[1:3] = (bounds[n] + (peer[n] - exact[n]).abs() for n in (1, 2))
         for triple in zip(actual, exact, bounds, strict=True):
             assert_within(*triple)

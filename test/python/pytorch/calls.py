@@ -56,6 +56,7 @@ _ARGUMENTS = {
     ),
     "blockwise_quantize": lambda: (_half(6, 256),),
     "conv2d": lambda: (_half(2, 8, 6, 7), _half(16, 8, 3, 3), _half(16), {"padding": 1}),
+    "cross_entropy": lambda: (_half(6, 40), torch.randint(40, (6,))),
     "gathered_attention": lambda: (
         *(_half(3, 4, 96), _half(20, 96), torch.randint(20, (3, 5)).int()),
         {"value_width": 64},
@@ -67,6 +68,7 @@ _ARGUMENTS = {
         *(_half(2, 1, 20, 16), _half(2, 1, 20, 16), _half(2, 2, 20, 16)),
         -torch.rand(2, 2, 20),
     ),
+    "linear_cross_entropy": lambda: (_half(2, 3, 16), _half(40, 16), torch.randint(40, (2, 3))),
     "matmul": lambda: (_half(3, 5, 16), _half(16, 24), {"bias": _half(24), "activation": "silu"}),
     "mhc_post": lambda: (_half(6, 32), _half(6, 2, 32), torch.rand(6, 2), torch.rand(6, 2, 2)),
     "mhc_pre": lambda: (_half(6, 2, 32), torch.randn(8, 64), torch.randn(3), torch.randn(8)),
@@ -78,11 +80,19 @@ _ARGUMENTS = {
         *(_half(20, 2, 32), _half(20, 2, 32), _half(20, 2, 32)),
         *(_ints(0, 7, 18), _ints(0, 9, 20)),
     ),
+    "paged_attention": lambda: (
+        *(_half(2, 4, 32), _half(4, 8, 2, 32), _half(4, 8, 2, 32)),
+        *(_ints([3, 1], [0, 2]), _ints(11, 16)),
+    ),
     "rms_norm": lambda: (_half(3, 5, 40), [40], _half(40)),
+    "rope": lambda: (_half(2, 3, 5, 32), _half(5, 16), _half(5, 16)),
     "softmax": lambda: (_half(3, 5, 40),),
     "topk": lambda: (_half(6, 40), 3),
 }
-DIFFERENTIABLE = ("attention", "layer_norm", "matmul", "packed_attention", "rms_norm")
+DIFFERENTIABLE = (
+    *("attention", "conv2d", "cross_entropy", "grouped_matmul", "layer_norm", "linear_attention"),
+    *("linear_cross_entropy", "matmul", "packed_attention", "rms_norm", "rope", "softmax", "topk"),
+)
 
 for_each_operation = pytest.mark.parametrize("name", ops.__all__)
 

@@ -170,10 +170,10 @@ def test_vmap_calls_the_operator_for_each_slice():
 
 def test_a_derivative_that_does_not_exist_is_refused():
     x = torch.randn(4, 40, requires_grad=True)
-    with pytest.raises(NotImplementedError, match="softmax has no gradient, and 'input' requires"):
-        ops.softmax(x)
-    with pytest.raises(NotImplementedError, match="softmax has no gradient"):
-        torch.ops.tegula.softmax(x).sum().backward()
+    with pytest.raises(NotImplementedError, match="quantize has no gradient, and 'input' requires"):
+        ops.blockwise_quantize(x)
+    with pytest.raises(NotImplementedError, match="quantize has no gradient"):
+        torch.ops.tegula.blockwise_quantize(x)[1].sum().backward()
     (gradient,) = torch.autograd.grad(ops.rms_norm(x, 40).sum(), x, create_graph=True)
     with pytest.raises(NotImplementedError, match="no second derivative"):
         gradient.sum().backward()
