@@ -45,6 +45,7 @@ def test_the_tutorial_runs_and_its_attention_is_right_on_a_gpu_too(tmp_path, mon
         ("layouts", "transposed"),
         ("linalg", "kernel"),
         ("mlir", "kernel"),
+        ("models", "compiled"),
         ("passes", "kernel"),
         ("pictures", "kernel"),
         ("tensor-cores", "c"),

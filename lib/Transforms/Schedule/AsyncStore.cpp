@@ -73,6 +73,9 @@ static Operation *sharingBarrier(Operation *writer) {
   Operation *found = nullptr;
   bool feedsGemm = false;
   for (Operation *op = writer->getPrevNode(); op && !synchronizes(op); op = op->getPrevNode()) {
+    // The wait counts the groups that were committed before it.
+    if (isa<CommitOp>(op))
+      break;
     if (isa<GemmOp>(op) && found)
       return found;
     feedsGemm |= isa<GemmOp>(op);

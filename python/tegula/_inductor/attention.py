@@ -1,4 +1,4 @@
-"""The pass that replaces attention and its gradient, before the two are put into separate graphs."""
+"""The pass that replaces attention and its gradient, before they are put into two graphs."""
 
 import functools
 import math

@@ -58,7 +58,7 @@ class _Pass(CustomGraphPass):
         _apply(self._rewrite, graph, self._settings)
 
     def uuid(self) -> Any:
-        """None keeps Inductor from its cache, with whose graphs there would be nothing to explain."""
+        """None keeps Inductor from its cache, whose graphs would leave nothing to explain."""
         earlier = [x.uuid() if isinstance(x, CustomGraphPass) else None for x in self._earlier]
         if self._settings.explain or None in earlier:
             return None

@@ -130,7 +130,7 @@ class _Stream(NamedTuple):
     columns: Size
 
 
-class _Segmented(Exception):  # noqa: N818 - it asks for another attempt
+class _Segmented(Exception):
     pass
 
 

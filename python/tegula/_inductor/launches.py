@@ -12,7 +12,7 @@ from tegula._inductor.programs import PanelPlan, Plan
 from tegula._inductor.recipes import COLUMN, ROW, Extent, Recipe, Window
 from tegula.math import cdiv, next_power_of_2
 from tegula.ops._launch import Kernels, chip_of, processors
-from tegula.ops._operands import as_stored
+from tegula.ops._operands import aligned_elements, as_stored
 from tegula.ops._operation import has_data
 from tegula.ops._tiles import Tile, choose_tile
 
@@ -120,6 +120,7 @@ def run(
         for x in recipe.panels
     ]
     if has_data(like) and rows:
+        call = _Call([aligned_elements(each) for each in tensors], sizes)
         _launch(recipe, call, sizes, rows, depth, results)
     return [result for of_panel in results for result in of_panel]
 

@@ -16,7 +16,7 @@ from tegula._inductor.indices import Size, plain
 from tegula.ops._operation import named_arguments
 
 
-class NotUnderstood(Exception):  # noqa: N818 - it is no error
+class NotUnderstood(Exception):
     """Says why something is left to Inductor."""
 
 

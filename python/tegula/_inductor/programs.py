@@ -1,4 +1,4 @@
-"""The tile programs of a recipe: one on tensor cores, and one for a few rows that streams weights."""
+"""The tile programs of a recipe: one on tensor cores, and one that streams weights for few rows."""
 
 import contextlib
 import itertools

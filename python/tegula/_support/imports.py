@@ -1,4 +1,4 @@
-"""Waits for a module that is too slow to import for its own sake. wrapt has this, but is slow too."""
+"""Waits for a module that is too slow to import for its own sake, as wrapt itself would be."""
 
 import importlib.util
 import sys

@@ -39,7 +39,7 @@ def _for_graph(value: Any) -> Any:
 
 def _fits_graph(value: Any) -> bool:
     if type(value) in (tuple, torch.Size):
-        return all([_fits_graph(each) for each in value])  # noqa: C419 - older Dynamos need a list
+        return all([_fits_graph(each) for each in value])
     return isinstance(value, (torch.Tensor, *_NUMBERS))
 
 

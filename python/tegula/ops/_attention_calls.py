@@ -63,7 +63,7 @@ class Options(NamedTuple):
         offsets: tuple[torch.Tensor, torch.Tensor] | None = None,
         allows_fp8: bool = False,
     ) -> Call:
-        """Checks all but the shapes of `q`, `k` and `v`, which are [batch, heads, length, width]."""
+        """Checks all but the shapes of `q`, `k` and `v`: [batch, heads, length, width]."""
         causal, scale, window, softcap, dropout, seed, mask = self
         check_dtype(op, "q", q.dtype, (*HALVES, torch.float32, *[fp8.E4M3] * allows_fp8))
         check_dtype(op, "k", k.dtype, [q.dtype])

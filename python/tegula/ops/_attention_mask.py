@@ -1,4 +1,4 @@
-"""Surveys attention's mask, so that tiles which it hides are skipped and clear ones cost nothing."""
+"""Surveys attention's mask, so that hidden tiles are skipped and clear ones cost nothing."""
 
 # A kernel's annotations are values, which mypy cannot read as types.
 # mypy: disable-error-code="valid-type"

@@ -19,7 +19,7 @@ from tegula.ops._checks import (
     check_tensors,
 )
 from tegula.ops._launch import chip_of, kernels
-from tegula.ops._operands import dense, optional_vector
+from tegula.ops._operands import aligned_elements, dense, optional_vector
 from tegula.ops._operation import has_data, no_second_derivative, operation
 from tegula.ops._tiles import accumulator_type, strided
 
@@ -195,7 +195,7 @@ def cross_entropy(
 def _as_rows(logits: torch.Tensor) -> torch.Tensor:
     rows = logits.movedim(1, -1) if logits.dim() > 1 else logits
     rows = rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
-    return rows if rows.stride(1) == 1 else rows.contiguous()
+    return aligned_elements(rows) if rows.stride(1) == 1 else rows.contiguous()
 
 
 def _gradients(wanted: set[str], d_losses: torch.Tensor, **arguments: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The operations' counts for `FlopCounterMode`. As in torch, only products count, and masks do not."""
+"""The operations' counts for `FlopCounterMode`. As in torch, only products count, masked or not."""
 
 import math
 from collections.abc import Callable

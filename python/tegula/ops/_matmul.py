@@ -274,7 +274,7 @@ def multiply_into(
     bias: torch.Tensor | None = None,
     adds: bool = False,
 ) -> None:
-    """Sets a matrix from `empty_padded` to a product of matrices of floats, or `adds` that to it."""
+    """Sets a matrix from `empty_padded` to a product of float matrices, or `adds` that to it."""
     if not c.numel():
         return
     (rows, columns), chip = c.shape, chip_of(a)

@@ -15,6 +15,11 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor
 
 
+def aligned_elements(tensor: torch.Tensor) -> torch.Tensor:
+    """Weights that are mapped from a file may start at any byte."""
+    return tensor.clone() if tensor.data_ptr() % tensor.element_size() else tensor
+
+
 def optional_vector(tensor: torch.Tensor | None, like: torch.Tensor) -> torch.Tensor:
     """The tensor flattened. None becomes one element of `like`, never to be read."""
     if tensor is None:

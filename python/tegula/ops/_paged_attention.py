@@ -83,7 +83,7 @@ def decode(
     v: torch.Tensor,
     pages: tuple[torch.Tensor, torch.Tensor] | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The tensors are [batch or pages, heads, length, width], and the results [batch, queries, ...].
+    """Tensors are [batch or pages, heads, length, width], and results [batch, queries, ...].
 
     Without a table and lengths as `pages`, each sequence has one whole page.
     """

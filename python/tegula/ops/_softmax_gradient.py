@@ -1,4 +1,4 @@
-"""The gradient of softmax. It starts from the input, which the result's rounding has not touched."""
+"""The gradient of softmax. It starts from the input, since the result has been rounded."""
 
 # A kernel's annotations are values, which mypy cannot read as types.
 # mypy: disable-error-code="valid-type"

@@ -151,3 +151,15 @@ func.func @operands_that_no_one_changes_stay_in_flight(%s: !shared, %c: !acc, %m
   }
   return
 }
+
+// CHECK-LABEL: @a_wait_for_stores_leaves_gemms_in_flight(
+// CHECK: tile.gemm async
+// CHECK-NEXT: tile.group_wait <tma> 0
+// CHECK-NEXT: tile.gemm async
+// CHECK-NEXT: tile.gemm_wait 0
+func.func @a_wait_for_stores_leaves_gemms_in_flight(%s: !shared, %c: !acc, %d: !acc) {
+  tile.gemm %s, %s, %c {mma = #wgmma} : !shared, !shared, !acc
+  tile.group_wait <tma> 0 {only_read}
+  tile.gemm %s, %s, %d {mma = #wgmma} : !shared, !shared, !acc
+  return
+}

@@ -21,7 +21,7 @@ def _without_code_generation(module, *_, **__):
 
 @pytest.fixture
 def quick(monkeypatch, fresh_compiler):
-    """What is left to Inductor runs eagerly, which saves seconds of compiling C++ for each graph."""
+    """What is left to Inductor runs eagerly, which saves compiling C++ for each graph."""
     inner = functools.partial(compile_fx, inner_compile=_without_code_generation)
     monkeypatch.setattr(backend, "compile_fx", inner)
     with torch._functorch.config.patch(enable_autograd_cache=False):

@@ -167,7 +167,8 @@ torch.testing.assert_close(compiled(x, w), layer(x, w), rtol=1e-4, atol=1e-4)
 with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
     compiled(x, w)
 names = [event.name for event in profile.events()]
-print(names.count("tegula::products"), names.count("aten::mm"), counters["inductor"]["fxgraph_cache_hit"])
+hits = counters["inductor"]["fxgraph_cache_hit"]
+print(names.count("tegula::products"), names.count("aten::mm"), hits)
 """
 
 

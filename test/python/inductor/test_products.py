@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from inductor.graphs import assert_as_good, left_in, recipes_in, rewritten, widened
 from ops.harness import kernels_of, run
+from pytorch.calls import at_odd_address
 from support import Target, has_remark
 
 CPU = Target("cpu")
@@ -229,3 +230,8 @@ def test_a_product_of_few_rows_starts_before_the_last_kernel_ends():
         "ld.global",
     )
     assert sorted(steps, key=ptx.index) == list(steps)
+
+
+def test_tensors_at_odd_addresses():
+    args = [at_odd_address(each) for each in random((20, 32), (32, 24), (24,))]
+    assert len(recipes_in(check(CPU, lambda x, w, bias: (x @ w + bias).relu(), *args))) == 1

@@ -107,6 +107,12 @@ def call_of(name, device="cpu", needs_gradients=False):
     return call
 
 
+def at_odd_address(tensor):
+    """As a weight that is mapped from a file may be."""
+    memory = bytearray(tensor.nbytes + 1)
+    return torch.frombuffer(memory, dtype=tensor.dtype, offset=1).view(tensor.shape).copy_(tensor)
+
+
 def assert_same(actual, expected, exact=True):
     """For two runs of one kernel. Only sums by atomics, in gradients, need not be `exact`."""
     widened = functools.partial(tree_map_only, torch.Tensor, torch.Tensor.double)

@@ -10,6 +10,7 @@ from pytorch.calls import (
     DIFFERENTIABLE,
     Call,
     assert_same,
+    at_odd_address,
     call_of,
     for_each_operation,
     on_each_device,
@@ -189,3 +190,9 @@ def test_a_derivative_that_does_not_exist_is_refused():
 def test_a_malformed_call_is_a_type_error(args, kwargs, needs_gradient):
     with pytest.raises(TypeError, match="argument"):
         ops.rms_norm(torch.randn(4, 40, requires_grad=needs_gradient), *args, **kwargs)
+
+
+@for_each_operation
+def test_tensors_at_odd_addresses(name):
+    call = call_of(name)
+    assert_same(call.map(at_odd_address)(), call())
