@@ -49,7 +49,9 @@ def _step(model: Any, forward: Any, inputs: Inputs) -> tuple[torch.Tensor, list[
 def check(model: Any, inputs: Inputs) -> tuple[float, float, dict[str, int]]:
     """The largest errors of the logits and the gradients, and how often each operator ran."""
     compiled = torch.compile(model, backend="tegula", options={"tegula.force": True})
-    _step(model, compiled, inputs)
+    # A model that changes its own settings in its first call is compiled twice.
+    for _ in range(2):
+        _step(model, compiled, inputs)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         logits, gradients = _step(model, compiled, inputs)
     names = (event.name for event in profile.events())

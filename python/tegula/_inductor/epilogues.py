@@ -33,6 +33,7 @@ from tegula._inductor.recipes import COLUMN, ROW, Panel, Result, Window
 from tegula._inductor.translation import (
     CONVERT,
     FLOATS,
+    NOMINAL,
     Tensors,
     Translator,
     constant_of,
@@ -65,6 +66,21 @@ def is_fused_by_inductor(node: Node) -> bool:
 def is_stored(node: Node) -> bool:
     """Whether something needs it in memory, whoever computes it."""
     return not all(map(is_fused_by_inductor, views.end_users(node)))
+
+
+def stored_dtype(node: Node) -> torch.dtype:
+    """A running sum, such as a residual stream, is kept in float32 if nothing needs it rounded.
+
+    Inductor adds its last few terms again at each use, so a rounding at each step would err more.
+    """
+    dtype = value_of(node).dtype
+    if name_of(node) != "add" or dtype not in FLOATS or is_stored(node):
+        return dtype
+    users = [name_of(each) for each in views.end_users(node)]
+    goes_on = len(users) > 1 and "add" in users
+    return (
+        torch.float32 if goes_on or any(NOMINAL in x.meta for x in node.all_input_nodes) else dtype
+    )
 
 
 class Horizon:
@@ -159,7 +175,7 @@ class _Epilogue(Translator):
             steps.append(
                 self.value(node, tuple(ordered[order.index(dim)] for dim in range(len(order))))
             )
-        return Result(dtype_name(value_of(node).dtype), tuple(steps))
+        return Result(dtype_name(stored_dtype(node)), tuple(steps))
 
     def translate(self, node: Node, element: Element) -> int:
         if node not in self._cone.products:

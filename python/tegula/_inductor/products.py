@@ -19,6 +19,7 @@ from tegula._inductor.epilogues import (
     is_fused_by_inductor,
     is_stored,
     operands_of,
+    stored_dtype,
 )
 from tegula._inductor.indices import Index, Size
 from tegula._inductor.launches import FEW_ROWS
@@ -39,6 +40,7 @@ from tegula._inductor.nodes import (
 from tegula._inductor.recipes import COLUMN, Recipe, with_extents
 from tegula._inductor.translation import (
     FLOATS,
+    NOMINAL,
     Tensors,
     Translator,
     dtype_name,
@@ -208,7 +210,11 @@ class Fusion:
         ):
             result = editor.call(_aten.reshape.default, matrix, shape)
             back = [order.index(dim) for dim in range(len(order))]
-            node.replace_all_uses_with(editor.call(_aten.permute.default, result, back))
+            result, dtype = editor.call(_aten.permute.default, result, back), value_of(node).dtype
+            if value_of(result).dtype != dtype:
+                result = editor.call(torch.ops.prims.convert_element_type.default, result, dtype)
+                result.meta[NOMINAL] = True
+            node.replace_all_uses_with(result)
         erase_unused(output.node for output in self.outputs)
 
 
@@ -222,7 +228,9 @@ def _epilogue_bytes(translated: Translated, products: Sequence[Node]) -> int:
     read = len(translated.streams) * count_of(computed[0]) * itemsize
     read += _bytes_read(translated.loaded, count_of(computed[0]))
     # What is not stored anyway is read in place of its operands.
-    return read + sum(bytes_of(x) if is_stored(x) else -bytes_of(x) for x in computed)
+    return read + sum(
+        count_of(x) * stored_dtype(x).itemsize * (1 if is_stored(x) else -1) for x in computed
+    )
 
 
 def _allows_tf32() -> bool:

@@ -23,6 +23,8 @@ from tegula._inductor.recipes import COLUMN, Formula, Step, Term, Window
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 _LOADABLE = (*FLOATS, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 CONVERT = "convert_element_type"
+#: In its `meta`, this marks a conversion that only gives a float32 result the dtype of the graph.
+NOMINAL = "tegula_nominal"
 _POWERS = (1, 2, 3, -1)
 _REDUCTIONS = ("sum", "mean", "amax", "var_mean")
 
@@ -136,6 +138,8 @@ class Translator:
         if (constant := constant_of(node)) is not None:
             kind = torch.bool if dtype == torch.bool else torch.float32
             return self.add("constant", kind, detail=constant)
+        if NOMINAL in node.meta:
+            return self.value(node.args[0], element)
         if self._is_inlined(node):
             step = None
             if source := views.source_of(node, element):

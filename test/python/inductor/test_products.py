@@ -235,3 +235,18 @@ def test_a_product_of_few_rows_starts_before_the_last_kernel_ends():
 def test_tensors_at_odd_addresses():
     args = [at_odd_address(each) for each in random((20, 32), (32, 24), (24,))]
     assert len(recipes_in(check(CPU, lambda x, w, bias: (x @ w + bias).relu(), *args))) == 1
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_a_residual_stream_is_not_rounded_at_each_step(target, rows):
+    def layers(x, w):
+        for _ in range(8):
+            x = x + x.sign() @ w
+        return x
+
+    # Each term is too small to change the sum by itself.
+    x, w = torch.randint(128, 200, (rows, 32)).bfloat16(), (torch.eye(32) / 4).bfloat16()
+    assert torch.equal(layers(x, w), x)
+    module = rewritten(layers, x, w)
+    assert [each.panels[0].results[0].dtype for each in recipes_in(module)][:-1] == ["float32"] * 7
+    assert torch.equal(run(target, module, x, w), x + 2)
