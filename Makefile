@@ -21,13 +21,13 @@ VENV_STAMP := .venv/requirements.stamp
 # The name changes when a file is added or removed, which no modification time shows.
 BUILD_STAMP := build/dev/$(firstword $(shell echo $(CORE_FILES) $(PYTHON_FILES) | cksum)).stamp
 
-.PHONY: demo test build lint format wheel wheels benchmark toolchain lint-toolchain
+.PHONY: demo test build lint format wheel wheels benchmark toolchain test-toolchain lint-toolchain
 .NOTPARALLEL:
 
 demo: build
 	$(BIN)/python examples/gemm.py
 
-test: build
+test: test-toolchain build
 	$(BIN)/lit --succinct --verbose test
 	$(BIN)/pytest --quiet -n logical
 
@@ -57,6 +57,9 @@ benchmark: build
 
 toolchain:
 	@tools/install-toolchain.sh
+
+test-toolchain:
+	@tools/install-toolchain.sh --test
 
 lint-toolchain:
 	@tools/install-toolchain.sh --lint

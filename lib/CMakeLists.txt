@@ -51,14 +51,19 @@ add_ir_layer(Transforms TileAnalysis
 add_ir_layer(Conversion TileTransforms
   MLIRAffineDialect
   MLIRArithToLLVM
+  MLIRArithToSPIRV
   MLIRControlFlowToLLVM
   MLIRLLVMIRTransforms
   MLIRMathToLLVM
+  MLIRMathToSPIRV
+  MLIRMathTransforms
   MLIRMemRefTransforms
   MLIRNVVMDialect
   MLIRROCDLDialect
   MLIRReconcileUnrealizedCasts
   MLIRSCFToControlFlow
+  MLIRSCFToSPIRV
+  MLIRSPIRVSerialization
   MLIRTensorTransforms
   MLIRUBToLLVM)
 
@@ -68,7 +73,6 @@ add_ir_layer(Pipeline TileConversion
   MLIRBuiltinToLLVMIRTranslation
   MLIRFuncInlinerExtension
   MLIRLLVMToLLVMIRTranslation
-  MLIRMathTransforms
   MLIRNVVMToLLVMIRTranslation
   MLIRROCDLToLLVMIRTranslation
   MLIRTensorInferTypeOpInterfaceImpl)

@@ -20,6 +20,7 @@ SUITES = (
     "product_ops",
     "linalg",
     "models",
+    "webgpu",
     "host",
     "cpu",
 )

@@ -2,17 +2,19 @@
 # Installs whichever of the system packages that the build needs are missing.
 #
 #   --lint     also clang-format and clang-tidy
+#   --test     also a Vulkan driver for the CPU, and the tools for SPIR-V
 #   --dry-run  only print the missing packages
 #
 # MLIR_DIR names another installation of MLIR 22, and PYTHON the interpreter to build for.
 set -euo pipefail
 
-lint=false dry_run=false
+lint=false test=false dry_run=false
 for argument in "$@"; do
   case $argument in
     --lint) lint=true ;;
+    --test) test=true ;;
     --dry-run) dry_run=true ;;
-    *) echo "usage: $0 [--lint] [--dry-run]" >&2; exit 2 ;;
+    *) echo "usage: $0 [--lint] [--test] [--dry-run]" >&2; exit 2 ;;
   esac
 done
 
@@ -28,6 +30,7 @@ Only Debian and Ubuntu are set up automatically. On this system, install:
   - a C++20 compiler (Clang 22 builds fastest), CMake 3.25 or later, Ninja, and optionally ccache
   - the development files of zlib and zstd
   - Python 3.11 or later, with its headers and venv
+  - for `make test`, a Vulkan driver and its loader, SPIRV-Cross and SPIRV-Tools
   - for `make lint`, clang-format and clang-tidy 22
 Then set MLIR_DIR to MLIR's lib/cmake/mlir, and try again.
 TEXT
@@ -55,6 +58,11 @@ need_command git git
 need_in_python 'import ensurepip' python3-venv
 need_in_python 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
   python3-dev
+if $test; then
+  need_packages libvulkan1 mesa-vulkan-drivers
+  need_command spirv-cross spirv-cross
+  need_command spirv-val spirv-tools
+fi
 if $lint; then
   need_command clang-format-22 clang-format-22
   need_command clang-tidy-22 clang-tidy-22

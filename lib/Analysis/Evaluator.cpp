@@ -111,7 +111,7 @@ Number Evaluator::compute(Value value) {
   if (isa<ThreadIdOp>(op) && thread)
     return {{}, *thread};
   if (const Chip *chip = isa<WarpSizeOp>(op) ? findChip(op) : nullptr)
-    return {{}, chip->warpSize};
+    return {{}, chip->lanes()};
   if (!isa_and_present<arith::ArithDialect>(op->getDialect()) && !isa<ModOp, scf::IfOp>(op))
     return {representativeOf(value)};
 

@@ -350,7 +350,7 @@ private:
     Operation *op = atom.getDefiningOp();
     unsigned position = cast<OpResult>(atom).getResultNumber();
     if (const Chip *chip = isa<WarpSizeOp>(op) ? findChip(op) : nullptr)
-      return {chip->warpSize, chip->warpSize};
+      return {chip->lanes(), chip->lanes()};
     if (isa<ModOp>(op)) {
       Range x = rangeOf(op->getOperand(0), scope), y = rangeOf(op->getOperand(1), scope);
       if (x.lo >= 0 && x.hi < y.lo)

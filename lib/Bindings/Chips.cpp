@@ -11,7 +11,7 @@ using namespace mlir;
 using namespace mlir::tile;
 
 static const char *vendorName(Vendor vendor) {
-  return std::array{"cpu", "nvidia", "amd"}[static_cast<size_t>(vendor)];
+  return std::array{"cpu", "nvidia", "amd", "spirv"}[static_cast<size_t>(vendor)];
 }
 
 static const char *engineName(MatrixEngine engine) {

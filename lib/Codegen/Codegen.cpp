@@ -1,4 +1,5 @@
 #include "tile/Codegen/Codegen.h"
+#include "tile/Conversion/SPIRV/Shader.h"
 
 #include "tile/Codegen/LongKernels.h"
 #include "tile/Codegen/PtxWorkarounds.h"
@@ -208,6 +209,10 @@ static FailureOr<GeneratedCode> runBackEnd(ModuleOp source, const CodegenOptions
     return failure();
   if (!source.getOps<func::FuncOp>().empty())
     return emitError(source.getLoc(), "only a lowered module has assembly; add --tile-compile");
+  if (chip->isSpirv()) {
+    FailureOr<std::string> code = writeShaders(source, options.emitObject);
+    return failed(code) ? FailureOr<GeneratedCode>() : GeneratedCode{"", *code};
+  }
   if (chip->vendor == Vendor::Nvidia && failed(describeLines(source)))
     return failure();
   // The time of the passes that it gets grows with the square of a kernel's length.

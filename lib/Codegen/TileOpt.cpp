@@ -17,7 +17,8 @@
 namespace mlir::tile {
 
 namespace {
-enum class Output : uint8_t { Ir, Llvm, Ptx, Amdgcn, Assembly };
+enum class Output : uint8_t { Ir, Llvm, Ptx, Amdgcn, Spirv, Assembly };
+constexpr StringLiteral kOutputNames[] = {"IR", "LLVM IR", "PTX", "AMDGCN", "SPIR-V", "assembly"};
 
 struct PrintCode : PassWrapper<PrintCode, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PrintCode)
@@ -30,9 +31,11 @@ struct PrintCode : PassWrapper<PrintCode, OperationPass<ModuleOp>> {
     if (!chip)
       return signalPassFailure();
     if ((output == Output::Ptx && chip->vendor != Vendor::Nvidia) ||
-        (output == Output::Amdgcn && chip->vendor != Vendor::Amd)) {
+        (output == Output::Amdgcn && chip->vendor != Vendor::Amd) ||
+        (output == Output::Llvm && chip->isSpirv()) ||
+        (output == Output::Spirv && !chip->isSpirv())) {
       emitError(getOperation().getLoc())
-          << chip->name << " has no " << (output == Output::Ptx ? "PTX" : "AMDGCN")
+          << chip->name << " has no " << kOutputNames[static_cast<size_t>(output)]
           << "; use --emit=asm";
       return signalPassFailure();
     }
@@ -40,6 +43,7 @@ struct PrintCode : PassWrapper<PrintCode, OperationPass<ModuleOp>> {
       emitError(getOperation().getLoc(), "the module has no kernel, and so no code");
       return signalPassFailure();
     }
+    options.emitObject = output == Output::Spirv;
     FailureOr<GeneratedCode> generated = generateCode(getOperation(), options);
     if (failed(generated))
       return signalPassFailure();
@@ -83,6 +87,7 @@ int runTileOpt(ArrayRef<std::string> arguments, const CodegenOptions &options) {
                        clEnumValN(Output::Llvm, "llvm", "Optimised LLVM IR"),
                        clEnumValN(Output::Ptx, "ptx", "PTX"),
                        clEnumValN(Output::Amdgcn, "amdgcn", "AMDGCN"),
+                       clEnumValN(Output::Spirv, "spirv", "A binary module of SPIR-V"),
                        clEnumValN(Output::Assembly, "asm", "The target's assembly")));
   DialectRegistry registry;
   registerDialects(registry);

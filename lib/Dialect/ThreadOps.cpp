@@ -22,5 +22,5 @@ LogicalResult PrintOp::verify() {
 
 OpFoldResult WarpSizeOp::fold(FoldAdaptor) {
   const Chip *chip = findChip(*this);
-  return chip ? IntegerAttr::get(getType(), chip->warpSize) : OpFoldResult();
+  return chip ? IntegerAttr::get(getType(), chip->lanes()) : OpFoldResult();
 }

@@ -6,6 +6,7 @@
 #include "tile/Transforms/Normalize/Input.h"
 
 #include "mlir/Dialect/LLVMIR/ROCDLDialect.h"
+#include "mlir/Dialect/SPIRV/IR/SPIRVDialect.h"
 
 namespace mlir::tile {
 
@@ -79,8 +80,9 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   passes.push_back(createTileInstrument());
   passes.push_back(createTileLowerBlockOrder());
   passes.push_back(createTilePlanLaunch());
-  passes.push_back(chip.vendor == Vendor::Amd ? createConvertTileToROCDL()
-                                              : createConvertTileToNVVM());
+  passes.push_back(chip.isSpirv()               ? createConvertTileToSPIRV()
+                   : chip.vendor == Vendor::Amd ? createConvertTileToROCDL()
+                                                : createConvertTileToNVVM());
   return passes;
 }
 

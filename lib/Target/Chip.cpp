@@ -21,6 +21,9 @@ constexpr FeatureSet kDataCentre = kHopper.with({TmaMulticast, RegisterBudgets})
 constexpr FeatureSet kBlackwell = kDataCentre.with({Tcgen05, BlockPairs, TmaGather});
 constexpr FeatureSet kCdna{ContiguousLanding, RegisterStaging, BufferAccesses, Mfma};
 
+/// Each thread counts as a warp. The registers are those that most GPUs have.
+constexpr Processor kAnyProcessor{.warps = 2048, .blocks = 32, .schedulers = 128};
+
 static constexpr Chip kChips[] = {
     {.name = "cpu", .vendor = Vendor::Cpu},
     {.name = "sm_75",
@@ -125,6 +128,21 @@ static constexpr Chip kChips[] = {
      .sharedBanks = 64,
      .maxRegisters = 512,
      .warpSize = 64},
+    // No device offers more shared memory. A launch checks its own device's limits.
+    {.name = "webgpu",
+     .vendor = Vendor::Spirv,
+     .features = {RegisterStaging},
+     .processors = 32,
+     .processor = kAnyProcessor,
+     .sharedBytes = 64 * kKiB,
+     .warpSize = 1},
+    {.name = "metal",
+     .vendor = Vendor::Spirv,
+     .features = {RegisterStaging},
+     .processors = 32,
+     .processor = kAnyProcessor,
+     .sharedBytes = 32 * kKiB,
+     .warpSize = 1},
 };
 
 StringRef featureName(Feature feature) {

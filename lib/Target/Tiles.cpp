@@ -37,6 +37,10 @@ static GemmTile chooseWarpgroupTile(const GemmProblem &problem, int64_t k) {
 GemmTile chooseGemmTile(const Chip &chip, const GemmProblem &problem) {
   if (!chip.isGpu())
     return {64, 64, 64, 1, 128};
+  if (chip.isSpirv()) {
+    GemmTile large{128, 128, 16, 2, 256};
+    return countTiles(problem, large) >= problem.workers ? large : GemmTile{64, 64, 16, 2, 256};
+  }
   int64_t bytes = problem.elementBytes, threads = 4 * chip.warpSize, k = 128 / bytes;
   bool isAmd = chip.vendor == Vendor::Amd, isExact = problem.isFloat && problem.isExact;
   // Plain loads wait in registers, so a tile has one buffer however many stages there are.

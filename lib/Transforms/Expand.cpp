@@ -1,6 +1,7 @@
 #include "tile/Transforms/Expand.h"
 
 #include "tile/Analysis/Transfer.h"
+#include "tile/Dialect/Target.h"
 #include "tile/Transforms/Im2col.h"
 #include "tile/Transforms/Passes.h"
 
@@ -108,17 +109,32 @@ ParallelOp expandGemm(GemmOp gemm) {
   auto oriented = [](Value row, Value column, bool transposed) {
     return transposed ? SmallVector<Value>{column, row} : SmallVector<Value>{row, column};
   };
+  // A shader would otherwise emulate the single rounding, which a gemm does not promise.
+  const Chip *chip = findChip(gemm);
+  auto flags =
+      chip && chip->isSpirv() ? arith::FastMathFlags::contract : arith::FastMathFlags::none;
   ParallelOp loop = b.parallel(c.shape, [&](ValueRange at) {
     Value start = loadAt(b, c, at, sumType);
     if (gemm.getClear())
       start = b.select(gemm.getClear(), b.zero(start.getType()), start);
-    auto step = [&](OpBuilder &, Location, Value k, ValueRange sum) {
-      Value x = loadAt(b, lhs, oriented(at[0], k, gemm.getTransposeA()), sumType);
-      Value y = loadAt(b, rhs, oriented(k, at[1], gemm.getTransposeB()), sumType);
-      scf::YieldOp::create(b, isa<FloatType>(sumType) ? Value(math::FmaOp::create(b, x, y, sum[0]))
-                                                      : b.add(b.mul(x, y), sum[0]));
+    // The loads of a few terms stand together, so that those along K can make one vector.
+    int64_t terms = std::gcd<int64_t>(gemm.getK(), 4);
+    auto step = [&](OpBuilder &, Location, Value round, ValueRange sum) {
+      auto depths = llvm::map_to_vector(
+          llvm::seq(terms), [&](int64_t term) { return b.add(b.mul(round, terms), term); });
+      auto xs = llvm::map_to_vector(depths, [&](Value k) {
+        return loadAt(b, lhs, oriented(at[0], k, gemm.getTransposeA()), sumType);
+      });
+      auto ys = llvm::map_to_vector(depths, [&](Value k) {
+        return loadAt(b, rhs, oriented(k, at[1], gemm.getTransposeB()), sumType);
+      });
+      Value total = sum[0];
+      for (auto [x, y] : llvm::zip(xs, ys))
+        total = isa<FloatType>(sumType) ? Value(math::FmaOp::create(b, x, y, total, flags))
+                                        : b.add(b.mul(x, y), total);
+      scf::YieldOp::create(b, total);
     };
-    auto sum = scf::ForOp::create(b, b.i32(0), b.i32(gemm.getK()), b.i32(1), start, step);
+    auto sum = scf::ForOp::create(b, b.i32(0), b.i32(gemm.getK() / terms), b.i32(1), start, step);
     storeAt(b, c, at, b.convert(sum.getResult(0), sumType, result));
   });
   eraseWithViews(gemm);

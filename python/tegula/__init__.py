@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tegula import passes as passes
     from tegula import profiler as profiler
     from tegula import sparse as sparse
+    from tegula import webgpu as webgpu
     from tegula.autotuner import autotune
 
     carver: Any
@@ -61,7 +62,7 @@ __all__ = [
 ]
 
 #: Imported at their first use, so that `import tegula` does not wait for torch.
-_LAZY_MODULES = ("autotuner", "layout", "ops", "passes", "profiler", "sparse")
+_LAZY_MODULES = ("autotuner", "layout", "ops", "passes", "profiler", "sparse", "webgpu")
 
 
 def _import_lazily(name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import torch
 
-from tegula._compiler import simulating
+from tegula._compiler import simulating, targets
 from tegula._launch import devices
 from tegula._launch.launcher import Launcher
 from tegula._profiling import timing
@@ -126,7 +126,9 @@ class Profiler:
         """`kernel` makes the call that is timed, as a user would."""
         self._launcher, self._kernel, self._supply = launcher, kernel, TensorSupplyType(supply)
         self._target = launcher.program.target
-        self._device: Literal["cpu", "cuda"] = "cpu" if self._target == "cpu" else "cuda"
+        self._device: Literal["cpu", "cuda"] = (
+            "cuda" if targets.takes_gpu_tensors(self._target) else "cpu"
+        )
 
     def _arguments(
         self, given: Sequence[Any] | None, sizes: Mapping[str, int] | None = None
@@ -236,5 +238,7 @@ class Profiler:
         device = self._device if device is None else device
         with simulating.suspended(), _current(device):
             arguments = self._arguments(input_tensors, dynamic_symbolic_constraints)
-            call = functools.partial(timed, *arguments)
+            call: Callable[[], object] = functools.partial(timed, *arguments)
+            if func is None:
+                call = self._launcher.to_time(timed, arguments)
             return do_bench(call, *settings, device=device, early_stop_baseline=early_stop_baseline)

@@ -8,6 +8,7 @@ import torch
 
 from drivers import c_driver
 from support import GPU_TARGETS, Target
+from tegula import CompileError
 
 # MLIR is built without assertions, so only the verifier shows a pass that breaks the IR.
 os.environ["TEGULA_VERIFY"] = "1"
@@ -34,6 +35,9 @@ _CHIPS = {
 }
 #: Each of these shares most of its code with a chip above, so they take the tests in turn.
 _IN_TURN = ("sm_75", "sm_103a", "sm_120", "gfx90a")
+_BEYOND_WEBGPU = re.compile(
+    "which webgpu does not have|no 64-bit types|bytes of shared memory|largest binding|no SPIR-V"
+)
 _MULTIPLIES = re.compile(r"T\.gemm|matmul|attention|ops\.(conv2d|int4|mhc|mla)|fuzz")
 
 
@@ -45,6 +49,12 @@ def _default_chips(fixture, path):
     return [chip for chip in _CHIPS[fixture] if chip != "sm_100a"]
 
 
+def _takes_webgpu(test):
+    """A third of the language's tests, and the random programs."""
+    is_chosen = test.path.parent.name == "language" and zlib.crc32(test.name.encode()) % 3 == 0
+    return is_chosen or test.name == "test_a_seeded_program"
+
+
 def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     listed = {name for mark in marks for name in re.findall(r"\w+", str(mark.args[0]))}
@@ -52,10 +62,24 @@ def pytest_generate_tests(metafunc):
     for fixture in (_CHIPS.keys() & metafunc.fixturenames) - listed:
         turn = zlib.crc32(metafunc.definition.name.encode()) % len(_IN_TURN)
         usual = [*_default_chips(fixture, path), _IN_TURN[turn]]
+        if fixture == "target" and _takes_webgpu(metafunc.definition):
+            usual.append("webgpu")
         chips = metafunc.config.getoption("target") or usual
         if fixture == "gpu_target":
             chips = [chip for chip in chips if chip != "cpu"]
         metafunc.parametrize(fixture, chips, indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test of something that WebGPU lacks ends at the refusal, which has tests of its own."""
+    try:
+        return (yield)
+    except (CompileError, ValueError) as error:
+        is_webgpu = Target("webgpu") in map(item.funcargs.get, _CHIPS)
+        if is_webgpu and (limit := _BEYOND_WEBGPU.search(str(error))):
+            pytest.skip(limit[0])
+        raise
 
 
 @pytest.fixture

@@ -22,6 +22,8 @@ ORDERS = ("latest", "earliest", "random")
 
 @functools.cache
 def can_launch(chip):
+    if not chip.startswith(("sm_", "gfx")):
+        return False
     if not torch.cuda.is_available() or chip.startswith("gfx") != bool(torch.version.hip):
         return False
     if torch.version.hip:
@@ -92,6 +94,15 @@ class Target:
         return self.name.startswith("sm_")
 
     @property
+    def is_shader(self):
+        """Such a target has no LLVM IR, and no warps whose lanes share a gemm's registers."""
+        return CHIPS[self.name].vendor == "spirv"
+
+    @property
+    def takes_host_arrays(self):
+        return self.name in ("cpu", "webgpu")
+
+    @property
     def has_tma(self):
         return self.has("tma")
 
@@ -100,11 +111,11 @@ class Target:
 
     @property
     def is_simulated(self):
-        return self.name != "cpu" and not can_launch(self.name)
+        return not self.takes_host_arrays and not can_launch(self.name)
 
     @property
     def is_launched(self):
-        return self.name != "cpu" and can_launch(self.name)
+        return can_launch(self.name)
 
     @property
     def device(self):
@@ -152,7 +163,7 @@ class Target:
         return result if result is None else _as_array(result)
 
     def run(self, kernel, *args):
-        if self.name == "cpu":
+        if self.takes_host_arrays:
             return kernel(*args)
         if self.is_simulated:
             return kernel.simulate(*args)

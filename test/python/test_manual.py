@@ -51,6 +51,7 @@ def test_the_tutorial_runs_and_its_attention_is_right_on_a_gpu_too(tmp_path, mon
         ("tensor-cores", "c"),
         ("tilelang", "autotune"),
         ("remarks", "kernel"),
+        ("webgpu", "sums"),
     ],
 )
 def test_a_pages_examples_run(tmp_path, monkeypatch, page, name):

@@ -41,6 +41,17 @@ def ConvertTileToROCDL : Tile_Pass<"convert-tile-to-rocdl"> {
                            "::mlir::math::MathDialect"];
 }
 
+def ConvertTileToSPIRV : Tile_Pass<"convert-tile-to-spirv"> {
+  let summary = "Lowers kernels to compute shaders in the SPIR-V dialect";
+  let description = [{
+    The shaders have only booleans, unsigned 32-bit words and float32.
+
+    Expects `webgpu` or `metal` in `tile.target`, and what `--tile-verify-lowered` checks.
+  }];
+  let dependentDialects = ["::mlir::tile::TileDialect", "::mlir::LLVM::LLVMDialect",
+                           "::mlir::math::MathDialect", "::mlir::spirv::SPIRVDialect"];
+}
+
 def ConvertTileToCPU : Tile_Pass<"convert-tile-to-cpu"> {
   let summary = "Lowers kernels to host functions in the LLVM dialect";
   let description = [{

@@ -22,7 +22,8 @@ def TileCompile : Tile_Pass<"tile-compile"> {
                            "::mlir::NVVM::NVVMDialect", "::mlir::cf::ControlFlowDialect",
                            "::mlir::math::MathDialect", "::mlir::linalg::LinalgDialect",
                            "::mlir::bufferization::BufferizationDialect",
-                           "::mlir::ROCDL::ROCDLDialect"];
+                           "::mlir::ROCDL::ROCDLDialect",
+                           "::mlir::spirv::SPIRVDialect"];
 }
 
 #endif // TILE_PIPELINE_PASSES_TD

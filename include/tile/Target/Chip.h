@@ -11,7 +11,8 @@
 
 namespace mlir::tile {
 
-enum class Vendor : uint8_t { Cpu, Nvidia, Amd };
+/// `Spirv` stands for any GPU behind a portable API.
+enum class Vendor : uint8_t { Cpu, Nvidia, Amd, Spirv };
 
 enum class Feature : uint8_t {
   /// 16 bytes can go from global to shared memory without passing through registers.
@@ -117,6 +118,7 @@ struct Chip {
   int64_t sharedBanks = 32;
   /// The most that one thread can have.
   int64_t maxRegisters = 255;
+  /// One if the code may assume nothing of how threads are grouped.
   int64_t warpSize = 32;
   int64_t warpgroupSize = 128;
   int64_t maxThreads = 1024;
@@ -124,6 +126,9 @@ struct Chip {
   int64_t vectorBytes = 16;
 
   bool isGpu() const { return vendor != Vendor::Cpu; }
+  bool isSpirv() const { return vendor == Vendor::Spirv; }
+  /// The size of a warp as programs see it, and the unit in which roles divide a block.
+  int64_t lanes() const { return isSpirv() ? 32 : warpSize; }
   bool has(Feature feature) const { return features.contains(feature); }
   bool hasAsyncCopy() const { return has(Feature::AsyncCopy); }
   bool hasClusters() const { return has(Feature::Clusters); }

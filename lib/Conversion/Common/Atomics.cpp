@@ -31,16 +31,21 @@ static Value loadRelaxed(ScalarBuilder &b, Type type, Value pointer, StringRef s
                               scope);
 }
 
-/// For products, and for the floats that the target holds as their bits.
+bool Emitter::hasAtomic(AtomicOp atomic) const {
+  return !isEmulated(atomic.getType()) && atomic.getKind() != AtomicKind::Mul;
+}
+
 Value Emitter::updateByExchange(AtomicOp atomic, Value pointer, Value operand) {
   Type type = atomic.getType(), held = operand.getType();
   Type bits = b.getIntegerType(held.getIntOrFloatBitWidth());
   auto as = [&](Type to, Value value) { return b.createOrFold<LLVM::BitcastOp>(to, value); };
   StringRef scope = atomicScope(atomic.getBuffer());
+  bool isUnsigned = getElementTypeOrSelf(atomic.getBuffer()).isUnsignedInteger();
   Combiner combiner = atomic.getKind() == AtomicKind::Add   ? Combiner::Add
                       : atomic.getKind() == AtomicKind::Mul ? Combiner::Mul
-                      : atomic.getKind() == AtomicKind::Max ? Combiner::Max
-                                                            : Combiner::Min;
+                      : atomic.getKind() == AtomicKind::Max
+                          ? (isUnsigned ? Combiner::UnsignedMax : Combiner::Max)
+                          : (isUnsigned ? Combiner::UnsignedMin : Combiner::Min);
   auto attempt = [&](OpBuilder &, Location, ValueRange seen) {
     Value old = as(held, seen[0]);
     Value updated =
@@ -74,7 +79,7 @@ Value Emitter::emitAtomic(AtomicOp atomic, Value pointer, Value condition, Insta
                             scope);
       return b.zero(type);
     }
-    if (isEmulated(atomic.getType()) || atomic.getKind() == AtomicKind::Mul)
+    if (!hasAtomic(atomic))
       return updateByExchange(atomic, pointer, operand);
     return LLVM::AtomicRMWOp::create(b, operationOf(atomic), pointer, operand, kRelaxed, scope);
   };

@@ -16,7 +16,7 @@
 
 namespace mlir::tile {
 
-static LogicalResult lowerToLLVM(ModuleOp module) {
+LogicalResult lowerToLLVM(ModuleOp module) {
   MLIRContext *context = module.getContext();
   promoteVariables(module);
   IRRewriter rewriter(context);
@@ -43,7 +43,8 @@ static LogicalResult lowerToLLVM(ModuleOp module) {
 }
 
 LogicalResult convertKernels(ModuleOp module, const Chip &chip,
-                             function_ref<std::unique_ptr<Emitter>(KernelOp)> makeEmitter) {
+                             function_ref<std::unique_ptr<Emitter>(KernelOp)> makeEmitter,
+                             Lowering lower) {
   if (module->hasAttr(kLaunchPlanAttr))
     return emitError(module.getLoc(), "the module has been converted already");
   SmallVector<KernelOp> kernels = collect<KernelOp>(module);
@@ -67,7 +68,7 @@ LogicalResult convertKernels(ModuleOp module, const Chip &chip,
     function.erase();
   std::string plan = llvm::formatv("{0}", HostValue(std::move(launches)));
   module->setAttr(kLaunchPlanAttr, StringAttr::get(module.getContext(), plan));
-  return lowerToLLVM(module);
+  return lower(module);
 }
 
 } // namespace mlir::tile

@@ -138,7 +138,7 @@ void Emitter::emitOp(Operation *op, Instances instances) {
   if (isa<SliceOp, ViewOp, SlotViewOp, memref::SubViewOp>(op))
     return;
   if (isa<WarpSizeOp>(op)) {
-    uniform.values[op->getResult(0)] = atEntry([&] { return b.i32(chip.warpSize); });
+    uniform.values[op->getResult(0)] = atEntry([&] { return b.i32(chip.lanes()); });
     return;
   }
   if (auto origin = dyn_cast<GridOriginOp>(op)) {

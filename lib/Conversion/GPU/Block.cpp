@@ -11,7 +11,8 @@ constexpr unsigned kSharedAddressSpace = 3;
 void GpuEmitter::emitKernel() {
   bindBlockIndices({emitBlockIndex(0), emitBlockIndex(1), emitBlockIndex(2)});
   emitBlock(*kernel.getBody(), uniform);
-  if (!hasFailed)
+  // The costs are those of a warp's accesses.
+  if (!hasFailed && chip.warpSize > 1)
     costs.report(kernel);
 
   // `noalias` on a tensor that is written would let LLVM move its accesses across barriers.
@@ -146,19 +147,23 @@ void GpuEmitter::emitTileOp(Operation *op, Instances instances) {
 
 LogicalResult
 convertGpuKernels(ModuleOp module, Vendor vendor,
-                  function_ref<std::unique_ptr<Emitter>(KernelOp, const Chip &)> makeEmitter) {
+                  function_ref<std::unique_ptr<Emitter>(KernelOp, const Chip &)> makeEmitter,
+                  Lowering lower) {
   const Chip *chip = chipOf(module);
   if (!chip)
     return failure();
   if (chip->vendor != vendor)
-    return emitError(module.getLoc())
-           << chip->name << " is not an " << (vendor == Vendor::Amd ? "AMD" : "NVIDIA") << " chip";
+    return emitError(module.getLoc()) << chip->name << " is not "
+                                      << (vendor == Vendor::Spirv ? "a target of SPIR-V"
+                                          : vendor == Vendor::Amd ? "an AMD chip"
+                                                                  : "an NVIDIA chip");
   for (AllocOp alloc : collect<AllocOp>(module))
     if (spaceOf(alloc) == Space::Fragment && !layoutOf(alloc))
       return alloc.emitOpError("has no layout; run --tile-infer-layouts first");
   if (SmallVector<ChannelOp> channels = collect<ChannelOp>(module); !channels.empty())
     return channels.front().emitOpError("has no barriers yet; run --tile-lower-channels first");
-  return convertKernels(module, *chip, [&](KernelOp kernel) { return makeEmitter(kernel, *chip); });
+  return convertKernels(
+      module, *chip, [&](KernelOp kernel) { return makeEmitter(kernel, *chip); }, lower);
 }
 
 } // namespace mlir::tile

@@ -5,7 +5,8 @@
 
 namespace mlir::tile {
 
-constexpr int64_t kPointsAtOnce = 32;
+/// A loop that touches no fragment is unrolled over no more of a thread's iterations.
+constexpr int64_t kMostUnrolled = 64;
 
 static bool touches(const SetVector<Value> &roots, Space space, ParallelOp loop) {
   return llvm::any_of(roots, [&](Value root) {
@@ -83,7 +84,7 @@ void GpuEmitter::repeatAlong(size_t dim, SmallVector<Value> origin) {
   bool needsUnrolling = touches(effects.reads, Space::Fragment, loop) ||
                         touches(effects.writes, Space::Fragment, loop);
   auto [unrolled, rolled] =
-      splitDigits(layout.registers(), needsUnrolling ? layout.numRegisters() : 2 * kPointsAtOnce);
+      splitDigits(layout.registers(), needsUnrolling ? layout.numRegisters() : kMostUnrolled);
   if (!unrolled.empty())
     distribution->run = std::gcd(distribution->run, unrolled.front().radix);
   else
@@ -108,7 +109,7 @@ void GpuEmitter::emitIterations(ArrayRef<Digit> registers, ArrayRef<Value> origi
   SmallVector<OpFoldResult> extents =
       getMixedValues(loop.getExtents(), loop.getDynamicExtents(), b);
   int64_t run = distribution->run, count = countOf(registers);
-  int64_t atOnce = touches(Effects::of(loop).writes, Space::Local, loop) ? 1 : kPointsAtOnce;
+  int64_t atOnce = touches(Effects::of(loop).writes, Space::Local, loop) ? 1 : pointsAtOnce();
 
   std::vector<Instance> instances;
   for (int64_t first = 0; first < count; first += run) {

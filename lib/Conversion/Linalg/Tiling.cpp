@@ -178,7 +178,7 @@ FailureOr<Tiling> Tiling::of(const Group &group, const Chip &chip) {
   else if (hints.sizes && axes.kind == Form::Contracting) {
     // Each thread holds at most 128 sums.
     int64_t sums = tiling.sizes[axes.contraction.m] * tiling.sizes[axes.contraction.n];
-    tiling.threads = std::clamp(roundedUp(sums / 128), 4 * chip.warpSize, chip.maxThreads);
+    tiling.threads = std::clamp(roundedUp(sums / 128), 4 * chip.lanes(), chip.maxThreads);
   }
   if (hints.stages && linalg::GenericOp(group.root.op).getNumReductionLoops() == 0)
     return emitError(group.root.op->getLoc(), "only a product of matrices has stages");

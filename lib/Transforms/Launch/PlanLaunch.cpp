@@ -85,6 +85,12 @@ static SetVector<Value> writtenPointers(const Effects &effects) {
   return sources;
 }
 
+static bool isMarkedAliased(Value tensor) {
+  auto argument = cast<BlockArgument>(tensor);
+  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  return function.getArgAttr(argument.getArgNumber(), kAliasedAttr) != nullptr;
+}
+
 namespace {
 /// Collects the parameters of one kernel.
 class Parameters {
@@ -158,7 +164,13 @@ private:
   void addTensor(Value tensor) {
     if (!tensors.insert(tensor).second)
       return;
-    add("i64", hostAddressOf(tensor))["written"] = effects.writes.contains(tensor);
+    json::Object &entry = add("i64", hostAddressOf(tensor));
+    entry["written"] = effects.writes.contains(tensor);
+    // Two bindings may not overlap, so the tensors that do share one.
+    if (chip.isSpirv())
+      entry["binding"] =
+          bindings.try_emplace(isMarkedAliased(tensor) ? Value() : tensor, bindings.size())
+              .first->second;
     for (int64_t dim = 0; dim < shapedTypeOf(tensor).getRank(); ++dim) {
       addUnlessStatic(hostSizeOf(tensor, dim));
       addUnlessStatic(hostStrideOf(tensor, dim));
@@ -183,6 +195,7 @@ private:
   IntegerFacts facts;
   llvm::StringMap<size_t> positions;
   DenseSet<Value> seen, tensors;
+  DenseMap<Value, int64_t> bindings;
 };
 } // namespace
 
@@ -237,7 +250,10 @@ static LogicalResult planLaunch(KernelOp kernel, std::string symbol, const Chip 
   else if (chip.has(Feature::DependentLaunch) &&
            containsOp(kernel, llvm::IsaPred<AwaitPredecessorOp>))
     plan["starts_early"] = true;
-  chip.isGpu() ? describeGpuBlock(kernel, plan) : describeMessages(kernel, plan);
+  if (chip.isGpu())
+    describeGpuBlock(kernel, plan);
+  if (!chip.isGpu() || chip.isSpirv())
+    describeMessages(kernel, plan);
   setLaunchPlan(kernel, std::move(plan));
   return success();
 }

@@ -99,7 +99,7 @@ struct InferLayouts : impl::TileInferLayoutsBase<InferLayouts> {
     auto infer = [](KernelOp kernel, const Chip &chip) {
       if (!chip.isGpu())
         return success();
-      kernel.setThreads(llvm::alignTo(kernel.getThreads(), chip.warpSize));
+      kernel.setThreads(llvm::alignTo(kernel.getThreads(), chip.lanes()));
       if (failed(pinMemory(kernel, chip)) || failed(pinLoops(kernel, chip)) ||
           failed(splitFloat32Gemms(kernel, chip)) || failed(anchorTensorMemory(kernel, chip)))
         return failure();

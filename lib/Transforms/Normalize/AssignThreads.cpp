@@ -84,7 +84,7 @@ static LogicalResult checkCollectives(KernelOp kernel) {
 }
 
 static LogicalResult assignThreads(KernelOp kernel, const Chip &chip) {
-  ActiveThreads active{chip.warpSize};
+  ActiveThreads active{chip.lanes()};
   ThreadRange declared{0, static_cast<int64_t>(kernel.getThreads())};
   active.byBlock[kernel.getBody()] = declared;
   kernel.setThreads(active.wholeWarps(declared).end);

@@ -9,6 +9,36 @@ namespace mlir::tile {
 /// Whether it is m16n8k8 on float16, which every chip with mma.sync has.
 static bool isShallow(WarpMmaOp mma) { return mma.getAFormat() == "f16" && mma.getShape()[2] == 8; }
 
+static StringRef missingInShaders(Operation *op) {
+  auto atomic = dyn_cast<AtomicOp>(op);
+  if (isa<ShuffleOp, BallotOp, WarpBarrierOp>(op))
+    return "warps that run together";
+  if (isa<NamedBarrierOp>(op))
+    return "barriers for a part of a block";
+  if (isa<GridBarrierOp>(op) || (atomic && atomic.getOrder() != MemoryOrder::Relaxed))
+    return "an order of accesses among blocks";
+  if (isa<FromAddressOp, AddressOp>(op))
+    return "addresses";
+  if (isa<ClockOp>(op))
+    return "a clock";
+  return isa<PrintOp>(op) ? "printing" : "";
+}
+
+/// Shaders emulate 64-bit integers, for the sake of indices, but only inside a kernel.
+static LogicalResult checkWidths(KernelOp kernel, const Chip &chip) {
+  for (Operation *op : collect<Operation *>(kernel))
+    for (Value operand : op->getOperands()) {
+      Type element = getElementTypeOrSelf(getElementTypeOrSelf(operand));
+      bool isTensor = isa<MemRefType>(operand.getType()) && spaceOf(operand) == Space::Global;
+      if (element.isF64() || (isTensor && element.isInteger(64)))
+        return emitError(op->getLoc())
+               << "this needs " << (element.isF64() ? "float64" : "a tensor of 64-bit integers")
+               << ", and " << chip.name << " has no 64-bit types; use "
+               << (element.isF64() ? "float32" : "int32 or uint32");
+    }
+  return success();
+}
+
 /// What `op` needs that the chip lacks, and the first chip that has it.
 static std::optional<std::pair<StringRef, const Chip *>> missingFeature(Operation *op,
                                                                         const Chip &chip) {
@@ -40,6 +70,8 @@ static std::optional<std::pair<StringRef, const Chip *>> missingFeature(Operatio
     return {{"mma.sync and ldmatrix", &Chip::firstWith(Feature::MmaSync)}};
   if (chip.vendor != Vendor::Nvidia && isa<CallExternOp>(op))
     return {{"a compiler of CUDA C++", &Chip::firstWith(Feature::MmaSync)}};
+  if (StringRef lacking = chip.isSpirv() ? missingInShaders(op) : ""; !lacking.empty())
+    return {{lacking, &Chip::firstWith(Feature::MmaSync)}};
   if (auto shuffle = dyn_cast<ShuffleOp>(op);
       shuffle && static_cast<int64_t>(shuffle.getWidth().value_or(0)) > chip.warpSize)
     return {
@@ -56,6 +88,8 @@ LogicalResult checkFeatures(KernelOp kernel, const Chip &chip) {
       return emitError(op->getLoc()) << "this needs " << missing->first << ", which " << chip.name
                                      << " does not have; compile for " << missing->second->name
                                      << ", or use plain tile operations";
+  if (chip.isSpirv() && failed(checkWidths(kernel, chip)))
+    return failure();
   for (GemmOp gemm : collect<GemmOp>(kernel)) {
     Type element = getElementTypeOrSelf(gemm.getA());
     StringRef format = isa<Float8E5M2Type>(element) ? "e5m2" : "e4m3";

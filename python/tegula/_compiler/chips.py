@@ -21,7 +21,7 @@ class Chip(NamedTuple):
     """include/tile/Target/Chip.h explains the columns and the features."""
 
     name: str
-    #: "cpu", "nvidia" or "amd".
+    #: "cpu", "nvidia", "amd" or "spirv".
     vendor: str
     version: int
     is_portable: bool

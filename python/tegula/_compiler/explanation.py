@@ -47,6 +47,9 @@ def _table(rows: Iterable[Sequence[Any]], headings: Sequence[str]) -> str:
 
 
 def _launches(chip: str, compiled: Compiled) -> list[tuple[Any, ...]]:
+    if targets.is_spirv(chip):
+        # Only the device's own compiler knows the registers.
+        return [(x["name"], x["threads"], "", "", x["shared_bytes"], "") for x in compiled.launches]
     if targets.is_amd(chip):
         found = code_object.usage_in(compiled.binary)
         usage = {name: toolkit.Usage(*counts, barriers=0) for name, counts in found.items()}
@@ -98,7 +101,9 @@ def explain(title: str, chip: str, compiled: Compiled) -> Explanation:
     for line, messages in decisions:
         text += [f"{line}: {line.text}", *(f"    {message}" for message in messages)]
     for name, threads, registers, spilled, shared, fit in launches:
-        text.append(f"{name}: {registers} registers, {spilled} bytes spilled")
+        text.append(
+            f"{name}:" + f" {registers} registers, {spilled} bytes spilled" * (spilled != "")
+        )
         text.append(f"    {threads} threads and {shared} shared bytes in a block")
         text += [f"    occupancy: {fit}"] if fit else []
     statements = [(line, line.text, "\n".join(messages)) for line, messages in decisions]

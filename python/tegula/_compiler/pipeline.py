@@ -69,9 +69,10 @@ class Compiled:
     launches: list[dict[str, Any]]
     remarks: list[Remark]
     llvm: str
+    #: Or WGSL, or Metal Shading Language.
     ptx: str
     assembler_log: str
-    #: A cubin, AMD's code object, an object file for the CPU, or nothing for the simulator.
+    #: A cubin, AMD's code object, SPIR-V, an object file for the CPU, or nothing for the simulator.
     binary: bytes
 
 
@@ -208,7 +209,7 @@ def _build_once(
         return Compiled(launches_of(module), remarks, "", "", "", b"")
     backend = backends.backend_for(request.chip)
     llvm, code = generate(module, as_object=backend.TAKES_OBJECT)
-    if dump_directory:
+    if dump_directory and llvm:
         Path(dump_directory, "kernel.ll").write_text(llvm)
     made = backend.finish(code, request.chip, request.register_usage_level, dump_directory)
     launches = launches_of(module)

@@ -157,6 +157,8 @@ class CompiledProgram:
             "llvm": lambda: compiled.llvm or generated()[0],
             backend.ASSEMBLY_STAGE: lambda: compiled.ptx or generated()[1].decode(),
         }
+        if targets.is_spirv(request.chip):
+            del makers["llvm"]
         if backend.BINARY_STAGE and not request.is_simulated:
             makers[backend.BINARY_STAGE] = lambda: compiled.binary
         return _Stages(makers)

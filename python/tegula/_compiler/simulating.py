@@ -32,6 +32,8 @@ def simulating(target: targets.Target) -> contextlib.AbstractContextManager[None
         raise ValueError(
             f"only a GPU can be simulated, such as 'sm_90a', and {target!r} is the CPU"
         )
+    if targets.is_spirv(chip):
+        raise ValueError(f"the simulator runs no SPIR-V, which {chip} has; simulate 'sm_90a'")
     return _using(chip)
 
 

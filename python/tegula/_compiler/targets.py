@@ -13,6 +13,7 @@ Target = str | Mapping[str, str] | None
 _CPU = ("cpu", "c", "llvm")
 _NVIDIA = tuple(chip.name for chip in made_by("nvidia"))
 _AMD = tuple(chip.name for chip in made_by("amd"))
+_SPIRV = tuple(chip.name for chip in made_by("spirv"))
 #: The names for whatever GPU is current.
 CURRENT = ("auto", "cuda", "hip", "rocm")
 
@@ -23,6 +24,15 @@ def is_nvidia(chip: str) -> bool:
 
 def is_amd(chip: str) -> bool:
     return chip in _AMD
+
+
+def is_spirv(chip: str) -> bool:
+    return CHIPS[chip].vendor == "spirv"
+
+
+def takes_gpu_tensors(chip: str) -> bool:
+    """The others take arrays in the host's memory."""
+    return is_nvidia(chip) or is_amd(chip)
 
 
 def span_limit(chip: str) -> int | None:
@@ -109,6 +119,8 @@ def resolve(target: Target) -> str:
         return _current(name)
     if name in _CPU:
         return "cpu"
+    if name in _SPIRV:
+        return name
     for chip in _NVIDIA:
         if name.removesuffix("a") == chip.removesuffix("a"):
             return chip
@@ -116,5 +128,5 @@ def resolve(target: Target) -> str:
         if not is_amd(chip := name.partition(":")[0]):
             raise _unsupported(chip, _AMD)
         return chip
-    known = ", ".join(("auto", "cpu", "cuda", *_NVIDIA, "hip", *_AMD))
+    known = ", ".join(("auto", "cpu", "cuda", *_NVIDIA, "hip", *_AMD, *_SPIRV))
     raise ValueError(f"unknown target {target!r}; the targets are {known}")

@@ -1,5 +1,6 @@
 """Checks the arguments of a call against a kernel's parameters, and makes its outputs."""
 
+import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from tegula._ir.sizes import evaluate, span, stored_geometry, symbols_in
 from tegula._launch import arrays, limits, overlap, pointers
 from tegula._launch.accesses import Accesses
 from tegula._launch.arrays import HOST, Array, unpacked
+from tegula._launch.device_arrays import DeviceArray
 
 _ALIGNMENT = 16
 _PACKED_STORAGE = ("uint8", "int8", "float4_e2m1fn_x2")
@@ -212,9 +214,11 @@ class Binder:
         outputs: Sequence[int],
         span_limit: int | None,
         has_tensor_maps: Callable[[], bool],
+        takes_device_arrays: bool = False,
     ) -> None:
         """`span_limit` is for chips with buffer loads, on which `tile.aligned` promises more."""
         self._span_limit, self._has_tensor_maps = span_limit, has_tensor_maps
+        self._takes_device_arrays = takes_device_arrays
         self.parameters, self.inputs, self.outputs = parameters, inputs, outputs
         self._scratch = {n: p for n, p in enumerate(parameters) if isinstance(p, Scratch)}
         self._pointees = {n: p for n, p in enumerate(parameters) if isinstance(p, Pointee)}
@@ -296,6 +300,11 @@ class Binder:
         ]
         return _Checked(sizes, shapes, pointees, aligned, device, regions, neighbours, absent)
 
+    def _describe(self, value: Any, name: str) -> Array:
+        array = arrays.describe(value, name)
+        is_welcome = self._takes_device_arrays and isinstance(value, DeviceArray)
+        return array._replace(device=HOST) if is_welcome else array
+
     def _aliased(self, checked: _Checked, arguments: Sequence[Argument]) -> tuple[int, ...]:
         found = set()
         for first, second, low, high in checked.neighbours:
@@ -330,7 +339,7 @@ class Binder:
                 given[position] = None
                 key.append(None)
             elif parameter.shape is not None:
-                given[position] = array = arrays.describe(value, parameter.name)
+                given[position] = array = self._describe(value, parameter.name)
                 key.append(array[1:])
             elif not parameter._is_pointer:
                 given[position] = scalar = _scalar(parameter, value)
@@ -351,15 +360,18 @@ class Binder:
         given |= checked.absent
         device = default_device() if checked.device is None else checked.device
         as_numpy = device == HOST and any(map(arrays.is_numpy, values))
+        allocate: Any = functools.partial(arrays.allocate, device=device, as_numpy=as_numpy)
+        if self._takes_device_arrays and any(isinstance(x, DeviceArray) for x in values):
+            allocate = arrays.allocate_on_webgpu
         outputs, scratch = [], []
         for position in self.outputs:
             shape, kind = checked.shapes[position], parameters[position].dtype
-            outputs.append(arrays.allocate(shape, kind, device, as_numpy, position in self._zeroed))
-            given[position] = arrays.describe(outputs[-1], "")
+            outputs.append(allocate(shape, kind, is_zeroed=position in self._zeroed))
+            given[position] = self._describe(outputs[-1], "")
         for position, each in self._scratch.items():
             shape = checked.shapes[position]
-            scratch.append(arrays.allocate(shape, each.dtype, device, as_numpy, each.is_zeroed))
-            given[position] = arrays.describe(scratch[-1], "")
+            scratch.append(allocate(shape, each.dtype, is_zeroed=each.is_zeroed))
+            given[position] = self._describe(scratch[-1], "")
         for position, pointee in self._pointees.items():
             address = given[pointee.pointer_position]
             given[position] = pointers.place(pointee, checked.pointees[position], address, device)

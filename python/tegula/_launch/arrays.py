@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from tegula._ir.dtypes import Packing, dtype, uint8
 from tegula._ir.sizes import Geometry
+from tegula._launch.device_arrays import DeviceArray
 
 #: The device of memory that is not on a GPU.
 HOST = -1
@@ -102,6 +103,8 @@ def describe(value: Any, name: str) -> Array:
             return Array(value.data_ptr(), value.shape, value.stride(), value.dtype, device)
         except RuntimeError:
             raise _refusal(value, name) from None
+    if isinstance(value, DeviceArray):
+        return Array(value._address, value.shape, value._strides, value.dtype, "the WebGPU device")
     if not is_numpy(value):
         raise TypeError(
             f"parameter '{name}' takes a torch tensor or a NumPy array, not {type(value).__name__}"
@@ -156,3 +159,8 @@ def allocate(
         # A mode, such as that of fake tensors, has made it.
         raise _refusal(tensor, "the result")
     return tensor
+
+
+def allocate_on_webgpu(shape: tuple[int, ...], kind: dtype, is_zeroed: bool) -> DeviceArray:
+    """All new memory there is zero."""
+    return DeviceArray(shape, numpy_storage(kind))

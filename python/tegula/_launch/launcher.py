@@ -23,6 +23,9 @@ from tegula._launch.cuda import CudaProgram
 from tegula._launch.gpu import GpuProgram
 from tegula._launch.hip import HipProgram
 from tegula._launch.kernel_shortcuts import KernelShortcuts
+from tegula._launch.webgpu import WebgpuProgram, on_device
+
+Loaded = CpuProgram | GpuProgram | WebgpuProgram
 
 
 def output_positions(func: PrimFunc, out_idx: int | Sequence[int] | None) -> tuple[int, ...]:
@@ -60,14 +63,15 @@ class Launcher:
         self.inputs: list[Parameter] = [func._parameters[position] for position in inputs]
         self.outputs: list[Parameter] = [func._parameters[position] for position in outputs]
         #: The variants that are in a device's memory.
-        self.loaded: dict[Hashable, CpuProgram | GpuProgram] = {}
-        self._on_gpu = chip != "cpu"
+        self.loaded: dict[Hashable, Loaded] = {}
+        self._on_gpu, self._is_spirv = targets.takes_gpu_tensors(chip), targets.is_spirv(chip)
         self._binder = Binder(
             func._parameters,
             inputs,
             outputs,
             targets.span_limit(chip),
             lambda: plan.has_tensor_maps(program.compiled.launches),
+            self._is_spirv,
         )
         self._driver = devices.driver_for(chip)
         self._for_simulation: dict[str, Launcher] = {}
@@ -123,24 +127,32 @@ class Launcher:
             sys.modules["torch"].autograd.graph.increment_version(tensors)
         return call
 
-    def bind(self, args: Sequence[Any]) -> tuple[CpuProgram | GpuProgram, Call]:
+    def bind(self, args: Sequence[Any]) -> tuple[Loaded, Call]:
         """All of a call but the launch."""
         if self._on_gpu:
             self._driver.api()
         call = self.check_call(args, self._on_gpu)
-        key = (self._on_gpu and call.aligned, call.aliased, call.device)
+        key = (self.program.target != "cpu" and call.aligned, call.aliased, call.device)
         if (loaded := self.loaded.get(key)) is None:
             request = self.program.request_for(call.aligned, call.aliased)
             loaded = self.loaded[key] = self._load(request, call.device)
         return loaded, call
+
+    def to_time(self, kernel: Callable[..., Any], args: Sequence[Any]) -> Callable[[], object]:
+        """The call, without any copies between the host and the device."""
+        if self._is_spirv:
+            return on_device(kernel, args, self.program.target)
+        return lambda: kernel(*args)
 
     def results(self, call: Call) -> Any:
         if len(call.outputs) <= 1:
             return call.outputs[0] if call.outputs else None
         return tuple(call.outputs) if self.program.func._returned else call.outputs
 
-    def _load(self, request: Request, device: int) -> CpuProgram | GpuProgram:
+    def _load(self, request: Request, device: int) -> Loaded:
         compiled, chip = self.program.variant(request), self.program.target
+        if self._is_spirv:
+            return WebgpuProgram(compiled, chip, self._binder.parameters, request.aliased)
         if not self._on_gpu:
             return CpuProgram(compiled)
         loaded = (HipProgram if targets.is_amd(chip) else CudaProgram)(compiled, chip, device)
@@ -150,7 +162,7 @@ class Launcher:
     def _for_long_grids(self, request: Request, device: int) -> Any:
         return self.variant_on(request.with_switch("split_grid"), device)
 
-    def variant_on(self, request: Request, device: int) -> CpuProgram | GpuProgram:
+    def variant_on(self, request: Request, device: int) -> Loaded:
         """Loaded at its first use."""
         key = request, device
         if key not in self.loaded:

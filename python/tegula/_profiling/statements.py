@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from tegula._compiler import targets
 from tegula._compiler.chips import CHIPS
 from tegula._compiler.pipeline import Request
 from tegula._launch import arrays
@@ -67,6 +68,8 @@ def measure(
 def profile(launcher: Launcher, args: Sequence[Any]) -> Profile:
     program = launcher.program
     program.require_ir("profile it")
+    if targets.is_spirv(program.target):
+        raise ValueError(f"a profile needs a clock, which {program.target} does not have")
     if program.target == "cpu" or launcher.to_simulate(args):
         raise ValueError(
             f"a profile is measured on a GPU, and this call of '{program.name}' would run on the "

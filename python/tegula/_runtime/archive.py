@@ -112,7 +112,8 @@ def _pack_target(program: CompiledProgram, members: dict[bytes, str]) -> dict[st
         entry["features"] = sorted(_host_features())
     else:
         general = dataclasses.replace(request, aligned=())
-        request = (general if add("general", general) else request).with_switch("split_grid")
+        request = general if add("general", general) else request
+        request = request if targets.is_spirv(chip) else request.with_switch("split_grid")
     tensors = [n for n, each in enumerate(program.func._parameters) if each.shape is not None]
     add("unrestricted", dataclasses.replace(request, aliased=tuple(tensors)))
     return entry
@@ -202,6 +203,8 @@ def _choose(stored: Sequence[str], target: targets.Target) -> str:
         if not fitting:
             raise Refusal(f"{listing}, and this GPU is sm_{capability}; save it for that too")
         return max(fitting, key=targets.capability_of)
+    if not on_gpu and target == "auto" and (portable := set(filter(targets.is_spirv, stored))):
+        return "webgpu" if "webgpu" in portable else portable.pop()
     if not on_gpu:
         raise Refusal(f"{listing}, but not for {'this machine' if target == 'auto' else target}")
     return on_gpu[0]

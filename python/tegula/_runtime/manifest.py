@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tegula._compiler import targets
-from tegula._compiler.backends import elf
+from tegula._compiler.backends import elf, webgpu
 from tegula._compiler.backends.cuda import toolkit
 from tegula._compiler.pipeline import Compiled
 from tegula._ir.expr import Expr
@@ -19,7 +19,7 @@ _LAUNCH_ENTRIES = {
     **{"cooperative": bool, "cluster": list, "persistent": bool, "prints": bool},
     **{"assertions": list, "tensor_memory_columns": int, "starts_early": bool},
 }
-_PARAMETER_ENTRIES = {"type", "value", "written"}
+_PARAMETER_ENTRIES = {"type", "value", "written", "binding"}
 _MAP_ENTRIES = {"address", "element_bytes", "sizes", "strides", "box", "swizzle"}
 _MAP_ENTRIES |= {"im2col", "floats"}
 _SCALAR_TYPES = {"i1", "i8", "i16", "i32", "i64", "f32", "f64", *plan._NARROW_FLOATS}
@@ -113,13 +113,20 @@ def _check_launch(launch: Mapping[str, Any], parameters: Sequence[Parameter], ch
         _check_value(value, parameters)
 
 
-def check_variant(compiled: Compiled, parameters: Sequence[Parameter], chip: str) -> None:
-    binary = compiled.binary
+def _check_binary(binary: bytes, chip: str) -> None:
+    if targets.is_spirv(chip):
+        if not webgpu.is_module(binary):
+            raise ValueError(f"its code for {chip} is no whole module of SPIR-V")
+        return
     if not binary.startswith(b"\x7fELF") or not toolkit.is_whole(binary):
         raise ValueError(f"its code for {chip} is no whole ELF file")
     machine = elf.header_of(binary).machine
     if (machine == _NVIDIA, machine == _AMD) != (targets.is_nvidia(chip), targets.is_amd(chip)):
         raise ValueError(f"its code for {chip} is for another kind of processor")
+
+
+def check_variant(compiled: Compiled, parameters: Sequence[Parameter], chip: str) -> None:
+    _check_binary(binary := compiled.binary, chip)
     _require(isinstance(compiled.launches, list), "the launch plan", compiled.launches)
     for launch in compiled.launches:
         _check_launch(launch, parameters, chip)

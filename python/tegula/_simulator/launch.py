@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tegula._compiler import pipeline
+from tegula._compiler import pipeline, targets
 from tegula._launch import arrays, limits, plan
 from tegula._launch.arguments import Call
 from tegula._launch.launcher import Launcher
@@ -117,6 +117,11 @@ def prepare(
     launcher: Launcher, args: Sequence[Any], options: Options
 ) -> tuple[Callable[[], None], Call]:
     """All of a simulated call but the run, and a function that makes that."""
+    if targets.is_spirv(launcher.program.target):
+        raise ValueError(
+            "the simulator runs no SPIR-V; to look for races, compile with target='sm_75', whose "
+            "program is the most like it"
+        )
     program, call = launcher.program, launcher.check_call(args, on_gpu=False)
     program.require_ir("simulate it")
     request = program.request_for(call.aligned, call.aliased)

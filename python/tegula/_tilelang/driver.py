@@ -34,7 +34,7 @@ class cudaDeviceAttrNames:
 def get_num_sms(device_id: int = 0) -> int:
     """How many processors a GPU has, or how many cores if the default target has no GPU."""
     chip = targets.resolve("auto")
-    if chip == "cpu" or devices.driver_for(chip).why_absent():
+    if not targets.takes_gpu_tensors(chip) or devices.driver_for(chip).why_absent():
         return len(os.sched_getaffinity(0))
     return devices.driver_for(chip).processors_of(device_id)
 

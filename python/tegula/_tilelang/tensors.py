@@ -26,7 +26,7 @@ def get_tensor_supply(
     """A function that makes up a tensor for one of `kernel.params`, for the default target."""
     import torch
 
-    on_gpu = targets.resolve("auto") != "cpu" and torch.cuda.is_available()
+    on_gpu = targets.takes_gpu_tensors(targets.resolve("auto")) and torch.cuda.is_available()
     supply, device = TensorSupplyType(supply_type), "cuda" if on_gpu else "cpu"
     return functools.partial(make_up, supply=supply, device=device)
 

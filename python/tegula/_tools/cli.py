@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tegula._compiler import cache, targets
-from tegula._compiler.backends import hip
+from tegula._compiler.backends import hip, metal
 from tegula._compiler.backends.cuda import toolkit
-from tegula._drivers import cuda_driver, hip_driver
+from tegula._drivers import cuda_driver, hip_driver, webgpu_driver
 from tegula._export import source
 from tegula._ir.core import native
 from tegula._tools import run
@@ -103,6 +103,21 @@ def _amd_libraries() -> Iterator[_Finding]:
             yield _Finding(name, advice, "missing")
 
 
+def _portable() -> Iterator[_Finding]:
+    try:
+        device = webgpu_driver.device_for()
+    except RuntimeError as error:
+        yield _Finding("WebGPU", str(error), "missing")
+    else:
+        shared = _size(device.limits["max-compute-workgroup-storage-size"])
+        limits = f"{shared} of shared memory, {_size(device.largest_binding)} in a binding"
+        yield _Finding("WebGPU", f"{device.description}: {limits}")
+    if path := metal.find_translator():
+        yield _Finding("spirv-cross", path)
+    else:
+        yield _Finding("spirv-cross", "the target 'metal' needs it on the PATH", "missing")
+
+
 def _extras() -> Iterator[_Finding]:
     if path := toolkit.find_program("nvdisasm"):
         yield _Finding("nvdisasm", path)
@@ -139,6 +154,7 @@ _SURVEYS: dict[str, Callable[[], Iterator[_Finding]]] = {
     "driver": _gpus,
     "ptxas": _assembler,
     "ocml": _amd_libraries,
+    "WebGPU": _portable,
     "extras": _extras,
     "cache": _cache,
     "target": _target,

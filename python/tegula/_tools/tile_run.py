@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tegula._compiler import targets
 from tegula._errors import CompileError, SimulationError
 from tegula._ir.parameters import Parameter
 from tegula._launch import arrays
@@ -61,7 +62,7 @@ def _to_numpy(tensor: Any, parameter: Parameter) -> Any:
 def _run(kernel: JITKernel, inputs: Sequence[Any], simulates: bool) -> Iterator[tuple[str, Any]]:
     """The arguments that the call has written, and then its results."""
     launcher = kernel._launcher
-    if kernel.target != "cpu" and not simulates:
+    if targets.takes_gpu_tensors(kernel.target) and not simulates:
         try:
             launcher._driver.api()
         except RuntimeError as error:

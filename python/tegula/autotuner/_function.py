@@ -245,7 +245,7 @@ class TunedFunction:
 
     def _device_of(self, call: _Call, chip: str) -> str:
         """Where this process makes the inputs, and runs the trials unless an executor does."""
-        if chip == "cpu" or devices.driver_for(chip).why_absent():
+        if not targets.takes_gpu_tensors(chip) or devices.driver_for(chip).why_absent():
             return "cpu"
         for value in _inputs.get() or call.named.values():
             if isinstance(value, torch.Tensor) and value.is_cuda:

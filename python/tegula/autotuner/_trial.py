@@ -14,8 +14,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from tegula import profiler
-from tegula._compiler import cache, simulating
-from tegula._drivers import streams
+from tegula._compiler import cache, simulating, targets
+from tegula._drivers import streams, webgpu_driver
 from tegula._ir.core import native
 from tegula._ir.program import PrimFunc
 from tegula._launch import devices
@@ -52,6 +52,8 @@ def failure(error: BaseException) -> Outcome:
 def describe_device(chip: str, device: int | None = None) -> str:
     if chip == "cpu":
         return f"{native.describe_host().split()[0]} ({len(os.sched_getaffinity(0))} cores)"
+    if targets.is_spirv(chip):
+        return webgpu_driver.device_for(chip).description
     driver = devices.driver_for(chip)
     driver.api()
     return driver.describe(streams.current_device() if device is None else device)
@@ -137,7 +139,7 @@ def _check_and_time(
         if case.expected is not None:
             _compare(observer, seen, case, settings, device)
         evidence = _consensus.evidence_of(kernel._program.func, seen, case)
-    latency = time_calls(lambda: kernel(*arguments), device, settings, best)
+    latency = time_calls(kernel._launcher.to_time(kernel, arguments), device, settings, best)
     return Outcome(latency, evidence=evidence)
 
 
@@ -177,5 +179,5 @@ class Job:
             kernel = jit.compile(self._func, **self._options)
         except Exception as error:
             return failure(error), model
-        device = "cpu" if chip == "cpu" else f"cuda:{streams.current_device()}"
+        device = f"cuda:{streams.current_device()}" if targets.takes_gpu_tensors(chip) else "cpu"
         return measure(kernel, self._case, self._settings, device, self._best), model

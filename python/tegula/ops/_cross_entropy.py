@@ -81,7 +81,7 @@ class Loss(NamedTuple):
         counts = target != self.ignore_index
         if self.weight is not None:
             counts = self.weight[target * counts].to(losses.dtype).where(counts, 0)
-        return losses.sum() / counts.sum()
+        return losses.sum() / counts.sum().to(losses.dtype)
 
 
 def check_reduction(op: str, reduction: str) -> None:
@@ -188,7 +188,7 @@ def cross_entropy(
     check_reduction("cross_entropy", reduction)
     losses = _cross_entropy(input, target, weight, ignore_index, label_smoothing)
     loss = Loss("cross_entropy", target, weight, ignore_index, label_smoothing)
-    is_widened = torch.is_tensor(input) and torch.is_autocast_enabled(input.device.type)
+    is_widened = not losses.is_meta and torch.is_autocast_enabled(losses.device.type)
     return loss.reduce(losses, reduction).to(losses.dtype if is_widened else input.dtype)
 
 

@@ -10,7 +10,7 @@ import tegula
 from kernels import matmul
 from tegula._compiler.chips import CHIPS, default_of, first_with
 
-GPUS = [chip for chip in CHIPS.values() if chip.vendor != "cpu"]
+GPUS = [chip for chip in CHIPS.values() if chip.vendor in ("nvidia", "amd")]
 DTYPES = {"f16": "float16", "s8": "int8", "e5m2": "float8_e5m2", "e4m3fnuz": "float8_e4m3fnuz"}
 
 

@@ -13,6 +13,9 @@ from fuzz.values import UndefinedError
 #: Leaves a chip room for the tiles that the compiler adds. These have only 64 or 99 KiB in all.
 _TILE_BYTES = 80 * 1024
 _TILE_BYTES_ON = {**dict.fromkeys(("sm_75", "gfx90a", "gfx942"), 28 * 1024), "sm_120": 40 * 1024}
+_TILE_BYTES_ON |= {"webgpu": 14 * 1024}
+#: A range of threads may need a barrier of its own.
+_BEYOND_WEBGPU = re.compile(r"float64|int64|T\.shfl|T\.warp_reduce|T\.ws\b|if .*\btx\b.*:\n")
 _SWITCHES = ("tl.disable_tma_lower", "tl.disable_warp_specialized", "tl.disable_wgmma")
 _SWITCHES += ("tegula.disable_persistence", "tegula.disable_async_stores")
 _SWITCHES += ("tegula.disable_extra_stages",)
@@ -250,9 +253,13 @@ def generate(random, target=None, is_simulated=False):
     features = {name for name, share in FEATURES.items() if random.randint(0, 99) >= 100 - share}
     if is_simulated:
         features.discard("long grid")  # It would take minutes.
+    if target == "webgpu":
+        features.discard("large sizes")  # No binding holds them.
     while True:
         program = _Program(random, features)
         source = program.write()
+        if target == "webgpu" and _BEYOND_WEBGPU.search(source):
+            continue
         if program.tile_bytes <= _TILE_BYTES_ON.get(target, _TILE_BYTES):
             with contextlib.suppress(UndefinedError):
                 evaluate(source)

@@ -68,7 +68,7 @@ def test_causal_attention(target, width, bm, bn, threads, warps_own_rows):
     # Each weight is rounded once to float16, and the rest is float32's error.
     assert ((run(q, k, v) - exact(v)).abs() <= exact(v.abs()) * (2**-11 + 2**-15)).all()
     # Tensor memory gives a row to one thread of each warpgroup, so two warpgroups share the rows.
-    if warps_own_rows and not (target.has("tcgen05") and threads == 256):
+    if warps_own_rows and not (target.is_shader or (target.has("tcgen05") and threads == 256)):
         assert not has_remark(run.kernel, "through-shared-memory")
         assert not has_remark(run.kernel, "fragment-in-shared-memory")
         assert not has_remark(run.kernel, "reduction-across-warps")

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PROGRAM = """
 import sys, torch, tegula.language as T
 from support import Target, can_launch
@@ -35,6 +37,8 @@ print("not reached")
 
 
 def test_printing_and_asserting(target, tmp_path):
+    if target.is_shader:
+        pytest.skip("a shader cannot print")
     has_threads = target.name != "cpu"
     script = tmp_path / "program.py"
     script.write_text(PROGRAM.replace("THREADS", str(has_threads)), encoding="utf-8")

@@ -90,7 +90,7 @@ def test_a_strided_copy_is_inline_code(target):
 
     a, run = torch.randn(8, 80)[:, :48:3], target.compile(main, -1)
     assert_equal(run(a), a[1::2, ::2])
-    assert "memrefCopy" not in run.kernel.asm["llvm"]
+    assert target.is_shader or "memrefCopy" not in run.kernel.asm["llvm"]
 
 
 def test_a_single_element_converts_as_a_tile_does(target):

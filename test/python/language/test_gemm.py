@@ -202,7 +202,7 @@ def test_a_result_feeds_the_next_gemm(target, threads, stays_in_registers):
     q, k, v = (integers(64, 64, dtype=torch.float16) for _ in range(3))
     run = target.compile(main, -1)
     assert_equal(run(q, k, v), q.double() @ k.double().T @ v.double())
-    if stays_in_registers:
+    if stays_in_registers and not target.is_shader:
         assert not has_remark(run.kernel, "through-shared-memory")
 
 

@@ -329,7 +329,7 @@ def test_a_loop_that_writes_both_halves_stores_bytes(target, scope):
 
     x, run = integers(6, 80, dtype=torch.int32, bound=99), target.compile(main, 1)
     assert_equal(unpacked(run(x), "int4"), rounded(x + torch.arange(80) % 40, "int4"))
-    assert "atomicrmw and" not in run.kernel.asm["llvm"]
+    assert target.is_shader or "atomicrmw and" not in run.kernel.asm["llvm"]
 
 
 def test_a_test_on_data_may_part_the_halves_of_a_byte(target):
@@ -389,7 +389,7 @@ def test_blocks_may_share_a_byte(target):
     x, q = integers(14, dtype=torch.int32, bound=7), random_bytes(14)
     run = target.compile(main)
     run(x, q)
-    assert "atomicrmw and" in run.kernel.asm["llvm"]
+    assert target.is_shader or "atomicrmw and" in run.kernel.asm["llvm"]
     assert_equal(unpacked(q, "int4"), x)
 
 

@@ -207,7 +207,7 @@ def test_lanes_of_four_bits_are_stored_as_whole_bytes(target):
     q, b = run(a)
     assert_equal(q, (a[::2] & 15) + 16 * (a[1::2] & 15))
     assert_equal(b, a & 15)
-    assert "atomicrmw and" not in run.kernel.asm["llvm"]
+    assert target.is_shader or "atomicrmw and" not in run.kernel.asm["llvm"]
 
 
 def test_strided_and_unaligned_tensors(target):

@@ -36,9 +36,15 @@ def torch_attention(q, k, v, is_causal):
 
 
 def topk(function, x, k, dim=-1, *options):
-    """The order of ties is open, so the indices are judged by what they select."""
     values, indices = function(x, k, dim, *options)
     return values, x.gather(dim, indices)
+
+
+def stable_topk(x, k, dim, largest=True, *_):
+    """torch.topk leaves open which of equal elements it takes, and so which get a gradient."""
+    if x.dim() == 0:
+        return torch.topk(x, k, dim)
+    return [each.narrow(dim, 0, k) for each in x.sort(dim=dim, descending=largest, stable=True)]
 
 
 class Pair(NamedTuple):
@@ -59,7 +65,7 @@ PAIRS = {
         *(functools.partial(attention, each) for each in (ops.attention, torch_attention))
     ),
     "softmax": Pair(ops.softmax, torch.softmax),
-    "topk": Pair(*(functools.partial(topk, each) for each in (ops.topk, torch.topk))),
+    "topk": Pair(*(functools.partial(topk, each) for each in (ops.topk, stable_topk))),
 }
 
 _COLLECT = """

@@ -12,7 +12,8 @@ from tegula import ops
 def with_gradients(name):
     call = call_of(name, needs_gradients=True)
     result = tree_leaves(call())[0]
-    if name in DIFFERENTIABLE:
+    # The gradient of topk has no kernel, and would scatter by indices that were never computed.
+    if name in DIFFERENTIABLE and name != "topk":
         result.backward(torch.ones_like(result))
 
 

@@ -72,7 +72,8 @@ def pairs_on(device):
 
 def test_the_schema_follows_the_signature():
     assert str(torch.ops.tegula_test.multiply.default._schema) == (
-        "tegula_test::multiply(Tensor? A, Tensor? B, float scale=1., *, int block=32) -> Tensor"
+        "tegula_test::multiply(Tensor? A, Tensor? B, float scale=1., *, int block=32, "
+        'str dtype="float32") -> Tensor'
     )
     assert str(torch.ops.tegula_test.add_to.default._schema) == (
         "tegula_test::add_to(Tensor? X, Tensor(a1!)? Total, Scalar weight) -> ()"

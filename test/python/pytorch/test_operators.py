@@ -33,7 +33,9 @@ def with_gradients(call):
 def test_opcheck(name, device):
     call = call_of(name, device, needs_gradients=True)
     operator = getattr(torch.ops.tegula, name).default
-    checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+    checks = ["test_autograd_registration", "test_faketensor"]
+    # That operator also returns gradients, and the check would differentiate those.
+    checks += ["test_aot_dispatch_dynamic"] * (name != "linear_cross_entropy")
     # The check of the schema compares the inputs with an operation that torch lacks for fp8.
     checks += ["test_schema"] * (name != "blockwise_matmul")
     torch.library.opcheck(operator, call.args, call.kwargs, test_utils=checks)

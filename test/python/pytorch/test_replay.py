@@ -11,6 +11,7 @@ from tegula.ops import _launch
 
 #: Torch itself copies an operand in these calls, or on the CPU checks some indices.
 NOT_REPLAYED = {"blockwise_matmul", "conv2d", "grouped_matmul", "mla_decode", "packed_attention"}
+NOT_REPLAYED |= {"cross_entropy", "linear_cross_entropy", "paged_attention"}
 
 
 def in_full(call):

@@ -96,8 +96,8 @@ def test_a_gradient_of_zero_that_has_no_memory(name, device):
     inputs = [x for x in call.tensors if x.requires_grad]
     # Such a gradient must not pass for the one of a recorded call.
     for _ in range(3):
-        torch.autograd.grad(out := call(), inputs, torch.ones_like(out))
-    assert not any(x.any() for x in torch.autograd.grad(call().sgn().sum(), inputs))
+        torch.autograd.grad(out := tree_leaves(call())[0], inputs, torch.ones_like(out))
+    assert not any(x.any() for x in torch.autograd.grad(tree_leaves(call())[0].sgn().sum(), inputs))
 
 
 @on_each_device

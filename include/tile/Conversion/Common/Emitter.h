@@ -53,7 +53,7 @@ protected:
   virtual unsigned stackAddressSpace() const { return 0; }
   virtual unsigned constantAddressSpace() const { return 0; }
   /// The library function for an op of the math dialect with this C name, such as "expf".
-  virtual std::string mathFunction(StringRef name) const = 0;
+  virtual std::string mathFunction(StringRef name) const { return name.str(); }
 
   // Control flow.
   void emitBlock(Block &block, Instances instances);
@@ -76,7 +76,7 @@ protected:
   virtual Value narrow(Value value, Type to);
   /// Division that rounds as `op` says and cannot trap.
   Value divide(Operation *op, Value lhs, Value rhs);
-  Value callMath(Operation *op, ValueRange operands);
+  virtual Value callMath(Operation *op, ValueRange operands);
   Value undefined(Type type) { return LLVM::UndefOp::create(b, type); }
   /// An addition that is known not to overflow.
   Value addExactly(Value lhs, Value rhs);
@@ -105,6 +105,8 @@ protected:
   // Atomics, barriers between blocks, and messages.
   /// The scope within which atomic accesses of `buffer` are indivisible.
   virtual StringRef atomicScope(Value buffer) const { return ""; }
+  /// Whether the target can do the update without a loop of exchanges.
+  virtual bool hasAtomic(AtomicOp atomic) const;
   /// Gives the old value, or zero if `condition` does not hold.
   Value emitAtomic(AtomicOp atomic, Value pointer, Value condition, Instance &instance);
   /// One thread's part in a grid barrier. `goesOn` is asked each time that it must keep waiting.
@@ -145,9 +147,14 @@ private:
   Operation *entryEnd = nullptr;
 };
 
-/// Replaces the module's function by one LLVM function for each kernel, and their launch plans.
+/// Takes what the emitters wrote, which still has structured control flow, the rest of the way.
+using Lowering = LogicalResult (*)(ModuleOp);
+LogicalResult lowerToLLVM(ModuleOp module);
+
+/// Replaces the module's function by one function for each kernel, and their launch plans.
 LogicalResult convertKernels(ModuleOp module, const Chip &chip,
-                             function_ref<std::unique_ptr<Emitter>(KernelOp)> makeEmitter);
+                             function_ref<std::unique_ptr<Emitter>(KernelOp)> makeEmitter,
+                             Lowering lower = lowerToLLVM);
 
 } // namespace mlir::tile
 

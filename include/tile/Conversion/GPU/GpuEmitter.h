@@ -44,6 +44,8 @@ protected:
   virtual void emitBlockBarrier() = 0;
   virtual void emitWarpBarrier() = 0;
   virtual void emitNamedBarrier(int64_t id, int64_t threads, bool waits) = 0;
+  /// How many of a thread's iterations of a parallel loop advance through its body side by side.
+  virtual int64_t pointsAtOnce() const { return 32; }
   virtual void enterRole(int64_t registers) {}
   /// May trade the iterations of a loop among the lanes, by changing where each starts.
   virtual void tradeIterations(ParallelOp loop, MutableArrayRef<Value> origin) {}
@@ -185,7 +187,8 @@ private:
 /// The pass that converts a module's kernels for one vendor's chips.
 LogicalResult
 convertGpuKernels(ModuleOp module, Vendor vendor,
-                  function_ref<std::unique_ptr<Emitter>(KernelOp, const Chip &)> makeEmitter);
+                  function_ref<std::unique_ptr<Emitter>(KernelOp, const Chip &)> makeEmitter,
+                  Lowering lower = lowerToLLVM);
 
 } // namespace mlir::tile
 
