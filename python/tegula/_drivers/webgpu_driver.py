@@ -14,7 +14,7 @@ class Device:
             import wgpu
         except ImportError:
             raise RuntimeError(
-                "the target 'webgpu' runs through wgpu; install it with: pip install 'tegula[webgpu]'"
+                "the target 'webgpu' runs through wgpu, so run: pip install 'tegula[webgpu]'"
             ) from None
         try:
             adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")

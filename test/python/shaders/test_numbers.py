@@ -7,6 +7,8 @@ import tegula
 import tegula.language as T
 
 COUNT = 1 << 14
+FUNCTIONS = ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan"]
+FUNCTIONS += ["asin", "acos", "atan", "sinh", "cosh", "tanh"]
 TINY = np.finfo(np.float32).tiny
 
 
@@ -49,9 +51,7 @@ def test_a_fused_sum_is_rounded_once():
         np.testing.assert_array_equal(applied(T.fma, x, y, z), exact.astype(np.float32))
 
 
-@pytest.mark.parametrize(
-    "name", ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"]
-)
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_is_within_a_few_units(name):
     x = np.concatenate([floats(0, -100, 127), floats(1, -6, 7)])
     exact = getattr(np, name)(x.astype(np.float64)).astype(np.float32)

@@ -114,8 +114,9 @@ class _Module:
             if _BUILT_IN not in decorations:
                 place = "".join(f"@group(0) @binding({n}) " for n in decorations.get(_BINDING, ()))
                 is_written = _SPACES[space] == "storage" and _NON_WRITABLE not in decorations
+                access = ", read_write" * is_written
                 kind = self.type_name(pointer, number in self.atomic)
-                yield f"{place}var<{_SPACES[space]}{', read_write' * is_written}> v{number}: {kind};"
+                yield f"{place}var<{_SPACES[space]}{access}> v{number}: {kind};"
 
 
 class _Function:
@@ -193,7 +194,7 @@ class _Function:
             yield f"next{words[1]} = {self._name(words[2::2][words[3::2].index(source)])};"
 
     def _region(self, label: int, end: int | None, is_in_loop: bool = False) -> Iterator[str]:
-        """The blocks from `label` until `end`. The region of a loop starts and ends at its header."""
+        """The blocks from `label` until `end`. Those of a loop start and end at its header."""
         while label != end or is_in_loop:
             *body, (opcode, words) = self._blocks[label]
             merge = body[-1] if body else _Instruction(0, ())
