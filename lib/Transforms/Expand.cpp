@@ -109,10 +109,10 @@ ParallelOp expandGemm(GemmOp gemm) {
   auto oriented = [](Value row, Value column, bool transposed) {
     return transposed ? SmallVector<Value>{column, row} : SmallVector<Value>{row, column};
   };
-  // A shader would otherwise emulate the single rounding, which a gemm does not promise.
   const Chip *chip = findChip(gemm);
-  auto flags =
-      chip && chip->isSpirv() ? arith::FastMathFlags::contract : arith::FastMathFlags::none;
+  bool isShader = chip && chip->isSpirv();
+  // A shader would otherwise emulate the single rounding, which a gemm does not promise.
+  auto flags = isShader ? arith::FastMathFlags::contract : arith::FastMathFlags::none;
   ParallelOp loop = b.parallel(c.shape, [&](ValueRange at) {
     Value start = loadAt(b, c, at, sumType);
     if (gemm.getClear())
@@ -135,6 +135,9 @@ ParallelOp expandGemm(GemmOp gemm) {
       scf::YieldOp::create(b, total);
     };
     auto sum = scf::ForOp::create(b, b.i32(0), b.i32(gemm.getK() / terms), b.i32(1), start, step);
+    // Its driver clamps each index into shared memory, unless it can see the index's range.
+    if (isShader && gemm.getK() <= 16)
+      sum->setAttr(kUnrollAttr, b.getUnitAttr());
     storeAt(b, c, at, b.convert(sum.getResult(0), sumType, result));
   });
   eraseWithViews(gemm);

@@ -17,7 +17,8 @@ from tegula import webgpu
 from tegula._drivers import webgpu_driver
 
 SIZE, LAUNCHES = 4096, 20
-TILINGS = [Tiling(128, 128, k, 2, threads) for k in (8, 16, 32) for threads in (128, 256)]
+_SHAPES = (128, 128, 256), (128, 128, 128), (128, 64, 128), (256, 128, 256), (64, 128, 128)
+TILINGS = [Tiling(m, n, k, 2, threads) for m, n, threads in _SHAPES for k in (8, 16)]
 
 
 def _seconds(work: timing.Work, wait: Callable[[], None]) -> float:

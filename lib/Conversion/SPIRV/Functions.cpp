@@ -1,5 +1,5 @@
 // The elementary functions. Upstream's approximations lack some, and get others right only for
-// small arguments. Nothing here needs a fused multiply-add, or minds a compiler that reassociates.
+// small arguments. Nothing here needs a fused multiply-add.
 
 #include "tile/Conversion/SPIRV/Scalar.h"
 

@@ -117,8 +117,9 @@ private:
   bool ordersStorage = revisitsTensors(kernel);
 };
 
+/// It goes before upstream's pattern for erf, which would compute in float16.
 struct Expand : RewritePattern {
-  explicit Expand(MLIRContext *context) : RewritePattern(MatchAnyOpTypeTag(), 1, context) {}
+  explicit Expand(MLIRContext *context) : RewritePattern(MatchAnyOpTypeTag(), 2, context) {}
 
   LogicalResult matchAndRewrite(Operation *op, PatternRewriter &rewriter) const override {
     if (!isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) || op->getNumOperands() == 0)

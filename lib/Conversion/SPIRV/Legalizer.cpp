@@ -187,7 +187,7 @@ void Legalizer::checkThatLoopsRan() {
   auto count = [&](OpBuilder &, Location, Value, ValueRange rounds) {
     scf::YieldOp::create(b, b.add(b.mul(rounds[0], 2), 1));
   };
-  Value two = (Scalar(b, header.back()) >> 31) + 2;
+  Value two = opaqueZero() + 2;
   auto loop = scf::ForOp::create(b, b.i32(0), two, b.i32(1), b.i32(0), count);
   b.when(b.less(loop.getResult(0), 3), [&] { reportFailure(b.i32(0)); });
 }

@@ -14,11 +14,41 @@ struct Legalizer::Place {
   int64_t bytes;
 };
 
+/// A word as a run-time part plus a constant.
+static std::pair<Scalar, uint32_t> withoutConstant(Scalar word, int depth = 6) {
+  Operation *op = Value(word).getDefiningOp();
+  if (std::optional<int64_t> known = getConstantIntValue(Value(word)))
+    return {word.like(0), static_cast<uint32_t>(*known)};
+  if (depth == 0 || !isa_and_present<arith::AddIOp, arith::MulIOp>(op))
+    return {word, 0};
+  auto [first, constant] = withoutConstant(word.with(op->getOperand(0)), depth - 1);
+  if (isa<arith::AddIOp>(op)) {
+    auto [second, more] = withoutConstant(word.with(op->getOperand(1)), depth - 1);
+    return {first + second, constant + more};
+  }
+  std::optional<int64_t> factor = getConstantIntValue(op->getOperand(1));
+  return factor ? std::pair(first * *factor, constant * static_cast<uint32_t>(*factor))
+                : std::pair(word, uint32_t{0});
+}
+
+/// Accesses of shared memory that differ in a constant then share the rest of their index.
+static Scalar indexOf(Scalar offset, uint32_t unit, const WordArray &array) {
+  constexpr uint32_t kSign = 0x80000000;
+  if (array.kind != WordArray::Kind::Workgroup)
+    return offset / unit;
+  auto [rest, constant] = withoutConstant(offset);
+  if (constant >= array.bytes)
+    return offset / unit;
+  // The rest may be negative.
+  return ((rest + constant % unit) ^ kSign) / unit + (constant / unit - kSign / unit);
+}
+
 Legalizer::Place Legalizer::placeOf(Value pointer, Type type) {
   Scalar offset(b, words.lookup(pointer).front());
+  const WordArray &array = *arrayOf.at(pointer);
   int64_t bytes = bytesOf(type);
   Scalar shift = bytes < 4 ? (offset & 3) << 3 : offset.like(0);
-  return {*arrayOf.at(pointer), offset >> 2, shift,
+  return {array, indexOf(offset, array.hasQuads && bytes == 16 ? 16 : 4, array), shift,
           offset.like(llvm::maxUIntN(8 * std::min<int64_t>(bytes, 4))) << shift, bytes};
 }
 

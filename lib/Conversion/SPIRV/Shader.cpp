@@ -122,7 +122,7 @@ Value Shader::pointerToWord(const WordArray &array, Value index) {
 SmallVector<Value> Shader::load(const WordArray &array, Value index, int64_t count) {
   Value quad;
   if (array.hasQuads && count == 4)
-    quad = spirv::LoadOp::create(b, pointerTo(array, b.div(index, 4)));
+    quad = spirv::LoadOp::create(b, pointerTo(array, index));
   return llvm::map_to_vector(llvm::seq(static_cast<int32_t>(count)), [&](int32_t word) -> Value {
     if (quad)
       return spirv::CompositeExtractOp::create(b, quad, ArrayRef(word));
@@ -133,7 +133,7 @@ SmallVector<Value> Shader::load(const WordArray &array, Value index, int64_t cou
 void Shader::store(const WordArray &array, Value index, ValueRange words) {
   if (array.hasQuads) {
     Value quad = spirv::CompositeConstructOp::create(b, VectorType::get(4, b.getI32Type()), words);
-    spirv::StoreOp::create(b, pointerTo(array, b.div(index, 4)), quad);
+    spirv::StoreOp::create(b, pointerTo(array, index), quad);
     return;
   }
   for (auto [word, value] : llvm::enumerate(words))

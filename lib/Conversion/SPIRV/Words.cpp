@@ -106,6 +106,8 @@ Legalizer::Words Legalizer::rewriteInteger(Operation *op) {
   return result ? fromBits(op->getResult(0).getType(), {result->low, result->high}) : Words();
 }
 
+Value Legalizer::veiled(Value real) { return (Scalar(b, real).bits() ^ opaqueZero()).asFloat(); }
+
 /// Whether a shader has the op as it is.
 static bool isNative(Operation *op) {
   auto isWhole = [](Type type) { return type.isF32() || type.isInteger(32) || type.isInteger(1); };
@@ -123,13 +125,18 @@ Legalizer::Words Legalizer::rewriteScalar(Operation *op) {
   Type type = op->getResult(0).getType();
   Words operands = wordsOf(op->getOperands());
   if (isNative(op)) {
+    bool rounds = isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op);
+    // `x * 0` and `x - x` are no zeros for an infinite x, and a choice by `<` is no minimum.
+    if (isa<arith::CmpFOp>(op) ||
+        (rounds && (operands[0] == operands[1] || matchPattern(operands[1], m_AnyZeroFloat()))))
+      operands[1] = veiled(operands[1]);
     Operation *copy = b.cloneWithoutRegions(*op);
     copy->setOperands(operands);
     // These would need an extension of SPIR-V.
     if (auto flags = dyn_cast<arith::ArithIntegerOverflowFlagsInterface>(op))
       copy->setAttr(flags.getIntegerOverflowAttrName(),
                     b.getAttr<arith::IntegerOverflowFlagsAttr>(arith::IntegerOverflowFlags::none));
-    return copy->getResults();
+    return {rounds ? veiled(copy->getResult(0)) : copy->getResult(0)};
   }
   auto laneIn = [&](Value position, Type vector) {
     size_t count = zeroOf(getElementTypeOrSelf(vector)).size();

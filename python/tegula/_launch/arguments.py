@@ -1,11 +1,11 @@
 """Checks the arguments of a call against a kernel's parameters, and makes its outputs."""
 
-import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tegula._compiler import targets
+from tegula._ir.dtypes import dtype
 from tegula._ir.equations import names_in, sizes_of, solve
 from tegula._ir.parameters import Parameter, Pointee, Scratch, ZeroedOutput, pointer
 from tegula._ir.sizes import evaluate, span, stored_geometry, symbols_in
@@ -360,9 +360,13 @@ class Binder:
         given |= checked.absent
         device = default_device() if checked.device is None else checked.device
         as_numpy = device == HOST and any(map(arrays.is_numpy, values))
-        allocate: Any = functools.partial(arrays.allocate, device=device, as_numpy=as_numpy)
-        if self._takes_device_arrays and any(isinstance(x, DeviceArray) for x in values):
-            allocate = arrays.allocate_on_webgpu
+        is_resident = self._takes_device_arrays and any(isinstance(x, DeviceArray) for x in values)
+
+        def allocate(shape: tuple[int, ...], kind: dtype, is_zeroed: bool) -> Any:
+            if is_resident:
+                return DeviceArray(shape, arrays.numpy_storage(kind))
+            return arrays.allocate(shape, kind, device, as_numpy, is_zeroed)
+
         outputs, scratch = [], []
         for position in self.outputs:
             shape, kind = checked.shapes[position], parameters[position].dtype

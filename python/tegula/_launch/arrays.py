@@ -159,8 +159,3 @@ def allocate(
         # A mode, such as that of fake tensors, has made it.
         raise _refusal(tensor, "the result")
     return tensor
-
-
-def allocate_on_webgpu(shape: tuple[int, ...], kind: dtype, is_zeroed: bool) -> DeviceArray:
-    """All new memory there is zero."""
-    return DeviceArray(shape, numpy_storage(kind))

@@ -74,7 +74,7 @@ def conv2d(
 def _gradients(wanted: set[str], dy: torch.Tensor, **arguments: Any) -> dict[str, Any]:
     bias, found = arguments.pop("bias"), {}
     for name in wanted - {"bias"}:
-        found[name] = _conv2d_gradient(name, dy, **arguments)
+        found[name] = _conv2d_gradient(dy, name, **arguments)
     if "bias" in wanted:
         others = (0, 2, 3) if dy.dim() == 4 else (1, 2)
         found["bias"] = dy.sum(others, dtype=accumulator_type(dy.dtype)).to(bias.dtype)
@@ -162,8 +162,8 @@ def _laid_out_as(input: torch.Tensor, channels_last: torch.Tensor) -> torch.Tens
 
 @operation(no_second_derivative)
 def _conv2d_gradient(
-    of: str,
     dy: torch.Tensor,
+    of: str,
     input: torch.Tensor,
     weight: torch.Tensor,
     stride: int | Sequence[int],

@@ -81,7 +81,8 @@ class Loss(NamedTuple):
         counts = target != self.ignore_index
         if self.weight is not None:
             counts = self.weight[target * counts].to(losses.dtype).where(counts, 0)
-        return losses.sum() / counts.sum().to(losses.dtype)
+        # Under vmap, torch cannot divide an empty batch of scalars.
+        return (losses.sum()[None] / counts.sum())[0]
 
 
 def check_reduction(op: str, reduction: str) -> None:

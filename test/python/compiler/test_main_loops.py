@@ -94,8 +94,8 @@ def test_attention_converts_each_weight_once(direction, width, causal):
         assert (count(loop, "cvt.rn"), count(loop, "bar", "fence")) == (pairs, 2)
         assert has_remark(kernel, "turns") and has_remark(kernel, "overlapped") == (width > 64)
     else:
-        # The weights and their gradients. One barrier passes those on, and two surround dQ.
-        assert (count(loop, "cvt.rn"), count(loop, "bar.sync")) == (2 * pairs, 3)
+        # The weights and their gradients. One barrier passes those on, and one dQ.
+        assert (count(loop, "cvt.rn"), count(loop, "bar.sync")) == (2 * pairs, 2)
         assert count(loop, "red.", "atom") == 0
 
 

@@ -13,7 +13,7 @@ from fuzz.values import UndefinedError
 #: Leaves a chip room for the tiles that the compiler adds. These have only 64 or 99 KiB in all.
 _TILE_BYTES = 80 * 1024
 _TILE_BYTES_ON = {**dict.fromkeys(("sm_75", "gfx90a", "gfx942"), 28 * 1024), "sm_120": 40 * 1024}
-_TILE_BYTES_ON |= {"webgpu": 14 * 1024}
+_TILE_BYTES_ON |= {"webgpu": 12 * 1024}
 #: A range of threads may need a barrier of its own.
 _BEYOND_WEBGPU = re.compile(r"float64|int64|T\.shfl|T\.warp_reduce|T\.ws\b|if .*\btx\b.*:\n")
 _SWITCHES = ("tl.disable_tma_lower", "tl.disable_warp_specialized", "tl.disable_wgmma")

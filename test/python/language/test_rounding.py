@@ -39,6 +39,8 @@ def cancelling(dtype, sign):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_product_is_fused_into_the_sum_that_uses_it(target, dtype):
+    if target.is_shader:
+        pytest.skip("WebGPU lets a device round the product")
     x = cancelling(dtype, -1)
     expected = fused(*x)
     assert expected.count_nonzero() > N // 2
@@ -61,6 +63,8 @@ def test_other_products_are_rounded_and_cancel_exactly(target, formula, dtype, s
 
 
 def test_fast_math_fuses_differences_too(target):
+    if target.is_shader:
+        pytest.skip("WebGPU lets a device round the product")
     x = cancelling("float32", 1)
     for formula, sign in ((lambda a, b, c: a * b - c, 1), (lambda a, b, c: c - a * b, -1)):
         y = target.compile(elementwise(formula), 1, pass_configs=FAST)(x)

@@ -73,7 +73,7 @@ def test_a_gradient_is_forbidden_and_the_launch_still_repeated(cuda):
 
 
 @pytest.mark.parametrize("wrap", [torch.vmap, torch.compile(backend="eager")])
-def test_a_gradient_under_a_transform_or_dynamo_is_left_to_python(cuda, monkeypatch, wrap):
+def test_a_gradient_under_a_transform_or_dynamo_is_not_cut(cuda, monkeypatch, wrap):
     kernel, a, b = copy(cuda), torch.empty(64, requires_grad=True), torch.empty(64)
     intercept = mock.Mock(wraps=torch_calls.intercept)
     monkeypatch.setattr(torch_calls, "intercept", intercept)
@@ -83,7 +83,8 @@ def test_a_gradient_under_a_transform_or_dynamo_is_left_to_python(cuda, monkeypa
         return x + 1
 
     wrap(step)(torch.ones(2))
-    intercept.assert_called_once()
+    # Dynamo breaks its graph, and the call is then a plain one.
+    assert intercept.call_count == (wrap is torch.vmap)
     with pytest.raises(NotImplementedError, match="no derivative"):
         b.sum().backward()
 

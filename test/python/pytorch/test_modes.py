@@ -38,7 +38,10 @@ def test_the_others_give_the_dtype_that_torch_gives(name, device):
     call = call_of(name, device)
     theirs = torch.nn.Softmax(-1) if name == "softmax" else getattr(functional, name)
     with torch.autocast(device, torch.float16):
-        torch.testing.assert_close(call(), call._replace(function=theirs)())
+        actual, dtype = call(), call._replace(function=theirs)().dtype
+    # On a GPU, torch's own cross-entropy rounds its log-softmax to 16 bits on the way.
+    wide = call.map(lambda x: x.double() if x.is_floating_point() else x)
+    torch.testing.assert_close(actual, wide._replace(function=theirs)().to(dtype))
 
 
 def test_autocast_leaves_float64_and_fp8_and_holds_in_a_graph(fresh_compiler):

@@ -14,7 +14,7 @@ PAGE = (DOCS / "kernels.md").read_text(encoding="utf-8")
 def test_the_pages_name_exactly_what_the_package_has():
     pages = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
     pages = re.sub("|".join(map(re.escape, tegula.PassConfigKey)), "", pages)
-    assert set(re.findall(r"(?<![\w/])tegula\.(?!_)(\w+)", pages)) == set(dir(tegula)) - {
+    assert set(re.findall(r"(?<![\w/\"])tegula\.(?!_)(\w+)", pages)) == set(dir(tegula)) - {
         "__version__"
     }
 

@@ -37,6 +37,7 @@ private:
   Words rewriteFor(scf::ForOp loop);
   Words rewriteWhile(scf::WhileOp loop);
   Words rewriteCall(LLVM::CallOp call);
+  Scalar opaqueZero() { return Scalar(b, header.back()) >> 31; }
   void reportFailure(Value code);
   void checkThatLoopsRan();
 
@@ -45,6 +46,8 @@ private:
   /// The bits of a value as they lie in memory, and back.
   Words toBits(Type type, ArrayRef<Value> words);
   Words fromBits(Type type, ArrayRef<Value> bits);
+  /// The same float, of which a driver knows nothing. It may otherwise fuse and reorder at will.
+  Value veiled(Value real);
   /// Gives no words for an op that it does not know.
   Words rewriteScalar(Operation *op);
   Words rewriteInteger(Operation *op);

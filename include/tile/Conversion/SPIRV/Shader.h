@@ -39,7 +39,7 @@ public:
   Value blockIndex(int64_t dim) const { return blocks[dim]; }
   void declare(WordArray &array);
 
-  /// `index` counts words. Four of them must be aligned.
+  /// `index` counts vectors if the access is of a whole one, and otherwise words.
   SmallVector<Value> load(const WordArray &array, Value index, int64_t count);
   void store(const WordArray &array, Value index, ValueRange words);
   /// These two give the old word.
