@@ -235,9 +235,9 @@ class _Attention:
                 if isinstance(value_of(of), torch.SymInt):
                     return example(value_of(of))
                 # What is left is the gradient of the result, or a view of an operand.
-                return (
-                    given[of] if of in given else results[0] if of is backward.args[0] else call(of)
-                )
+                if of in given:
+                    return given[of]
+                return results[0] if backward and of is backward.args[0] else call(of)
 
             results = call(node)
             return call(backward) if backward else results
@@ -280,6 +280,7 @@ class _Attention:
                 if old := self._gradients.get(n):
                     if self._repeats and n:
                         old = _sum_over_repeats(old, shape_of(gradient)[1])
+                        assert old is not None
                         gradient = editor.call(_aten.unsqueeze.default, gradient, 2)
                     if value_of(old).dtype != dtype:
                         convert = torch.ops.prims.convert_element_type.default

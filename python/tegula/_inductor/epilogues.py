@@ -181,7 +181,8 @@ class _Epilogue(Translator):
         if node not in self._cone.products:
             return super().translate(node, element)
         row, column = element
-        start, segment = column.offset, 0
+        start = column.offset
+        segment: Size | None = 0
         if self._period > 1 and isinstance(start, int):
             start, within = start - start % self._period, start % self._period
             segment = exact_quotient(within, self._run)
@@ -270,7 +271,7 @@ class Cone:
 
     def _leaves(self, node: Node) -> set[Node]:
         """The tensors of its own size from which pointwise nodes compute it."""
-        leaves, seen, pending = set(), set(), list(node.all_input_nodes)
+        leaves, seen, pending = set[Node](), set[Node](), list(node.all_input_nodes)
         while pending and len(seen) < _MOST_NODES:
             if (each := pending.pop()) in seen or count_of(each) < count_of(node):
                 continue

@@ -107,7 +107,7 @@ class Prologue:
         self._reduced: dict[int, Any] = {}
         for position, step in enumerate(formula.steps):
             if step.name in ("sum", "amax"):
-                self._reduced[position] = self._reduce(b, step.name, *step.operands, shape)
+                self._reduced[position] = self._reduce(b, step.name, step.operands[0], shape)
 
     def _reduce(self, b: Builder, name: str, operand: int, shape: tuple[int, int]) -> Any:
         terms = b.named("terms", T.alloc_fragment(shape, T.float32))

@@ -91,8 +91,8 @@ class Index(NamedTuple):
             low.append((digit, factor))
         if isinstance(self.offset, int) and isinstance(size, int):
             whole, rest = divmod(self.offset, size)
-        elif (whole := exact_quotient(self.offset, size)) is not None:
-            rest = 0
+        elif (quotient := exact_quotient(self.offset, size)) is not None:
+            whole, rest = quotient, 0
         else:
             whole, rest = 0, self.offset
         remainder = Index.of(low, rest)

@@ -57,7 +57,7 @@ def _selects_rows(node: Node) -> bool:
 
 def _layer_of(logits: Node) -> tuple[Node, list[Any]]:
     """The linear layer that gives the logits, and the indices that pick some of its rows."""
-    node, indices, dtype = logits, [], example_of(logits).dtype
+    node, indices, dtype = logits, list[Any](), example_of(logits).dtype
     while len(node.users) == 1:
         if node.target is functional.linear:
             return node, indices[::-1]

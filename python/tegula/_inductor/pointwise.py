@@ -51,7 +51,7 @@ def converted(value: Any, dtype: str) -> Any:
 
 def apply(name: str, dtype: str, operands: list[Any], is_fast: bool) -> Any:
     if name == "convert":
-        return converted(*operands, dtype)
+        return converted(operands[0], dtype)
     if name == "tanh" and dtype == "float32" and is_fast:
         return _short_tanh(*operands)
     return FUNCTIONS[name](*operands)

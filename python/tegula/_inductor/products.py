@@ -125,7 +125,7 @@ class Fusion:
         left = operands_of(self.products[0])[0]
         rows, depth = shape_of(left)
         self.has_few_rows = isinstance(rows, int) and rows <= FEW_ROWS
-        columns = [each.panel.columns for each in self.panels]
+        columns: list[Any] = [each.panel.columns for each in self.panels]
         is_narrow = all(isinstance(n, int) for n in columns) and sum(columns) <= _NARROW
         absorbed = _absorbed(self.products) if self.has_few_rows or is_narrow else set()
         if not any(map(is_pointwise, absorbed)):

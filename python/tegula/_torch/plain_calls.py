@@ -134,7 +134,7 @@ def _trace(
 ) -> Any:
     make_form: Callable[[], Form]
     # An operator lives for good, and must not keep its kernel alive.
-    weak = weakref.proxy(callee)
+    weak: Any = weakref.proxy(callee)
     if statics or isinstance(callee, JITKernel):
         known = _known(statics)
         make_form = functools.partial(

@@ -60,7 +60,7 @@ def buckets(
         return next_power_of_2(size), max((x for x in tiles if size % x == 0), default=1)
 
     return [
-        (tuple(map(bucket, parameter.shape, found[0])), found[1])
+        (tuple(map(bucket, parameter.shape or (), found[0])), found[1])
         if found and parameter and len(parameter.shape or ()) == len(found[0])
         else found
         for parameter, found in zip(parameters, outlines, strict=True)

@@ -12,7 +12,7 @@ _CONVERTIBLE = (torch.float16, torch.bfloat16, torch.float32)
 
 
 def _convert(named: dict[str, Any], names: tuple[str, ...], dtype: torch.dtype) -> dict[str, Any]:
-    given = {name: named.get(name) for name in names}
+    given: dict[str, Any] = {name: named.get(name) for name in names}
     return {
         name: x.to(dtype)
         for name, x in given.items()

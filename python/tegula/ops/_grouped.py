@@ -112,9 +112,8 @@ def _grouped_outer_products(
     if not (has_data(left) and len(left) and sums.numel()):
         return sums.zero_()
     chip, exact = chip_of(left), is_exact("grouped_matmul", precision)
-    tile = choose_tile(
-        chip, left.dtype, exact, *sums.shape[1:], processors(left.device) / len(sums)
-    )
+    groups, rows, columns = sums.shape
+    tile = choose_tile(chip, left.dtype, exact, rows, columns, processors(left.device) / groups)
     _outer_products(chip, left.dtype, *sums.shape[1:], exact, tile)(
         dense(left), dense(right), dense(offsets), sums
     )

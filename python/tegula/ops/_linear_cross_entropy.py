@@ -41,10 +41,10 @@ def linear_cross_entropy(
     is_summed = reduction != "none"
     # The gradients of a sum are known but for one factor, and so are made while the logits last.
     early = [
-        is_summed and torch.is_grad_enabled() and torch.is_tensor(x) and x.requires_grad
+        is_summed and torch.is_grad_enabled() and getattr(x, "requires_grad", False)
         for x in (input, weight, bias)
     ]
-    options = ignore_index, label_smoothing, precision, is_summed, *early
+    options: list[Any] = [ignore_index, label_smoothing, precision, is_summed, *early]
     losses, *_ = _linear_cross_entropy(input, weight, target, bias, None, *options)
     return Loss(op, target, None, ignore_index, label_smoothing).reduce(losses, reduction)
 

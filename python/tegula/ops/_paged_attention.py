@@ -69,10 +69,10 @@ def _paged_attention(
     check_shape(op, "lengths", lengths, [q.shape[0]])
     for name, tensor in tensors.items():
         check_dtype(op, name, tensor.dtype, [q.dtype if "cache" in name else torch.int32])
-    heads_first = [x.transpose(1, 2) for x in (q if q.dim() > 3 else q[:, None], k_cache, v_cache)]
-    call = Options(True, scale, window, softcap).call(op, *heads_first)
+    rows, k, v = (x.transpose(1, 2) for x in (q if q.dim() > 3 else q[:, None], k_cache, v_cache))
+    call = Options(True, scale, window, softcap).call(op, rows, k, v)
     check_pages(op, page_table, lengths, *k_cache.shape[:2])
-    out, lse = decode(call, *heads_first, pages=(page_table, lengths))
+    out, lse = decode(call, rows, k, v, pages=(page_table, lengths))
     return out.view(*q.shape[:-1], out.shape[-1]), lse.view(q.shape[:-1])
 
 

@@ -13,8 +13,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tegula._launch.arrays import Array, holds_its_elements
-from tegula._launch.cpu import CpuProgram
 from tegula._launch.gpu import GpuProgram
+from tegula._launch.launcher import Loaded
 from tegula._launch.shortcuts import Allocation, Shortcuts, Source, Step
 from tegula._runtime.kernel import JITKernel
 from tegula.ops import _launch
@@ -47,7 +47,7 @@ class _Place(NamedTuple):
 
 
 class _Launch(NamedTuple):
-    program: CpuProgram | GpuProgram
+    program: Loaded
     arguments: tuple[Any, ...]
     places: list[_Place]
 

@@ -2,6 +2,7 @@
 
 import pickle
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -172,6 +173,14 @@ def test_a_saved_kernel_runs_on_any_arguments(tmp_path):
     kernel(x[0], x[2], x[2])
     assert_equal(x[2], expected)
     assert "kernel void tegula_add" in tegula.load(tmp_path / "add.tegula", "metal").asm["msl"]
+
+
+def test_a_file_of_version_1_still_runs():
+    kernel = tegula.load(Path(__file__).parents[1] / "samples" / "kernel-1-webgpu.zip")
+    x, y, total = integers(70).half(), torch.zeros(70).half(), torch.zeros(1)
+    kernel(x, y, total)
+    assert_equal(y, 2 * x)
+    assert total == x.sum()
 
 
 def test_it_is_tuned_and_explained():
