@@ -30,7 +30,7 @@ private:
   void receiveParameters();
   void findArrays();
   Words wordsOf(ValueRange originals);
-  void bind(ValueRange originals, ValueRange words);
+  void bind(ValueRange originals, ValueRange given);
   /// Gives the words of the terminator's operands.
   Words rewrite(Block &block);
   void rewrite(Operation &op);
@@ -44,7 +44,7 @@ private:
   // Words.cpp
   Words zeroOf(Type type);
   /// The bits of a value as they lie in memory, and back.
-  Words toBits(Type type, ArrayRef<Value> words);
+  Words toBits(Type type, ArrayRef<Value> values);
   Words fromBits(Type type, ArrayRef<Value> bits);
   /// The same float, of which a driver knows nothing. It may otherwise fuse and reorder at will.
   Value veiled(Value real);
