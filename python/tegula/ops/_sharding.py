@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.experimental import register_sharding
@@ -109,6 +110,11 @@ def _rows(name: str, results: int, *others: str) -> Rule:
     return lambda x: _along(range(getattr(x, name).ndim - 1), results, name, *others)
 
 
+def _flip(x: Any) -> Iterator[Strategy]:
+    flipped = {dim % x.self.ndim for dim in x.dims}
+    return _along([dim for dim in range(x.self.ndim) if dim not in flipped], 1, "self")
+
+
 def _losses(x: Any) -> Iterator[Strategy]:
     return _along([0][: x.input.ndim > 1], 1, "input", "target", "d_losses")
 
@@ -164,3 +170,6 @@ def _register(operator: Any, rule: Rule) -> None:
 def register() -> None:
     for name, operator in OPERATORS.items():
         _register(operator, _RULES.get(name, lambda _: ()))
+    # The gradient of linear attention reverses time, for which older torches have no rule.
+    if torch.__version__ < "2.13":
+        _register(torch.ops.aten.flip.default, _flip)
