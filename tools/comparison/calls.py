@@ -75,6 +75,17 @@ CALLS: dict[str, Callable[[Any], Any]] = {
     "packed_attention": lambda ops: ops.packed_attention(
         *_empty(3, 8192, 16, 128), *[_offsets(0, 4001, 4518, 8192)] * 2, causal=True
     ),
+    "paged_attention": lambda ops: ops.paged_attention(
+        _empty(64, 32, 128),
+        *_empty(2, 256, 16, 8, 128),
+        _indices(64, 256),
+        _indices(64, value=4096),
+    ),
+    "rope": lambda ops: ops.rope(_empty(4, 32, 2048, 64), *_floats(2, 2048, 32)),
+    "cross_entropy": lambda ops: ops.cross_entropy(_empty(4096, 32768), _indices(4096)),
+    "linear_cross_entropy": lambda ops: ops.linear_cross_entropy(
+        _empty(4096, 2048), _empty(32768, 2048), _indices(4096)
+    ),
     "mla_decode": lambda ops: ops.mla_decode(
         _empty(128, 128, 576), _empty(128, 64, 576), _indices(128, 128), _indices(128, value=8192)
     ),

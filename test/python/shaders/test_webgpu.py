@@ -176,7 +176,7 @@ def test_a_saved_kernel_runs_on_any_arguments(tmp_path):
 
 
 def test_a_file_of_version_1_still_runs():
-    kernel = tegula.load(Path(__file__).parents[1] / "samples" / "kernel-1-webgpu.zip")
+    kernel = tegula.load(Path(__file__).parents[1] / "samples" / "shader-1.zip")
     x, y, total = integers(70).half(), torch.zeros(70).half(), torch.zeros(1)
     kernel(x, y, total)
     assert_equal(y, 2 * x)

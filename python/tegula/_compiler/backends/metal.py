@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -26,6 +25,9 @@ def toolchain() -> object:
 
 
 def _translate(path: Path, *flags: str) -> str:
+    # Importing Tegula need not wait for this.
+    import subprocess
+
     if not (translator := find_translator()):
         raise CompileError(
             "the target 'metal' needs spirv-cross on the PATH; Debian and conda-forge have it"
