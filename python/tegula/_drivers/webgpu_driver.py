@@ -4,6 +4,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from tegula.math import cdiv
+
 #: The widest access of a shader. Every buffer has a whole number of them, and at least one.
 UNIT = 16
 
@@ -46,7 +48,7 @@ class Device:
                 f"{subject} takes {size} bytes, and the largest binding of {self.description} has "
                 f"{self.largest_binding}; call the kernel on smaller parts"
             )
-        whole = max(UNIT, -(-size // UNIT) * UNIT)
+        whole = max(UNIT, cdiv(size, UNIT) * UNIT)
         return self.native.create_buffer(size=whole, usage="STORAGE|COPY_SRC|COPY_DST")
 
     def register(self, failures: Sequence[str]) -> int:

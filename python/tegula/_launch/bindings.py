@@ -8,6 +8,7 @@ from typing import Any
 from tegula._drivers.webgpu_driver import UNIT, Device
 from tegula._launch import arrays, device_arrays
 from tegula._launch.arrays import Array
+from tegula.math import cdiv
 
 
 @dataclasses.dataclass
@@ -49,7 +50,7 @@ class Binding:
         self.offsets = dict.fromkeys(tensors, 0)
         for span in self._spans:
             span.offset = size + span.start % UNIT
-            size = -(-(span.offset + span.end - span.start) // UNIT) * UNIT
+            size = cdiv(span.offset + span.end - span.start, UNIT) * UNIT
             for position in span.positions:
                 self.offsets[position] = span.offset + tensors[position].address - span.start
         self.buffer = len(self._spans) == 1 and device_arrays.buffer_at(self._spans[0].start)
@@ -62,7 +63,7 @@ class Binding:
                 self._copy(resident, 0, self.buffer, span.offset, resident.size)
                 continue
             lead, length = span.offset % UNIT, span.end - span.start
-            content = ctypes.create_string_buffer(-(-(lead + length) // UNIT) * UNIT)
+            content = ctypes.create_string_buffer(cdiv(lead + length, UNIT) * UNIT)
             ctypes.memmove(ctypes.byref(content, lead), span.start, length)
             device.queue.write_buffer(
                 self.buffer, span.offset - lead, memoryview(content).cast("B")

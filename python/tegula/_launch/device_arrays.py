@@ -10,6 +10,7 @@ from typing import Any
 
 from tegula._drivers import webgpu_driver
 from tegula._ir import dtypes
+from tegula._ir.buffer import dense_strides
 
 #: A buffer has no address. Each gets one that no memory of the host has, by which a call tells
 #: which of its arguments overlap.
@@ -30,7 +31,7 @@ class DeviceArray:
         #: NumPy's.
         self.dtype = np.dtype(dtypes.dtype(dtype).as_numpy())
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
-        self._strides = tuple(math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape)))
+        self._strides: tuple[Any, ...] = dense_strides(self.shape)
         self._buffer = webgpu_driver.device_for().allocate(self.nbytes, repr(self))
         self._address = next(_addresses)
         _arrays[self._address] = self

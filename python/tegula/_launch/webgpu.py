@@ -23,19 +23,15 @@ _CUT_SHORT = (
 
 
 def _check_limits(launch: dict[str, Any], bindings: int, device: Device) -> None:
+    shared, threads = launch["shared_bytes"], launch["threads"]
     demands = (
-        (
-            "shared_bytes",
-            "bytes of shared memory",
-            "compute-workgroup-storage-size",
-            "smaller tiles",
-        ),
-        ("threads", "threads in a block", "compute-invocations-per-workgroup", "fewer threads"),
-        ("threads", "threads in a block", "compute-workgroup-size-x", "fewer threads"),
-        ("bindings", "buffers", "storage-buffers-per-shader-stage", "fewer tensors"),
+        (shared, "bytes of shared memory", "compute-workgroup-storage-size", "smaller tiles"),
+        (threads, "threads in a block", "compute-invocations-per-workgroup", "fewer threads"),
+        (threads, "threads in a block", "compute-workgroup-size-x", "fewer threads"),
+        (bindings, "buffers", "storage-buffers-per-shader-stage", "fewer tensors"),
     )
-    for key, unit, limit, remedy in demands:
-        needed, most = launch.get(key, bindings), device.limits[f"max-{limit}"]
+    for needed, unit, limit, remedy in demands:
+        most = device.limits[f"max-{limit}"]
         if needed > most:
             raise ValueError(
                 f"'{launch['name']}' needs {needed} {unit}, and {device.description} has {most} "
