@@ -20,19 +20,25 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+# A precompiled header names its sources by absolute paths, so checkouts must not share one through
+# CCACHE_BASEDIR.
 find_program(TEGULA_CCACHE ccache)
 if(TEGULA_CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=
       CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
       ${TEGULA_CCACHE})
 endif()
 
 include(cmake/FindStaticMLIR.cmake)
 include(cmake/OldGlibc.cmake)
+include(cmake/ToolchainDigest.cmake)
 
 include_directories(include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
 add_compile_options(-ffunction-sections -fdata-sections)
+digest_of_toolchain(toolchain ${PROJECT_SOURCE_DIR}/include/tile/Upstream.h
+  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+add_compile_definitions(TEGULA_TOOLCHAIN=${toolchain})
 
 add_subdirectory(include/tile)
 add_subdirectory(lib)

@@ -5,6 +5,8 @@ function(add_layer layer)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   add_library(Tile${layer} STATIC ${sources})
   target_link_libraries(Tile${layer} PUBLIC ${ARGN})
+  # Most of a source's cost is the headers and templates that it shares with its neighbours.
+  set_target_properties(Tile${layer} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
   target_compile_options(Tile${layer} PRIVATE -Wall -Wextra -Wno-unused-parameter
     -Wno-missing-field-initializers
     -Wno-deprecated-declarations # libstdc++ 12 warns about its own stable_sort

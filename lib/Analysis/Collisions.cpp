@@ -9,7 +9,7 @@ namespace mlir::tile {
 
 namespace {
 /// An index as a sum of multiples of other values.
-using LinearForm = llvm::SmallMapVector<Value, int64_t, 4>;
+using Multiples = llvm::SmallMapVector<Value, int64_t, 4>;
 
 class Separation {
 public:
@@ -22,7 +22,7 @@ public:
   /// Deduces which values are equal in two iterations that agree on this index. Returns whether it
   /// found a new one.
   bool learnFrom(Value index) {
-    LinearForm form;
+    Multiples form;
     addTerms(index, 1, form, 0);
     form.remove_if([&](auto term) { return term.second == 0 || isAgreed(term.first, 0); });
     auto terms = form.takeVector();
@@ -49,7 +49,7 @@ public:
 private:
   static constexpr int kDeepest = 8;
 
-  void addTerms(Value value, int64_t factor, LinearForm &form, int depth) {
+  void addTerms(Value value, int64_t factor, Multiples &form, int depth) {
     Operation *op =
         depth < kDeepest && !isAgreed(value, kDeepest) ? value.getDefiningOp() : nullptr;
     std::optional<int64_t> scale =

@@ -1,4 +1,5 @@
 #include "tile/Analysis/Evaluator.h"
+#include "tile/Dialect/ElementTypes.h"
 
 #include "tile/Dialect/Target.h"
 
@@ -7,14 +8,11 @@
 namespace mlir::tile {
 
 /// What lies further back in a chain of operands counts as unknown.
-constexpr int kDeepest = 32;
-
-static unsigned bitsOf(Value value) {
-  return value.getType().isIndex() ? 64 : value.getType().getIntOrFloatBitWidth();
-}
+constexpr int kLongestChain = 32;
 
 static APInt asBits(int64_t number, Value value) {
-  return {bitsOf(value), static_cast<uint64_t>(number), /*isSigned=*/true, /*implicitTrunc=*/true};
+  return {scalarBitsOf(value), static_cast<uint64_t>(number), /*isSigned=*/true,
+          /*implicitTrunc=*/true};
 }
 
 static std::optional<APInt> foldBits(Operation *op, const APInt &x, const APInt &y) {
@@ -50,9 +48,9 @@ static std::optional<APInt> foldBits(Operation *op, const APInt &x, const APInt 
       .Case([&](arith::MaxSIOp) { return llvm::APIntOps::smax(x, y); })
       .Case([&](arith::MinUIOp) { return llvm::APIntOps::umin(x, y); })
       .Case([&](arith::MaxUIOp) { return llvm::APIntOps::umax(x, y); })
-      .Case([&](arith::ExtUIOp) { return x.zext(bitsOf(op->getResult(0))); })
+      .Case([&](arith::ExtUIOp) { return x.zext(scalarBitsOf(op->getResult(0))); })
       .Case<arith::ExtSIOp, arith::TruncIOp, arith::IndexCastOp>(
-          [&](auto) { return x.sextOrTrunc(bitsOf(op->getResult(0))); })
+          [&](auto) { return x.sextOrTrunc(scalarBitsOf(op->getResult(0))); })
       .Default(Result());
 }
 
@@ -98,7 +96,7 @@ Number Evaluator::evaluate(OpFoldResult given) {
     if (auto found = known->find(value); found != known->end())
       return found->second;
   llvm::SaveAndRestore deeper(depth, depth + 1);
-  if (depth > kDeepest || !value.getDefiningOp() || !value.getType().isIntOrIndex())
+  if (depth > kLongestChain || !value.getDefiningOp() || !value.getType().isIntOrIndex())
     return {value};
   Number number = compute(value);
   return computed[value] = number;
@@ -146,7 +144,7 @@ Value Evaluator::representativeOf(Value value) {
     return known;
   Operation *op = value.getDefiningOp();
   llvm::SaveAndRestore deeper(depth, depth + 1);
-  if (!op || depth > kDeepest || op->getNumResults() != 1 || op->getNumRegions() != 0 ||
+  if (!op || depth > kLongestChain || op->getNumResults() != 1 || op->getNumRegions() != 0 ||
       !isMemoryEffectFree(op))
     return value;
   SmallVector<const void *> definition{op->getName().getAsOpaquePointer(),

@@ -7,6 +7,7 @@
 // Arithmetic wraps round, so a sum stands for a value only where its range fits the value's type.
 
 #include "tile/Analysis/Ranges.h"
+#include "tile/Dialect/ElementTypes.h"
 
 #include "tile/Dialect/Target.h"
 
@@ -71,12 +72,8 @@ struct Scope {
 };
 } // namespace
 
-static unsigned bitsOf(Value value) {
-  return value.getType().isIndex() ? 64 : value.getType().getIntOrFloatBitWidth();
-}
-
 static Range anyOf(Value value) {
-  return {llvm::minIntN(bitsOf(value)), llvm::maxIntN(bitsOf(value))};
+  return {llvm::minIntN(scalarBitsOf(value)), llvm::maxIntN(scalarBitsOf(value))};
 }
 
 static Wide floorDivide(Wide x, Wide y) { return x / y - (x % y < 0); }
@@ -385,7 +382,9 @@ private:
       return range;
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
       Range known = anyOf(operand).meet(rangeOf(operand, scope));
-      auto end = [&](Wide x) { return APInt(bitsOf(operand), static_cast<int64_t>(x), true); };
+      auto end = [&](Wide x) {
+        return APInt(scalarBitsOf(operand), static_cast<int64_t>(x), true);
+      };
       return IntegerValueRange(ConstantIntRanges::fromSigned(end(known.lo), end(known.hi)));
     });
     op.inferResultRangesFromOptional(operands, [&](Value result, const IntegerValueRange &found) {

@@ -25,7 +25,7 @@
 
 namespace mlir::tile {
 
-using Kind = ConversionPlan::Step::Kind;
+using StepKind = ConversionPlan::Step::Kind;
 using Word = ConversionPlan::Word;
 
 constexpr int64_t kWordBits = 32;
@@ -143,10 +143,10 @@ private:
       return std::max(ifSet, ifClear);
     if (std::exchange(condition.constant, 0) != 0)
       std::swap(ifSet, ifClear);
-    return add(Kind::Select, condition, ifSet, ifClear);
+    return add(StepKind::Select, condition, ifSet, ifClear);
   }
 
-  int64_t add(Kind kind, const ThreadFunction &function, int64_t operand, int64_t otherwise) {
+  int64_t add(StepKind kind, const ThreadFunction &function, int64_t operand, int64_t otherwise) {
     int64_t index = llvm::find(plan.functions, function) - plan.functions.begin();
     if (index == std::ssize(plan.functions))
       plan.functions.push_back(function);
@@ -159,7 +159,7 @@ private:
 
   int64_t warpSize;
   ConversionPlan plan;
-  DenseMap<std::tuple<Kind, int64_t, int64_t, int64_t>, int64_t> numbers;
+  DenseMap<std::tuple<StepKind, int64_t, int64_t, int64_t>, int64_t> numbers;
 };
 } // namespace
 
@@ -176,7 +176,7 @@ int64_t ProgramBuilder::fetched(ArrayRef<int64_t> values, const Fetch &fetch) {
   for (auto [reg, value] : llvm::enumerate(values)) {
     ranks.push_back(std::ssize(candidates));
     if (isNamed[reg])
-      candidates.push_back(isRemote[reg] ? add(Kind::Shuffle, lane, value, value) : value);
+      candidates.push_back(isRemote[reg] ? add(StepKind::Shuffle, lane, value, value) : value);
   }
 
   // A tree of selects, with a level for each bit of the rank of the register that a thread names.
@@ -302,7 +302,7 @@ static std::optional<ConversionPlan> planWithin(int64_t reach, Side source, Side
   return builder.finish(dest, wanted);
 }
 
-int64_t ConversionPlan::count(Kind kind) const {
+int64_t ConversionPlan::count(StepKind kind) const {
   return llvm::count_if(steps, [&](const Step &step) { return step.kind == kind; });
 }
 
@@ -321,7 +321,8 @@ ConversionPlan ConversionPlan::of(const Layout &from, const Layout &to, ArrayRef
     if (!plan)
       continue;
     plan->method = method;
-    plan->cost = (plan->count(Kind::Select) + plan->count(Kind::Shuffle) * kCrossbarCost) * parts;
+    plan->cost =
+        (plan->count(StepKind::Select) + plan->count(StepKind::Shuffle) * kCrossbarCost) * parts;
     for (const ThreadFunction &function : plan->functions)
       for (const ThreadFunction::Lookup &lookup : function.lookups)
         plan->cost += std::ssize(lookup.lanes) * kLookupCost;

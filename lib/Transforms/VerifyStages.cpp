@@ -60,7 +60,7 @@ static StringRef checkLayouts(Operation *op) {
   return layout && isHeldByAll(*layout) ? "" : "uses a fragment in a loop that has no layout";
 }
 
-static StringRef checkPlace(AllocOp buffer) {
+static StringRef checkOffset(AllocOp buffer) {
   if (spaceOf(buffer) != Space::Shared && spaceOf(buffer) != Space::TensorMemory)
     return "";
   if (!buffer.getOffset())
@@ -111,7 +111,7 @@ static StringRef checkScheduled(Operation *op) {
       .Case<CopyOp, FillOp, Im2colOp, linalg::CopyOp, memref::CopyOp>(
           [](auto) { return "has not been given to threads or to an engine"; })
       .Case([](ParallelOp loop) { return loop.getLayout() ? "" : "has no layout"; })
-      .Case<AllocOp>(checkPlace)
+      .Case<AllocOp>(checkOffset)
       .Case<ChannelOp>(checkChannel)
       .Case<ReleaseOp>(checkRelease)
       .Case([](SlotViewOp view) {

@@ -16,6 +16,11 @@ inline int64_t bitsOf(Type type) {
 }
 
 /// Whether several elements of this type share a byte in global and shared memory.
+/// An index counts as 64 bits.
+inline unsigned scalarBitsOf(Value value) {
+  return value.getType().isIndex() ? 64 : value.getType().getIntOrFloatBitWidth();
+}
+
 inline bool isSubByte(Type type) { return bitsOf(type) < 8; }
 
 /// Whether it is a scalar type that no chip computes with, and that only conversions take.

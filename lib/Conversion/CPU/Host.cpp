@@ -6,7 +6,7 @@ namespace mlir::tile {
 
 /// Stands for a return until the structured control flow, which has none, is gone.
 constexpr StringLiteral kLeave = "tegula.leave";
-constexpr auto kRelaxed = LLVM::AtomicOrdering::monotonic;
+constexpr auto kMonotonic = LLVM::AtomicOrdering::monotonic;
 
 Value CpuEmitter::failureSlot() { return pointerTo({function.front().getArgument(1), 8}); }
 
@@ -26,7 +26,7 @@ void CpuEmitter::emitAssert(AssertOp assertion) {
     return fail(assertion, "is not in the launch plan; run --tile-plan-launch again");
   b.when(b.negate(valueOf(assertion.getCondition(), uniform)), [&] {
     LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::xchg, failureSlot(),
-                              b.i64(static_cast<int64_t>(*position) + 1), kRelaxed);
+                              b.i64(static_cast<int64_t>(*position) + 1), kMonotonic);
     LLVM::CallOp::create(b, declare(kLeave, {}, {}), ValueRange());
   });
 }
@@ -36,7 +36,7 @@ void CpuEmitter::emitGridBarrier(GridBarrierOp barrier) {
     LLVM::CallOp::create(b, declare("sched_yield", b.getI32Type(), {}), ValueRange());
     // A block that has failed will never arrive.
     Value failure =
-        LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::_or, failureSlot(), b.i64(0), kRelaxed);
+        LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::_or, failureSlot(), b.i64(0), kMonotonic);
     b.when(b.negate(b.equal(failure, 0)),
            [&] { LLVM::CallOp::create(b, declare(kLeave, {}, {}), ValueRange()); });
     return Value();

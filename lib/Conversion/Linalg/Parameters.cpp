@@ -21,7 +21,7 @@ static StringAttr nameOfSize(BlockArgument tensor, int64_t dim) {
 }
 
 /// Its name in a formula, or the empty string.
-static StringRef operationOf(Operation *op) {
+static StringRef formulaNameOf(Operation *op) {
   if (auto compare = dyn_cast<arith::CmpIOp>(op)) {
     StringRef predicate = arith::stringifyCmpIPredicate(compare.getPredicate());
     return predicate.starts_with("u") ? "" : predicate.take_back(2);
@@ -59,7 +59,7 @@ static Attribute formulaOf(Value value, int64_t &budget) {
   }
   if (isa<arith::IndexCastOp, arith::ExtSIOp>(op))
     return formulaOf(op->getOperand(0), budget);
-  StringRef name = operationOf(op);
+  StringRef name = formulaNameOf(op);
   SmallVector<Attribute> formula{b.getStringAttr(name)};
   for (Value operand : op->getOperands())
     if (name.empty() || !formula.emplace_back(formulaOf(operand, budget)))

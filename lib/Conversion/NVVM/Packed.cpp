@@ -57,8 +57,10 @@ static std::optional<BitField> smallFieldOf(Value value, bool isSigned) {
   return isInWord && field.offset % 8 + field.bits <= 8 ? std::optional(field) : std::nullopt;
 }
 
-static int64_t maskOf(const BitField &field) { return (int64_t{1} << field.bits) - 1; }
-static int64_t signOf(const BitField &field) { return field.isSigned ? maskOf(field) / 2 + 1 : 0; }
+static int64_t lowBitsOf(const BitField &field) { return (int64_t{1} << field.bits) - 1; }
+static int64_t signOf(const BitField &field) {
+  return field.isSigned ? lowBitsOf(field) / 2 + 1 : 0;
+}
 
 Value NvvmEmitter::wordOf(const BitField &field) {
   Type i32 = b.getI32Type();
@@ -95,7 +97,7 @@ Value NvvmEmitter::fieldToSingle(const BitField &field) {
   float base = std::ldexp(1.0F, static_cast<int>(kMantissa - offset));
   int32_t bits = llvm::bit_cast<int32_t>(base) | static_cast<int32_t>(signOf(field) << offset);
   return arith::SubFOp::create(
-      b, bitcast(maskAndFlip(word, maskOf(field) << offset, bits), b.getF32Type()),
+      b, bitcast(maskAndFlip(word, lowBitsOf(field) << offset, bits), b.getF32Type()),
       b.constant(b.getF32FloatAttr(llvm::bit_cast<float>(bits))));
 }
 
@@ -107,7 +109,7 @@ SmallVector<Value> NvvmEmitter::fieldsToHalves(ArrayRef<BitField> pair, FloatTyp
     auto base = cast<FloatAttr>(b.getFloatAttr(type, 1U << (type.getFPMantissaWidth() - 1)));
     auto half = static_cast<int64_t>(lane);
     bytes |= (4 * half + field.offset % 32 / 8) * 0x11 << 8 * half;
-    mask |= maskOf(field) << 16 * half;
+    mask |= lowBitsOf(field) << 16 * half;
     flips |= (base.getValue().bitcastToAPInt().getSExtValue() | signOf(field)) << 16 * half;
   }
   words.push_back(b.i32(bytes));

@@ -7,7 +7,7 @@ namespace mlir::tile {
 
 constexpr uint32_t kSign = 0x80000000, kInfinity = 0x7f800000, kOne = 1 << 23;
 
-static Scalar widened(Scalar x) {
+static Scalar asFloat32(Scalar x) {
   Scalar bits = x.bits().resized(32);
   if (x.type().isBF16())
     return (bits << 16).asFloat();
@@ -127,7 +127,7 @@ static Scalar remainderOf(Scalar x, Scalar y) {
   return (isNan(y) | ~isFinite(x) | sizeY.equals(0)).choose(NAN, result);
 }
 
-static Value expandComparison(arith::CmpFPredicate predicate, Scalar x, Scalar y) {
+static Value expandFloatComparison(arith::CmpFPredicate predicate, Scalar x, Scalar y) {
   using enum arith::CmpFPredicate;
   auto isUnordered = [&] { return isNan(x) | isNan(y); };
   switch (predicate) {
@@ -181,7 +181,7 @@ Value expandFloatOp(ScalarBuilder &b, Operation *op) {
   if (isa<arith::SelectOp, arith::BitcastOp>(op))
     return {};
   if (isa<arith::ExtFOp>(op))
-    return widened(x);
+    return asFloat32(x);
   if (isa<arith::TruncFOp>(op))
     return narrowed(x, result);
   if (isHalf(result) || isHalf(x.type()))
@@ -199,7 +199,7 @@ Value expandFloatOp(ScalarBuilder &b, Operation *op) {
   };
   auto whole = [&] { return x.apply<math::AbsFOp>().apply<math::FloorOp>(); };
   return TypeSwitch<Operation *, Value>(op)
-      .Case([&](arith::CmpFOp test) { return expandComparison(test.getPredicate(), x, y); })
+      .Case([&](arith::CmpFOp test) { return expandFloatComparison(test.getPredicate(), x, y); })
       .Case([&](arith::DivFOp) { return isRough ? Value() : quotientOf(x, y); })
       .Case([&](math::SqrtOp) { return isRough ? Value() : rootOf(x); })
       .Case([&](math::FmaOp fma) {

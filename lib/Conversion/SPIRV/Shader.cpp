@@ -11,7 +11,7 @@
 namespace mlir::tile {
 
 using Kind = WordArray::Kind;
-constexpr auto kRelaxed = spirv::MemorySemantics::None;
+constexpr auto kNoOrdering = spirv::MemorySemantics::None;
 
 Operation *createShaderModule(ModuleOp module) {
   auto b = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
@@ -148,7 +148,7 @@ Value Shader::update(const WordArray &array, Value index, LLVM::AtomicBinOp oper
                      Value operand) {
   Value pointer = pointerTo(array, index);
   auto make = [&]<typename Op>() -> Value {
-    return Op::create(b, b.getI32Type(), pointer, scopeOf(array), kRelaxed, operand);
+    return Op::create(b, b.getI32Type(), pointer, scopeOf(array), kNoOrdering, operand);
   };
   switch (operation) {
   case LLVM::AtomicBinOp::add:
@@ -170,16 +170,16 @@ Value Shader::update(const WordArray &array, Value index, LLVM::AtomicBinOp oper
 
 Value Shader::compareExchange(const WordArray &array, Value index, Value expected, Value desired) {
   return spirv::AtomicCompareExchangeOp::create(b, b.getI32Type(), pointerTo(array, index),
-                                                scopeOf(array), kRelaxed, kRelaxed, desired,
+                                                scopeOf(array), kNoOrdering, kNoOrdering, desired,
                                                 expected);
 }
 
 void Shader::barrier(bool ordersStorage) {
   using spirv::MemorySemantics;
-  spirv::ControlBarrierOp::create(b, spirv::Scope::Workgroup, spirv::Scope::Workgroup,
-                                  MemorySemantics::AcquireRelease |
-                                      MemorySemantics::WorkgroupMemory |
-                                      (ordersStorage ? MemorySemantics::UniformMemory : kRelaxed));
+  spirv::ControlBarrierOp::create(
+      b, spirv::Scope::Workgroup, spirv::Scope::Workgroup,
+      MemorySemantics::AcquireRelease | MemorySemantics::WorkgroupMemory |
+          (ordersStorage ? MemorySemantics::UniformMemory : kNoOrdering));
 }
 
 } // namespace mlir::tile

@@ -55,7 +55,7 @@ static bool isStatement(Operation *op) {
 }
 
 namespace {
-struct Span {
+struct TimedSpan {
   Operation *first, *last;
   json::Value description;
 };
@@ -158,7 +158,7 @@ private:
       StoreOp::create(b, b.i32(firstEvent()), cursors, b.i32(recorder));
   }
 
-  void measure(const Span &span, int64_t number) {
+  void measure(const TimedSpan &span, int64_t number) {
     b.setLoc(span.last->getLoc());
     b.setInsertionPoint(span.first);
     Value start = ClockOp::create(b);
@@ -183,7 +183,7 @@ private:
   KernelOp kernel;
   const Chip &chip;
   ScalarBuilder b;
-  std::vector<Span> spans;
+  std::vector<TimedSpan> spans;
   BlockArgument records;
   Value sample, warp, isSampled, isFirstLane, cursors;
 };

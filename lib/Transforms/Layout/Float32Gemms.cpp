@@ -107,7 +107,7 @@ static MmaAttr instructionForParts(GemmOp gemm, const SplitPlan &plan, const Chi
   return mma.isAsynchronous() ? mma : MmaAttr();
 }
 
-static std::optional<SplitPlan> choosePlan(GemmOp gemm, int64_t sharedBytes, const Chip &chip) {
+static std::optional<SplitPlan> chooseSplit(GemmOp gemm, int64_t sharedBytes, const Chip &chip) {
   auto canStay = [&](Operand which) {
     Value operand = operandOf(gemm, which);
     return spaceOf(operand) == Space::Shared && isKMajor(gemm, which) &&
@@ -248,7 +248,7 @@ LogicalResult splitFloat32Gemms(KernelOp kernel, const Chip &chip) {
         c == rootOf(gemm.getA()) || c == rootOf(gemm.getB()) ||
         spaceOf(gemm.getB()) != Space::Shared)
       continue;
-    if (std::optional<SplitPlan> plan = choosePlan(gemm, sharedBytes, chip))
+    if (std::optional<SplitPlan> plan = chooseSplit(gemm, sharedBytes, chip))
       expandForWarpgroups(gemm, *plan);
   }
   return success();

@@ -68,9 +68,9 @@ static void remarkInRegisters(ConvertLayoutOp op, const ConversionPlan &plan) {
 }
 
 namespace {
-class Lowering {
+class ConversionLowering {
 public:
-  explicit Lowering(const Chip &chip) : chip(chip) {}
+  explicit ConversionLowering(const Chip &chip) : chip(chip) {}
 
   void run(KernelOp kernel) {
     SmallVector<ConvertLayoutOp> ops = collect<ConvertLayoutOp>(kernel);
@@ -171,7 +171,7 @@ private:
 struct LowerLayoutConversions : impl::TileLowerLayoutConversionsBase<LowerLayoutConversions> {
   void runOnOperation() override {
     auto lower = [](KernelOp kernel, const Chip &chip) {
-      Lowering(chip).run(kernel);
+      ConversionLowering(chip).run(kernel);
       return success();
     };
     if (failed(forEachKernel(getOperation(), lower)))

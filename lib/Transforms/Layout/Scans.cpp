@@ -28,7 +28,7 @@ static Layout layoutForScan(ArrayRef<int64_t> shape, int64_t dim, int64_t thread
   return {registers, lanes};
 }
 
-static void split(ScanOp scan, const Chip &chip, bool mayRecurse) {
+static void splitScan(ScanOp scan, const Chip &chip, bool mayRecurse) {
   constexpr int64_t kMostLoads = 512, kMostTotals = 32;
   Value x = scan.getFragment();
   const Layout &layout = *layoutOf(x);
@@ -98,12 +98,12 @@ static void split(ScanOp scan, const Chip &chip, bool mayRecurse) {
   };
   setLayout(b.parallel(shape, join), layout);
   if (inner)
-    split(inner, chip, /*mayRecurse=*/false);
+    splitScan(inner, chip, /*mayRecurse=*/false);
 }
 
 void splitScans(KernelOp kernel, const Chip &chip) {
   for (ScanOp scan : collect<ScanOp>(kernel))
-    split(scan, chip, /*mayRecurse=*/true);
+    splitScan(scan, chip, /*mayRecurse=*/true);
 }
 
 } // namespace mlir::tile

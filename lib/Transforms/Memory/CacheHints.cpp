@@ -22,7 +22,7 @@ namespace mlir::tile {
 constexpr int64_t kLineBytes = 128;
 
 /// The values that the indices of a load are computed from.
-static SetVector<Value> sourcesOf(LoadOp load) {
+static SetVector<Value> indexSourcesOf(LoadOp load) {
   SetVector<Value> sources(load.getIndices().begin(), load.getIndices().end());
   for (size_t next = 0; next < sources.size(); ++next)
     if (Operation *op = sources[next].getDefiningOp())
@@ -43,7 +43,7 @@ static SmallVector<LoadOp> streamsOf(scf::ForOp loop, const Effects &ofKernel) {
                });
       };
       if (isa<BlockArgument>(load.getBuffer()) && !ofKernel.mayWrite(load.getBuffer()) &&
-          parallel.hasStaticExtents() && sourcesOf(load).contains(loop.getInductionVar()) &&
+          parallel.hasStaticExtents() && indexSourcesOf(load).contains(loop.getInductionVar()) &&
           llvm::all_of(inputsWithin(loop, load), isKnownAhead) &&
           llvm::none_of(load.getIndices(), [&](Value index) {
             return llvm::is_contained(loop.getRegionIterArgs(), index);
@@ -137,7 +137,7 @@ static bool isLongAndOwn(LoadOp load) {
   constexpr double kLongBytes = 64 << 10;
   auto kernel = load->getParentOfType<KernelOp>();
   auto parallel = cast<ParallelOp>(load->getParentOp());
-  SetVector<Value> sources = sourcesOf(load);
+  SetVector<Value> sources = indexSourcesOf(load);
   auto bytes = llvm::product_of(parallel.getExtents()) * elementBytes(load.getBuffer());
   return tripsOf(parallel) * static_cast<double>(bytes) >= kLongBytes &&
          llvm::all_of_zip(kernel.getBody()->getArguments(), kernel.getGrid(),

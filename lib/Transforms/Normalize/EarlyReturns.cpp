@@ -34,7 +34,7 @@ static LogicalResult computeBefore(scf::IfOp branch, Value value) {
 }
 
 /// Puts the statements of a block under a test. Where that fails, the block yields zeros.
-static void guard(Block &block, Value condition) {
+static void guardBlock(Block &block, Value condition) {
   Operation *yield = block.getTerminator();
   ScalarBuilder b(yield);
   auto branch = scf::IfOp::create(b, yield->getOperandTypes(), condition, /*addThenBlock=*/true,
@@ -63,7 +63,7 @@ static LogicalResult computeBoundsBefore(scf::IfOp branch, Operation *op,
 }
 
 /// Moves a barrier, or a loop that holds one, out of the branch directly around it.
-static LogicalResult hoist(Operation *statement, const Divergence &divergence) {
+static LogicalResult hoistFromBranch(Operation *statement, const Divergence &divergence) {
   auto branch = cast<scf::IfOp>(statement->getParentOp());
   if (!isa<BarrierOp>(statement) && failed(computeBoundsBefore(branch, statement, divergence)))
     return failure();
@@ -81,7 +81,7 @@ static LogicalResult hoist(Operation *statement, const Divergence &divergence) {
   auto alone = cast<scf::IfOp>(statement->getParentOp());
   for (Region &region : statement->getRegions())
     for (Block &block : region)
-      guard(block, alone.getCondition());
+      guardBlock(block, alone.getCondition());
   moveStatements(alone.getThenRegion(), alone->getBlock(), alone->getIterator());
   alone.erase();
   return success();
@@ -110,7 +110,7 @@ LogicalResult hoistBarriersAfterReturns(KernelOp kernel) {
       Operation *statement = nextToHoist(barrier, divergence);
       if (!statement)
         break;
-      if (failed(hoist(statement, divergence)))
+      if (failed(hoistFromBranch(statement, divergence)))
         return emitError(barrier.getLoc())
                << "threads that have returned must still come to this barrier, but they cannot "
                   "tell how often; put it in a `for` loop whose bounds are computed before the "

@@ -5,7 +5,7 @@
 
 namespace mlir::tile {
 
-static SmallVector<OpFoldResult> extentsOf(ParallelOp loop) {
+static SmallVector<OpFoldResult> mixedExtentsOf(ParallelOp loop) {
   return getMixedValues(loop.getExtents(), loop.getDynamicExtents(), loop.getContext());
 }
 
@@ -36,7 +36,7 @@ void serialize(ParallelOp loop, const llvm::SmallBitVector &parallel, ArrayRef<V
                "loop: its iterations meet in {buffers}, so some of them run in order",
                {{"buffers", buffers}});
   ScalarBuilder b(loop);
-  SmallVector<OpFoldResult> extents = extentsOf(loop);
+  SmallVector<OpFoldResult> extents = mixedExtentsOf(loop);
   SmallVector<int64_t> shape(loop.getExtents());
   SmallVector<Value> dynamic;
   for (auto [dim, extent] : llvm::enumerate(shape))
@@ -121,7 +121,7 @@ bool stripMine(AccumulateOp op, int64_t most) {
 
   ScalarBuilder b(loop);
   SmallVector<Value> starts(shape.size()), rests(shape.size());
-  for (auto [dim, extent] : llvm::enumerate(extentsOf(loop))) {
+  for (auto [dim, extent] : llvm::enumerate(mixedExtentsOf(loop))) {
     if (shape[dim] == loop.getExtents()[dim])
       continue;
     // Counting strips, and what is left after them, keeps every number within 32 bits.

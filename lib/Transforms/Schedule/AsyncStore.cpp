@@ -86,7 +86,7 @@ static Operation *sharingBarrier(Operation *writer) {
 }
 
 /// Waits before `writer` for the latest store of the buffer, unless an earlier writer has.
-static void placeWait(const StagingBuffer &staging, Operation *writer) {
+static void waitBeforeWriter(const StagingBuffer &staging, Operation *writer) {
   int64_t commits = 0;
   Operation *op = writer;
   do {
@@ -137,7 +137,7 @@ static LogicalResult overlapStores(KernelOp kernel, const Chip &chip) {
   }
   for (const StagingBuffer &staging : overlapped) {
     for (Operation *writer : staging.writers)
-      placeWait(staging, writer);
+      waitBeforeWriter(staging, writer);
     llvm::for_each(staging.stores, [](TmaStoreOp store) { store.setDrain(false); });
   }
   return success();

@@ -29,7 +29,7 @@ namespace {
 enum Part : uint8_t { Start, LastStart, FirstGemms, LastGemms, Meanwhile, Afterwards };
 } // namespace
 
-static bool computes(Operation *op) {
+static bool doesArithmetic(Operation *op) {
   Effects effects = Effects::of(op);
   return !asWarpgroupGemm(op) &&
          llvm::any_of(llvm::concat<const Value>(effects.reads, effects.writes),
@@ -46,7 +46,7 @@ static SmallVector<GemmOp> lastGemmsOf(scf::ForOp loop) {
       return last;
     if (gemm)
       last.insert(last.begin(), gemm);
-    isPastArithmetic |= computes(&op);
+    isPastArithmetic |= doesArithmetic(&op);
   }
   return {};
 }
@@ -108,7 +108,7 @@ static void chooseOrder(LoopPlan &plan) {
     Part &part = parts[statement.stage];
     if (asWarpgroupGemm(statement.op) && part <= LastStart)
       part = statement.stage == 0 ? FirstGemms : LastGemms;
-    else if (part == FirstGemms && computes(statement.op))
+    else if (part == FirstGemms && doesArithmetic(statement.op))
       part = Meanwhile;
     statement.order = part;
   }
@@ -137,9 +137,10 @@ static std::optional<Obstacle> obstacleTo(const LoopPlan &plan) {
   SetVector<Operation *> yielded = inputsWithin(loop, loop.getBody()->getTerminator());
   for (const PlannedStatement &statement : plan.statements) {
     Operation *op = statement.op;
-    bool isTied = statement.stage == 0 ? asWarpgroupGemm(op) && statement.order == Afterwards
-                                       : computes(op) || yielded.contains(op) || usesCarried(op) ||
-                                             llvm::any_of(inputsWithin(loop, op), usesCarried);
+    bool isTied = statement.stage == 0
+                      ? asWarpgroupGemm(op) && statement.order == Afterwards
+                      : doesArithmetic(op) || yielded.contains(op) || usesCarried(op) ||
+                            llvm::any_of(inputsWithin(loop, op), usesCarried);
     if (isTied)
       return Obstacle{"dependence", "line " + std::to_string(lineOf(op)) +
                                         " shares a tile or a value with its last gemm"};

@@ -83,7 +83,7 @@ static void handOver(ProduceOp load, Operation *next) {
 }
 
 /// Sets the order in which tiles are visited, so that neighbours load the same data.
-static void chooseOrder(KernelOp kernel, ArrayRef<TmaLoadOp> loads) {
+static void chooseTileOrder(KernelOp kernel, ArrayRef<TmaLoadOp> loads) {
   // The tiles in flight then cover a roughly square part of the result.
   constexpr int64_t kRasterGroup = 16;
   if (llvm::any_of(kernel.getGrid().take_front(2), isOneInteger))
@@ -180,7 +180,7 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
   remarkPassed(kernel, "persistent",
                "kernel: persistent; each block loads for its next tile while it finishes one");
   if (!kernel.getRasterGroup())
-    chooseOrder(kernel, onlyTmaLoads(loads));
+    chooseTileOrder(kernel, onlyTmaLoads(loads));
   for (ProduceOp load : leading)
     handOver(load, producer->findAncestorOpInBlock(*loads.front()));
   if (!leading.empty())

@@ -21,7 +21,7 @@ namespace mlir::tile {
 #include "tile/Transforms/Passes.h.inc"
 
 /// Whether `op` comes after `first`, in its block or nested there.
-static bool follows(Operation *op, Operation *first) {
+static bool comesAfter(Operation *op, Operation *first) {
   Operation *statement = first->getBlock()->findAncestorOpInBlock(*op);
   return statement && first->isBeforeInBlock(statement);
 }
@@ -65,7 +65,7 @@ static std::optional<Obstacle> multiBufferRefusal(scf::ForOp loop, ProduceOp pro
       continue;
     if (isLeftInFlight(use) || (isa<GemmOp>(use) && cast<GemmOp>(use).getIsAsync()))
       return Obstacle{"explicit-use", "only the author knows when the use of the buffer is over"};
-    if (loop->isAncestor(use) && !follows(use, produce))
+    if (loop->isAncestor(use) && !comesAfter(use, produce))
       return Obstacle{"carried-buffer", "the loop also uses what an earlier iteration left there"};
   }
   if (containsOp(loop, isHandshake) || containsOp(loop, llvm::IsaPred<AwaitPredecessorOp>))

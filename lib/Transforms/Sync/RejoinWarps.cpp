@@ -28,7 +28,7 @@ static bool maySpinInSomeLanes(Operation *op, const Divergence &divergence) {
 }
 
 /// The statement around `op` that every lane reaches.
-static Operation *statementOf(Operation *op, const Divergence &divergence) {
+static Operation *uniformStatementOf(Operation *op, const Divergence &divergence) {
   for (Operation *outer = op; outer; outer = outer->getParentOp())
     if (isa<ParallelOp, ElectOp>(outer))
       op = outer;
@@ -45,7 +45,7 @@ static void rejoinWarps(KernelOp kernel) {
   DenseMap<Operation *, Operation *> spinsIn;
   kernel.walk([&](Operation *op) {
     if (maySpinInSomeLanes(op, divergence))
-      spinsIn[statementOf(op, divergence)] = op;
+      spinsIn[uniformStatementOf(op, divergence)] = op;
   });
   kernel.walk([&](Block *block) {
     // As late as can be, since the statements between may be what the spinning lanes wait for.

@@ -22,7 +22,7 @@ namespace mlir::tile {
 #include "tile/Transforms/Passes.h.inc"
 
 /// Lanes below a byte are held as bytes, so that a store of a vector never shares one.
-static Type storageOf(Value tile) {
+static Type laneStorageOf(Value tile) {
   auto vector = dyn_cast<VectorType>(shapedTypeOf(tile).getElementType());
   if (!vector)
     return {};
@@ -47,15 +47,15 @@ static TypedAttr repeatedScalar(FillOp fill) {
 /// Whether the copy or fill is still one, once its tiles hold lanes.
 static bool staysWhole(Operation *op) {
   if (auto fill = dyn_cast<FillOp>(op))
-    return canRescale(fill.getDest(), storageOf(fill.getDest())) && repeatedScalar(fill);
+    return canRescale(fill.getDest(), laneStorageOf(fill.getDest())) && repeatedScalar(fill);
   auto copy = dyn_cast<CopyOp>(op);
   // An author's layout for the copy counts vectors, as the iterations of its loop do.
   if (!copy || copy.getPin() || (copy.getFill() && !repeatedScalar(copy.getFillAttr())))
     return false;
   bool converts = getElementTypeOrSelf(copy.getSource()) != getElementTypeOrSelf(copy.getDest());
   return llvm::all_of(op->getOperands(), [&](Value tile) {
-    bool isBytes = storageOf(tile) != getElementTypeOrSelf(getElementTypeOrSelf(tile));
-    return canRescale(tile, storageOf(tile)) && (!converts || !isBytes);
+    bool isBytes = laneStorageOf(tile) != getElementTypeOrSelf(getElementTypeOrSelf(tile));
+    return canRescale(tile, laneStorageOf(tile)) && (!converts || !isBytes);
   });
 }
 
@@ -241,7 +241,7 @@ private:
 
 static LogicalResult lowerVectors(func::FuncOp function) {
   for (Operation *op : collectAny<CopyOp, FillOp, Im2colOp>(function)) {
-    if (!storageOf(op->getOperand(0)))
+    if (!laneStorageOf(op->getOperand(0)))
       continue;
     if (!staysWhole(op)) {
       if (failed(expandIntoElements(op)))
@@ -252,7 +252,7 @@ static LogicalResult lowerVectors(func::FuncOp function) {
       cast<CopyOp>(op).setFillAttr(repeatedScalar(cast<CopyOp>(op).getFillAttr()));
     }
   }
-  if (failed(rescaleBuffers(function, storageOf)))
+  if (failed(rescaleBuffers(function, laneStorageOf)))
     return failure();
   Scalarizer scalarizer;
   scalarizer.rewrite(function.front());

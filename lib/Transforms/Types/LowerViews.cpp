@@ -71,7 +71,7 @@ static void narrowBuffer(AllocOp buffer, SmallVector<ViewOp> &views) {
 }
 
 /// Gives the op a fragment of its own in place of `operand`.
-static LogicalResult stage(OpOperand &operand) {
+static LogicalResult stageOperand(OpOperand &operand) {
   Operation *op = operand.getOwner();
   Value tile = operand.get();
   auto effects = dyn_cast<MemoryEffectOpInterface>(op);
@@ -198,7 +198,7 @@ private:
         continue;
       }
       for (OpOperand &operand : op->getOpOperands())
-        if (isView(operand.get()) && failed(stage(operand)))
+        if (isView(operand.get()) && failed(stageOperand(operand)))
           return failure();
     }
     return success();

@@ -113,7 +113,7 @@ static bool isPacked(Operation *op) {
          !isSubByte(getElementTypeOrSelf(op->getOperand(isStore ? 1 : 0)));
 }
 
-static Type elementOf(const ElementAccess &access) {
+static Type accessedTypeOf(const ElementAccess &access) {
   return (access.isWrite ? access.op->getOperand(0) : access.op->getResult(0)).getType();
 }
 
@@ -144,7 +144,7 @@ static void groupIterations(KernelOp kernel) {
       if (!isPacked(access.op) || (!access.isWrite && !onlyFillsFragment))
         continue;
       std::optional<IterationGroups> groups =
-          IterationGroups::of(access, countPerByte(elementOf(access)), isPacked);
+          IterationGroups::of(access, countPerByte(accessedTypeOf(access)), isPacked);
       if (groups && groups->loop == loop) {
         groups->merge(storeByte);
         break;
