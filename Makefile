@@ -12,26 +12,31 @@ CORE_FILES := CMakeLists.txt $(sort $(shell find cmake include lib -type f -not 
 CXX_FILES := $(filter %.c %.cpp %.h,$(CORE_FILES)) $(wildcard python/tegula/_export/runtime/*.h)
 PYTHON_FILES := $(sort $(shell find python -name '*.py'))
 
-PRINT_REQUIREMENTS := import tomllib; \
+# What the build and the package need, and the extras that are given as arguments.
+PRINT_REQUIREMENTS := import sys, tomllib; \
   toml = tomllib.load(open("pyproject.toml", "rb")); project = toml["project"]; \
-  print(*toml["build-system"]["requires"], *project["dependencies"], \
-        *project["optional-dependencies"]["dev"], sep="\n")
+  extras = (x for name in sys.argv[1:] for x in project["optional-dependencies"][name]); \
+  print(*toml["build-system"]["requires"], *project["dependencies"], *extras, sep="\n")
 
-VENV_STAMP := .venv/requirements.stamp
+BASE_STAMP := .venv/requirements-base.stamp
+DEV_STAMP := .venv/requirements-dev.stamp
+# Only a GPU needs torch, for its tensors.
+DEMO_STAMP := $(if $(shell command -v nvidia-smi),.venv/requirements-torch.stamp)
 # The name changes when a file is added or removed, which no modification time shows.
 BUILD_STAMP := build/dev/$(firstword $(shell echo $(CORE_FILES) $(PYTHON_FILES) | cksum)).stamp
 
 .PHONY: demo test build lint format wheel wheels benchmark toolchain test-toolchain lint-toolchain
 .NOTPARALLEL:
 
-demo: build
+demo: $(DEMO_STAMP) $(BUILD_STAMP)
+	@echo "==> Running the demo"
 	$(BIN)/python examples/gemm.py
 
 test: test-toolchain build
 	$(BIN)/lit --succinct --verbose test
 	$(BIN)/pytest --quiet -n logical
 
-build: $(BUILD_STAMP)
+build: $(DEV_STAMP) $(BUILD_STAMP)
 
 lint: lint-toolchain build
 	$(BIN)/ruff check
@@ -41,7 +46,7 @@ lint: lint-toolchain build
 	$(BIN)/mypy
 	$(BIN)/python tools/run_clang_tidy.py --clang-tidy $(CLANG_TIDY)
 
-format: lint-toolchain $(VENV_STAMP)
+format: lint-toolchain $(DEV_STAMP)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	$(CLANG_FORMAT) -i $(CXX_FILES)
@@ -68,13 +73,15 @@ $(BIN)/pip: | toolchain
 	$(PYTHON) -m venv .venv
 
 # The build requirements live in .venv too, so that build/dev stays valid between builds.
-$(VENV_STAMP): pyproject.toml | $(BIN)/pip
-	$(BIN)/python -c '$(PRINT_REQUIREMENTS)' > .venv/requirements.txt
-	$(BIN)/pip install --requirement .venv/requirements.txt
+.venv/requirements-%.stamp: pyproject.toml | $(BIN)/pip
+	@echo "==> Installing Python packages into .venv"
+	@$(BIN)/python -c '$(PRINT_REQUIREMENTS)' $(filter-out base,$*) > .venv/requirements-$*.txt
+	$(BIN)/pip install --requirement .venv/requirements-$*.txt
 	@touch $@
 
 # The stamp bears the time at which the build began, so an edit made during it is not missed.
-$(BUILD_STAMP): $(VENV_STAMP) $(CORE_FILES) | toolchain
+$(BUILD_STAMP): $(BASE_STAMP) $(CORE_FILES) | toolchain
+	@echo "==> Building the compiler; the first time, that takes about four minutes on two cores"
 	@mkdir -p build/dev && rm -f build/dev/*.stamp && touch build/dev/started
 	$(BIN)/pip install --verbose $(PIP_BUILD) --editable .
 	@mv build/dev/started $@

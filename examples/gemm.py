@@ -4,10 +4,11 @@
 # mypy: disable-error-code="valid-type"
 
 import argparse
+import importlib.util
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 
 import tegula
 import tegula.language as T
@@ -37,6 +38,18 @@ def linear_relu(M: int, N: int, K: int, bm: int = 128, bn: int = 128, bk: int = 
     return gemm
 
 
+def run(program: Any, *arrays: Any) -> tuple[Any, str]:
+    """The result and the target: a GPU if torch finds one, and otherwise the CPU."""
+    if importlib.util.find_spec("torch"):
+        import torch
+
+        if torch.cuda.is_available():
+            kernel = tegula.compile(program, out_idx=-1, target="cuda")
+            result = kernel(*(torch.from_numpy(each).cuda() for each in arrays))
+            return result.cpu().numpy(), kernel.target
+    return tegula.compile(program, out_idx=-1, target="cpu")(*arrays), "cpu"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     default = Path(__file__).resolve().parents[1] / "build" / "gemm.sm_90a.ptx"
@@ -46,17 +59,13 @@ def main() -> None:
     # No size is a multiple of its tile: the compiler takes care of the edges.
     M, N, K = 1000, 1000, 520
     program = linear_relu(M, N, K)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    kernel = tegula.compile(program, out_idx=-1, target=device)
-
-    torch.manual_seed(0)
-    a = torch.randn(M, K, dtype=torch.float16, device=device)
-    b = torch.randn(K, N, dtype=torch.float16, device=device)
-    bias = torch.randn(N, device=device)
-    result = kernel(a, b, bias).double()
-    expected = torch.relu(a.double() @ b.double() + bias.double())
+    random = np.random.default_rng(0)
+    a, b = (random.standard_normal(shape).astype(np.float16) for shape in [(M, K), (K, N)])
+    bias = random.standard_normal(N, np.float32)
+    result, target = run(program, a, b, bias)
+    expected = np.maximum(a.astype(np.float64) @ b.astype(np.float64) + bias, 0)
     # Rounding the result to float16 costs up to 2 ** -11 of it.
-    torch.testing.assert_close(result, expected, rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-3)
 
     # Any chip compiles without a GPU.
     hopper = tegula.compile(program, out_idx=-1, target="sm_90a")
@@ -64,8 +73,8 @@ def main() -> None:
     ptx.parent.mkdir(parents=True, exist_ok=True)
     ptx.write_text(hopper.asm["ptx"])
 
-    error = (result - expected).abs().max()
-    print(f"\nRan {M}x{N}x{K} on {kernel.target}: it matches float64 to within {error:.1e}.")
+    error = np.abs(result - expected).max()
+    print(f"\nRan {M}x{N}x{K} on {target}: it matches float64 to within {error:.1e}.")
     print(f"The PTX for sm_90a is in {ptx}")
 
 

@@ -80,7 +80,7 @@ if ((EUID != 0)); then
   as_root=(sudo)
 fi
 
-echo "Installing ${missing[*]}"
+echo "==> Installing ${missing[*]}"
 # One unreachable source fails the update, though the others may have all that is needed.
 "${as_root[@]}" apt-get update || true
 "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \

@@ -23,20 +23,15 @@ from pathlib import Path
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 # The warnings come first, so that a target's own -Wno- flags still hold.
 _FLAGS = ("--quiet", "--extra-arg-before=-Wall", "--extra-arg-before=-Wextra")
-_PRIVATE_NAME = re.compile(
-    r"^(?:static|constexpr) [^(=]*?(\w+)(?:\(| =|\[|\{)|^(?:class|struct|enum class) (\w+)",
-    re.MULTILINE,
-)
 _LARGEST_BATCH = 16
 
 
 @dataclasses.dataclass
 class Batch:
-    """Sources with the same flags, no two of which define one name."""
+    """Sources with the same flags."""
 
     flags: list[str]
     sources: list[Path] = dataclasses.field(default_factory=list)
-    names: set[str] = dataclasses.field(default_factory=set)
 
     def text(self) -> str:
         """Each source keeps its line numbers. A header is included only once."""
@@ -55,16 +50,10 @@ def _batches(commands: dict[Path, str]) -> list[Batch]:
     for source, command in commands.items():
         words = shlex.split(command)
         flags = words[1 : words.index("-o")]
-        names = {"".join(groups) for groups in _PRIVATE_NAME.findall(source.read_text())}
-        fitting = (
-            each
-            for each in batches
-            if each.flags == flags and len(each.sources) < _LARGEST_BATCH and not each.names & names
-        )
+        fitting = (x for x in batches if x.flags == flags and len(x.sources) < _LARGEST_BATCH)
         if (batch := next(fitting, None)) is None:
             batches.append(batch := Batch(flags))
         batch.sources.append(source)
-        batch.names |= names
     return batches
 
 
@@ -80,9 +69,17 @@ class Checker:
         return self.root / "build" / "dev"
 
     def commands(self) -> dict[Path, str]:
-        """Our own sources: the build also compiles nanobind and MLIR's bindings."""
+        """Our own sources: the build also compiles nanobind and MLIR's bindings.
+
+        A source in one of its batches has the command of that batch.
+        """
         entries = json.loads((self.build / "compile_commands.json").read_text())
-        commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+        commands = {}
+        for entry in entries:
+            file = Path(entry["file"])
+            names = _INCLUDE.findall(file.read_bytes()) if file.parent.name == "Unity" else None
+            sources = [Path(os.fsdecode(name)) for name in names] if names else [file]
+            commands |= {source.resolve(): entry["command"] for source in sources}
         return {path: line for path, line in commands.items() if self.root / "lib" in path.parents}
 
     def inputs(self, source: Path) -> dict[Path, bytes]:
@@ -105,7 +102,9 @@ class Checker:
         """The same for every checkout with the same content."""
         files = self.inputs(source) | self.inputs(self.root / ".clang-tidy")
         digests = {str(path): hashlib.sha256(text).hexdigest() for path, text in files.items()}
-        description = json.dumps([self.version, _FLAGS, command, digests], ensure_ascii=False)
+        description = json.dumps(
+            [self.version, _FLAGS, command.partition(" -o ")[0], digests], ensure_ascii=False
+        )
         return hashlib.sha256(description.replace(str(self.root), "").encode()).hexdigest()
 
     def run(self, batch: Batch) -> tuple[bool, str]:

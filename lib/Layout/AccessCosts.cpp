@@ -79,6 +79,26 @@ Layout cheapestBlocked(ArrayRef<int64_t> shape, int64_t threads, int64_t dim, in
   return best;
 }
 
+std::optional<Layout> outerProductLayout(int64_t rows, int64_t columns, int64_t threads) {
+  // The 8 lanes of a row load runs of 4 words, which is one word from each bank.
+  constexpr int64_t kRun = 4, kLanesAcross = 8, kLanesDown = 4, kLanes = kLanesAcross * kLanesDown;
+  constexpr int64_t kWidth = kRun * kLanesAcross;
+  std::optional<Layout> best;
+  int64_t fewestLoads = rows + columns;
+  for (int64_t across = 1; across * kLanes <= threads; ++across) {
+    int64_t down = threads / kLanes / across, height = kLanesDown * down, width = kWidth * across;
+    int64_t loads = rows / height + columns / width * kRun;
+    if (across * down * kLanes != threads || rows % height != 0 || columns % width != 0 ||
+        loads >= fewestLoads)
+      continue;
+    fewestLoads = loads;
+    best = Layout(
+        {{1, kRun, 1}, {1, columns / width, width}, {0, rows / height, height}},
+        {{1, kLanesAcross, kRun}, {0, kLanesDown, 1}, {1, across, kWidth}, {0, down, kLanesDown}});
+  }
+  return best;
+}
+
 Vectorization vectorizationOf(const Layout &layout) {
   Digit fastest = layout.registers().empty() ? Digit{0, 1, 1} : layout.registers().front();
   return {fastest.dim, fastest.weight == 1 ? std::gcd(fastest.radix, kLongestRun) : 1, {}};

@@ -50,6 +50,7 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
   // Layouts come first, because whether TMA can move a tile depends on them.
   passes.push_back(createTileInferLayouts());
   passes.push_back(createTileLowerLayoutConversions());
+  passes.push_back(createTileStageLoads());
   passes.push_back(createTileStageStores());
   passes.push_back(createTileBufferize());
   passes.push_back(createTileVerifyLayouts());

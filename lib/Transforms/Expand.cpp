@@ -120,8 +120,9 @@ ParallelOp expandGemm(GemmOp gemm) {
     // The loads of a few terms stand together, so that those along K can make one vector.
     int64_t terms = std::gcd<int64_t>(gemm.getK(), 4);
     auto step = [&](OpBuilder &, Location, Value round, ValueRange sum) {
-      auto depths = llvm::map_to_vector(
-          llvm::seq(terms), [&](int64_t term) { return b.add(b.mul(round, terms), term); });
+      Value first = b.mul(round, terms);
+      auto depths =
+          llvm::map_to_vector(llvm::seq(terms), [&](int64_t term) { return b.add(first, term); });
       auto xs = llvm::map_to_vector(depths, [&](Value k) {
         return loadAt(b, lhs, oriented(at[0], k, gemm.getTransposeA()), sumType);
       });

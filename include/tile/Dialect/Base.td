@@ -94,12 +94,13 @@ def Tile_Dialect : Dialect {
     | `disable_async_gemms` | No gemm stays in flight unless its author made it asynchronous, and no loop is overlapped |
     | `disable_async_stores` | No TMA store is left in flight, and threads make the atomic additions of a tile |
     | `disable_barriers` | No barrier is inserted where it could deadlock with an author's wait. All others stay |
+    | `disable_block_reordering` | Blocks that are not persistent start in the grid's order, or in their author's |
     | `disable_bounds_checks` | The indices of tensors and on-chip buffers get no guards |
     | `disable_cache_hints` | There are no prefetches or eviction hints but the author's |
     | `disable_edge_peeling` | Rows that start anywhere are moved element by element |
     | `disable_extra_stages` | No loop gets more stages than its `tile.num_stages` |
     | `disable_extra_threads` | No kernel gets more threads, or a cluster, for fragments that would spill |
-    | `disable_longest_first` | Blocks of unequal work start in the grid's order |
+    | `disable_load_staging` | The plain loads of a pipelined loop do not go through shared memory |
     | `disable_mask_skipping` | A mask is applied in every iteration |
     | `disable_multicast` | Persistent blocks do not share loads |
     | `disable_overlap` | No gemm is put off to run during the next iteration |

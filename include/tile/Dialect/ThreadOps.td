@@ -102,7 +102,8 @@ def Tile_GridBarrierOp : Tile_FixedOp<"grid_barrier", [
     Tile_Collective<>, Tile_Synchronizes<"Device">]> {
   let summary = "Waits for all the blocks of the grid";
   let description = [{
-    `counter` is global, starts at zero and serves one launch, which becomes cooperative.
+    `counter` is global, starts at zero and serves one launch, which becomes cooperative. On
+    NVIDIA's chips the driver's own counter takes its place.
 
     ```mlir
     tile.grid_barrier %arrivals : memref<1xi32>

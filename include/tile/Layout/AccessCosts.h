@@ -46,6 +46,11 @@ struct Workload {
 Layout cheapestBlocked(ArrayRef<int64_t> shape, int64_t threads, int64_t dim, int64_t longestRun,
                        const Workload &workload);
 
+/// For the sums of a product whose threads load a value for each of their rows and columns: gives
+/// each thread the squarest block, and lets neighbours load the same values. None if the sizes do
+/// not divide.
+std::optional<Layout> outerProductLayout(int64_t rows, int64_t columns, int64_t threads);
+
 /// The dimension of a loop along which its accesses make vectors, and the width of those.
 struct Vectorization {
   int64_t dim, width;

@@ -51,7 +51,7 @@ def TileLowerBlockOrder : Tile_Pass<"tile-lower-block-order"> {
 
     Expects the analyses to be done, since they know a block's index only as a plain argument. It
     needs `tile.target`. On a GPU, `split_grid` gives every index an origin, and
-    `disable_longest_first` keeps blocks of unequal work in the grid's order.
+    `disable_block_reordering` keeps the blocks in the grid's order.
   }];
 }
 
@@ -239,6 +239,16 @@ def TileLowerLayoutConversions : Tile_Pass<"tile-lower-layout-conversions"> {
 
     Expects the layouts and the `tile.convert_layout` ops that `--tile-infer-layouts` gives, and
     shared memory that is not placed yet. It needs `tile.target`.
+  }];
+}
+
+def TileStageLoads : Tile_Pass<"tile-stage-loads"> {
+  let summary = "Sends the small plain loads of a pipelined loop through shared memory";
+  let description = [{
+    Expects the gemms to have their instructions, and copies into fragments to be loops, as after
+    `--tile-infer-layouts`. The copy that it makes needs `--tile-async-copy` after it. It needs
+    `tile.target`. It does nothing with `disable_load_staging`, `disable_bounds_checks` or
+    `disable_barriers`.
   }];
 }
 

@@ -96,16 +96,19 @@ Value Emitter::emitAtomic(AtomicOp atomic, Value pointer, Value condition, Insta
 
 void Emitter::arriveAndSpin(GridBarrierOp barrier, function_ref<Value()> goesOn) {
   StringRef scope = atomicScope(barrier.getCounter());
-  Value counter = baseOf(barrier.getCounter(), uniform);
+  Value counter = gridCounterOf(barrier);
   SmallVector<Value> grid = valuesOf(kernel.getGrid(), uniform);
-  Value blocks = b.mul(b.mul(grid[0], grid[1]), grid[2]);
+  Value blocks = b.mul(b.mul(grid[0], grid[1]), grid[2]), isFirst;
+  for (Value index : valuesOf(kernel.getBody()->getArguments(), uniform))
+    isFirst = b.both(isFirst, b.equal(index, 0));
+  // The arrivals add up to the sign bit, so the last one flips that and clears the other bits.
+  Value share = b.select(isFirst, b.sub(b.i32(llvm::minIntN(32) + 1), blocks), b.i32(1));
   LLVM::FenceOp::create(b, LLVM::AtomicOrdering::release, scope);
   Value earlier =
-      LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::add, counter, b.i32(1), kRelaxed, scope);
-  // The counter only grows, by the number of blocks at each barrier.
-  Value goal = b.mul(b.add(b.createOrFold<arith::DivUIOp>(earlier, blocks), 1), blocks);
+      LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::add, counter, share, kRelaxed, scope);
   auto test = [&](OpBuilder &, Location, ValueRange) {
-    Value isEarly = b.less(loadRelaxed(b, b.getI32Type(), counter, scope), goal);
+    Value now = loadRelaxed(b, b.getI32Type(), counter, scope);
+    Value isEarly = b.less(b.i32(-1), arith::XOrIOp::create(b, now, earlier));
     scf::ConditionOp::create(b, b.both(isEarly, goesOn()), ValueRange());
   };
   scf::WhileOp::create(b, TypeRange(), ValueRange(), test,

@@ -19,6 +19,14 @@ static bool continues(const ElementAccess &first, Operation *op, int64_t distanc
   return distanceAlongRow(first, elementAccessesIn(op).front()) == distance;
 }
 
+/// A pass that builds accesses one by one leaves unused constants between them.
+static Operation *nextLiveOp(Operation *op) {
+  do
+    op = op->getNextNode();
+  while (isa_and_present<arith::ConstantOp>(op) && op->use_empty());
+  return op;
+}
+
 SmallVector<ElementAccess> GpuEmitter::adjacentAccesses(const ElementAccess &access) {
   SmallVector<ElementAccess> accesses{access};
   // A tensor that is made inside a parallel loop has an address and sizes for each instance.
@@ -30,11 +38,11 @@ SmallVector<ElementAccess> GpuEmitter::adjacentAccesses(const ElementAccess &acc
   auto isUsedOnce = [&](Value value) { return llvm::count(access.op->getOperands(), value) == 1; };
   if (!isUsedOnce(access.indices.back()) || !isUsedOnce(access.op->getOperand(0)))
     return accesses;
-  for (Operation *next = access.op->getNextNode();
+  for (Operation *next = nextLiveOp(access.op);
        continues(access, next, std::ssize(accesses), mayReadMore(access)) &&
        std::ssize(accesses) < widestAccess(access) &&
        divergence.isPerThread(next) == divergence.isPerThread(access.op);
-       next = next->getNextNode())
+       next = nextLiveOp(next))
     accesses.push_back(elementAccessesIn(next).front());
   if (accesses.size() == 1)
     return accesses;

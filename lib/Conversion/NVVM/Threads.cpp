@@ -55,6 +55,18 @@ Value NvvmEmitter::combineLanes(Combiner combiner, Value value) {
   return b.convert(bitcast(reorder(redux(isMax ? "max.s32" : "min.s32", key)), f32), f32, type);
 }
 
+/// The driver gives a cooperative launch a workspace, whose second word is such a counter. This is
+/// the one that `grid_group::sync` uses in CUDA C++, as cooperative_groups/details/driver_abi.h
+/// shows.
+Value NvvmEmitter::gridCounterOf(GridBarrierOp) {
+  auto widen = [&](Value word) { return arith::ExtUIOp::create(b, b.getI64Type(), word); };
+  Value high = widen(NVVM::EnvReg1Op::create(b, b.getI32Type()));
+  Value low = widen(NVVM::EnvReg2Op::create(b, b.getI32Type()));
+  Value address = b.add(b.add(b.mul(high, int64_t{1} << 32), low), 4);
+  return LLVM::IntToPtrOp::create(
+      b, LLVM::LLVMPointerType::get(b.getContext(), globalAddressSpace()), address);
+}
+
 Value NvvmEmitter::emitBallot(Value predicate) {
   Value votes = NVVM::VoteSyncOp::create(b, b.getI32Type(), b.i32(kAllLanes), predicate,
                                          NVVM::VoteSyncKind::ballot);

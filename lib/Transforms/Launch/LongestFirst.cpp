@@ -31,14 +31,6 @@ static Trend trendOf(Value value, Value index, DenseMap<Value, Trend> &known) {
 }
 
 std::optional<unsigned> orderLongestFirst(KernelOp kernel) {
-  // A block that waits for another may count on the order in which they start.
-  auto mayWait = [](Operation *op) {
-    return syncScopeOf(op) >= SyncScope::Cluster || isa<scf::WhileOp>(op) ||
-           (isa<AtomicOp>(op) && !op->use_empty());
-  };
-  if (hasOption(kernel, "disable_longest_first") || kernel.getPersistent() ||
-      kernel.getRasterGroup() || kernel.getClusterSize() > 1 || containsOp(kernel, mayWait))
-    return std::nullopt;
   for (scf::ForOp loop : collect<scf::ForOp>(kernel)) {
     if (!containsOp(loop, llvm::IsaPred<GemmOp>))
       continue;

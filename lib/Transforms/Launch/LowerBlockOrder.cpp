@@ -27,11 +27,23 @@ static bool mayBeSplit(KernelOp kernel, unsigned dim) {
          (dim == 2 && mayBeSplit(kernel, 1));
 }
 
+static bool mayBeReordered(KernelOp kernel) {
+  // A block that waits for another may count on the order in which they start.
+  auto mayWait = [](Operation *op) {
+    return syncScopeOf(op) >= SyncScope::Cluster || isa<scf::WhileOp>(op) ||
+           (isa<AtomicOp>(op) && !op->use_empty());
+  };
+  return !hasOption(kernel, "disable_block_reordering") && !kernel.getPersistent() &&
+         !kernel.getRasterGroup() && kernel.getClusterSize() == 1 && !containsOp(kernel, mayWait);
+}
+
 void lowerBlockOrder(KernelOp kernel, const Chip &chip) {
   Block *body = kernel.getBody();
   std::optional<unsigned> reversed;
-  if (chip.isGpu() && body->getOps<GridOriginOp>().empty())
+  if (chip.isGpu() && body->getOps<GridOriginOp>().empty() && mayBeReordered(kernel)) {
     reversed = orderLongestFirst(kernel);
+    orderAlongStores(kernel);
+  }
   auto uses = llvm::map_to_vector(body->getArguments(), [](Value index) {
     return llvm::to_vector(llvm::make_pointer_range(index.getUses()));
   });

@@ -6,6 +6,7 @@
 //  2. the address, dynamic sizes and dynamic strides of each tensor that its threads access;
 //  3. a tensor map for each way in which TMA accesses a tensor.
 
+#include "tile/Analysis/Aliases.h"
 #include "tile/Analysis/Effects.h"
 #include "tile/Analysis/TensorMaps.h"
 #include "tile/Analysis/TensorMemory.h"
@@ -85,12 +86,6 @@ static SetVector<Value> writtenPointers(const Effects &effects) {
   return sources;
 }
 
-static bool isMarkedAliased(Value tensor) {
-  auto argument = cast<BlockArgument>(tensor);
-  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-  return function.getArgAttr(argument.getArgNumber(), kAliasedAttr) != nullptr;
-}
-
 namespace {
 /// Collects the parameters of one kernel.
 class Parameters {
@@ -101,8 +96,12 @@ public:
 
   LogicalResult addFor(Operation *op) {
     addSourcesOf(op);
-    if (isa<GridBarrierOp>(op))
+    if (isa<GridBarrierOp>(op)) {
       addGrid();
+      // That driver has a counter of its own, which takes no launch to clear.
+      if (chip.vendor == Vendor::Nvidia)
+        return success();
+    }
     if (auto origin = dyn_cast<GridOriginOp>(op))
       add("i32", hostOriginOf(origin));
     if (needsOpaqueZero(op))
@@ -167,10 +166,12 @@ private:
     json::Object &entry = add("i64", hostAddressOf(tensor));
     entry["written"] = effects.writes.contains(tensor);
     // Two bindings may not overlap, so the tensors that do share one.
-    if (chip.isSpirv())
-      entry["binding"] =
-          bindings.try_emplace(isMarkedAliased(tensor) ? Value() : tensor, bindings.size())
-              .first->second;
+    if (chip.isSpirv()) {
+      Value *first = llvm::find_if(bindings, [&](Value other) { return mayAlias(other, tensor); });
+      entry["binding"] = first - bindings.begin();
+      if (first == bindings.end())
+        bindings.push_back(tensor);
+    }
     for (int64_t dim = 0; dim < shapedTypeOf(tensor).getRank(); ++dim) {
       addUnlessStatic(hostSizeOf(tensor, dim));
       addUnlessStatic(hostStrideOf(tensor, dim));
@@ -195,7 +196,8 @@ private:
   IntegerFacts facts;
   llvm::StringMap<size_t> positions;
   DenseSet<Value> seen, tensors;
-  DenseMap<Value, int64_t> bindings;
+  /// The first tensor of each binding.
+  SmallVector<Value> bindings;
 };
 } // namespace
 

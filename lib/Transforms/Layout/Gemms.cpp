@@ -63,6 +63,18 @@ static void anchorAccumulator(GemmOp gemm, const Chip &chip) {
   buildCopyLoop(b, accumulator, original);
 }
 
+std::optional<Layout> scalarGemmLayout(GemmOp gemm, const Chip &chip) {
+  auto kernel = gemm->getParentOfType<KernelOp>();
+  Value sums = gemm.getC();
+  auto isScalar = [&](GemmOp each) { return !mmaRefusal(each, chip).empty(); };
+  if (!isa<FragmentType>(sums.getType()) || layoutOf(sums) || pinnedLayoutOf(sums, chip) ||
+      spaceOf(gemm.getA()) != Space::Shared || spaceOf(gemm.getB()) != Space::Shared ||
+      gemm.getTransposeA() || gemm.getTransposeB() || containsOp(kernel, llvm::IsaPred<ReduceOp>) ||
+      !llvm::all_of(collect<GemmOp>(kernel), isScalar))
+    return std::nullopt;
+  return outerProductLayout(gemm.getM(), gemm.getN(), threadsOf(gemm).size());
+}
+
 void reportInstruction(GemmOp gemm, MmaAttr mma, StringRef notWgmma) {
   StringRef instruction = "mma.sync", groups = "warps";
   int64_t groupsM = mma.getWarpsM();

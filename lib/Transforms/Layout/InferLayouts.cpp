@@ -56,7 +56,10 @@ static void expandFragmentOps(KernelOp kernel, const Chip &chip) {
         continue;
       remarkMissed(gemm, "scalar-gemm", "gemm: one multiply-add at a time, as {reason}",
                    {{"reason", reason}});
-      expandGemm(gemm);
+      std::optional<Layout> layout = scalarGemmLayout(gemm, chip);
+      ParallelOp loop = expandGemm(gemm);
+      if (layout)
+        setLayout(loop, *layout);
     }
   }
 }

@@ -13,6 +13,7 @@
 #include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Passes.h"
+#include "tile/Transforms/Streams.h"
 
 namespace mlir::tile {
 
@@ -20,38 +21,6 @@ namespace mlir::tile {
 #include "tile/Transforms/Passes.h.inc"
 
 constexpr int64_t kLineBytes = 128;
-
-/// The values that the indices of a load are computed from.
-static SetVector<Value> indexSourcesOf(LoadOp load) {
-  SetVector<Value> sources(load.getIndices().begin(), load.getIndices().end());
-  for (size_t next = 0; next < sources.size(); ++next)
-    if (Operation *op = sources[next].getDefiningOp())
-      sources.insert_range(op->getOperands());
-  return sources;
-}
-
-/// The loads of unchanging tensors that the loop's parallel loops make, at places that move with
-/// its counter and that are known ahead.
-static SmallVector<LoadOp> streamsOf(scf::ForOp loop, const Effects &ofKernel) {
-  SmallVector<LoadOp> streams;
-  for (ParallelOp parallel : loop.getOps<ParallelOp>())
-    for (LoadOp load : parallel.getOps<LoadOp>()) {
-      auto isKnownAhead = [&](Operation *op) {
-        return isPure(op) && op->getNumRegions() == 0 &&
-               llvm::none_of(op->getOperands(), [&](Value operand) {
-                 return llvm::is_contained(loop.getRegionIterArgs(), operand);
-               });
-      };
-      if (isa<BlockArgument>(load.getBuffer()) && !ofKernel.mayWrite(load.getBuffer()) &&
-          parallel.hasStaticExtents() && indexSourcesOf(load).contains(loop.getInductionVar()) &&
-          llvm::all_of(inputsWithin(loop, load), isKnownAhead) &&
-          llvm::none_of(load.getIndices(), [&](Value index) {
-            return llvm::is_contained(loop.getRegionIterArgs(), index);
-          }))
-        streams.push_back(load);
-    }
-  return streams;
-}
 
 /// For each dimension of a load's parallel loop, how many iterations in a row use one line.
 static SmallVector<int64_t> iterationsInLine(scf::ForOp loop, LoadOp load) {

@@ -107,6 +107,15 @@ static Value fastestIndex(scf::ForOp tiles) {
   return hasColumns ? place.getColumn() : Value();
 }
 
+/// Whether neighbours may well have nothing in common, in a kernel that would gain little if they
+/// had. Small gemms are written for a few rows, and are not bound by L2.
+static bool isLikelyInVain(KernelOp kernel, Value index) {
+  auto place = index.getDefiningOp<RasterizeOp>();
+  auto isSmall = [](GemmOp gemm) { return gemm.getMma() && !gemm.getMma()->isAsynchronous(); };
+  return place && llvm::all_of(collect<GemmOp>(kernel), isSmall) &&
+         !getConstantIntValue(index == place.getRow() ? place.getRows() : place.getColumns());
+}
+
 static LogicalResult multicast(KernelOp kernel, const Chip &chip) {
   // A cluster takes longer to start, which a single round of tiles does not repay.
   if (!kernel.getPersistent() || kernel.getClusterSize() > 1 || !chip.has(Feature::TmaMulticast) ||
@@ -122,7 +131,7 @@ static LogicalResult multicast(KernelOp kernel, const Chip &chip) {
   Value index = fastestIndex(loops[0]);
   SmallVector<TmaLoadOp> shared = index ? sharedAlong(index, loads) : SmallVector<TmaLoadOp>();
   // The blocks of a pair wait for each other, which a small saving does not repay.
-  if (3 * bytesLoadedBy(shared) < bytesLoadedBy(loads))
+  if (3 * bytesLoadedBy(shared) < bytesLoadedBy(loads) || isLikelyInVain(kernel, index))
     return success();
 
   pairBlocks(kernel, shared, loops[0], loops[1]);

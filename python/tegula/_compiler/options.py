@@ -51,7 +51,8 @@ class PassConfigKey(enum.StrEnum, metaclass=_OpenEnum):
     TEGULA_DISABLE_EXTRA_THREADS = "tegula.disable_extra_threads"
     TEGULA_DISABLE_CACHE_HINTS = "tegula.disable_cache_hints"
     TEGULA_DISABLE_EDGE_PEELING = "tegula.disable_edge_peeling"
-    TEGULA_DISABLE_LONGEST_FIRST = "tegula.disable_longest_first"
+    TEGULA_DISABLE_BLOCK_REORDERING = "tegula.disable_block_reordering"
+    TEGULA_DISABLE_LOAD_STAGING = "tegula.disable_load_staging"
     TEGULA_DISABLE_MASK_SKIPPING = "tegula.disable_mask_skipping"
     TEGULA_DISABLE_OVERLAP = "tegula.disable_overlap"
     TEGULA_DISABLE_TURNS = "tegula.disable_turns"
@@ -72,7 +73,8 @@ _SWITCHES = {
     PassConfigKey.TEGULA_DISABLE_EXTRA_THREADS: "disable_extra_threads",
     PassConfigKey.TEGULA_DISABLE_CACHE_HINTS: "disable_cache_hints",
     PassConfigKey.TEGULA_DISABLE_EDGE_PEELING: "disable_edge_peeling",
-    PassConfigKey.TEGULA_DISABLE_LONGEST_FIRST: "disable_longest_first",
+    PassConfigKey.TEGULA_DISABLE_BLOCK_REORDERING: "disable_block_reordering",
+    PassConfigKey.TEGULA_DISABLE_LOAD_STAGING: "disable_load_staging",
     PassConfigKey.TEGULA_DISABLE_MASK_SKIPPING: "disable_mask_skipping",
     PassConfigKey.TEGULA_DISABLE_OVERLAP: "disable_overlap",
     PassConfigKey.TEGULA_DISABLE_TURNS: "disable_turns",

@@ -121,7 +121,8 @@ def _geometry(tensor: Parameter, name: str, interface: Interface) -> dict[str, s
 def _argument(position: int, interface: Interface) -> str:
     parameter, name = interface.parameters[position], string(interface.name_at(position))
     is_scratch = isinstance(parameter, Scratch)
-    is_zeroed = isinstance(parameter, ZeroedOutput) or getattr(parameter, "is_zeroed", False)
+    is_zeroed = getattr(parameter, "is_zeroed", False) and position in interface.accesses.used
+    is_zeroed |= isinstance(parameter, ZeroedOutput)
     fields = {
         "name": name,
         "value": _value(position, interface),

@@ -373,8 +373,8 @@ class Binder:
             outputs.append(allocate(shape, kind, is_zeroed=position in self._zeroed))
             given[position] = self._describe(outputs[-1], "")
         for position, each in self._scratch.items():
-            shape = checked.shapes[position]
-            scratch.append(allocate(shape, each.dtype, is_zeroed=each.is_zeroed))
+            is_zeroed = each.is_zeroed and position in accesses.used
+            scratch.append(allocate(checked.shapes[position], each.dtype, is_zeroed))
             given[position] = self._describe(scratch[-1], "")
         for position, pointee in self._pointees.items():
             address = given[pointee.pointer_position]

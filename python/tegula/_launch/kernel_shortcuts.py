@@ -65,8 +65,9 @@ class KernelShortcuts(Shortcuts):
             Allocation(tensor, 0 if isinstance(binder.parameters[n], ZeroedOutput) else None)
             for n, tensor in zip(binder.outputs, call.outputs, strict=True)
         ]
-        for each, tensor in zip(scratch.values(), call.scratch, strict=True):
-            allocations.append(Allocation(tensor, 0 if each.is_zeroed else None))
+        for (position, each), tensor in zip(scratch.items(), call.scratch, strict=True):
+            is_zeroed = each.is_zeroed and position in self._accesses.used
+            allocations.append(Allocation(tensor, 0 if is_zeroed else None))
         steps, results = [Step(program, launches, sources)], range(len(call.outputs))
         self.record(
             args, steps, allocations, results, self._is_tuple, self._duties(args, call, sources)

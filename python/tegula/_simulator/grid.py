@@ -19,7 +19,7 @@ from tegula._simulator.completion import Pending
 from tegula._simulator.faults import Fault
 from tegula._simulator.lanes import Lanes
 from tegula._simulator.machine import Device, Machine
-from tegula._simulator.memory import Allocation, Storage
+from tegula._simulator.memory import GRID_WORKSPACE, Allocation, Storage, grid_workspace
 from tegula._simulator.pointers import HostAddresses
 from tegula._simulator.program import Program
 from tegula._simulator.races import Shadow
@@ -51,6 +51,8 @@ class Grid:
         traffic: Traffic | None,
         compares_blocks: bool,
     ) -> None:
+        if launch.get("cooperative"):
+            allocations = allocations | {GRID_WORKSPACE: grid_workspace()}
         self._program, self._loops, self._allocations = program, loops, allocations
         shared_bytes = launch["shared_bytes"]
         part = limits.largest_part(launch, grid, program.chip.is_amd)

@@ -127,7 +127,7 @@ def prepare(
     request = program.request_for(call.aligned, call.aliased)
     if options.blocks is not None:
         # The indices are those of the program as it was written.
-        request = request.with_switch("disable_persistence")
+        request = request.with_switch("disable_persistence").with_switch("disable_block_reordering")
     executable = load(request)
     if not executable.takes_grids_of(call):
         executable = load(request.with_switch("split_grid"))

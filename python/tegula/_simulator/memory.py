@@ -18,6 +18,8 @@ from tegula._simulator.values import FRESH
 TAG_SHIFT = 52
 #: The arguments of a call come next, and then these.
 FIRST_LOCAL, FIRST_MAPPING, STRINGS, NOWHERE = 768, 1280, 2046, 2047
+#: The driver's, for a cooperative launch. It counts as the last argument.
+GRID_WORKSPACE = FIRST_LOCAL - 1
 #: The hardware keeps the first kilobyte for itself.
 SHARED_BASE = 1024
 _LINE = 128
@@ -133,6 +135,12 @@ def _extent(array: arrays.Array) -> tuple[int, int]:
         array.address + sum(reach for reach in reaches if reach < 0),
         array.address + sum(reach for reach in reaches if reach > 0) + element_bytes,
     )
+
+
+def grid_workspace() -> Allocation:
+    """Its size, and the counter of the grid's barrier."""
+    storage = Storage("global", np.zeros(_LINE, np.uint8), None, name="the grid's barrier")
+    return Allocation(storage, GRID_WORKSPACE << TAG_SHIFT, 0, 8)
 
 
 def map_tensors(

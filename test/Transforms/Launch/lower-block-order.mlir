@@ -15,6 +15,21 @@ func.func @the_order_of_the_hardware(%A: !tensor, %n: i32) {
   return
 }
 
+// Neighbours store side by side.
+// CHECK-LABEL: @a_transpose(
+// CHECK: %[[Y:.*]] = arith.minui %{{.*}}, %c15_i32
+// CHECK: %[[X:.*]] = arith.minui %{{.*}}, %c5_i32
+// CHECK: tile.store %{{.*}}, %arg1{{ ?}}[%[[X]], %[[Y]]]
+func.func @a_transpose(%A: !tensor, %B: !tensor, %n: i32) {
+  %c6 = arith.constant 6 : i32
+  %c16 = arith.constant 16 : i32
+  tile.kernel "k" (%x, %y, %z) in (%c6, %c16, %n) threads 32 {
+    %v = tile.load %A[%y, %x] : !tensor
+    tile.store %v, %B[%x, %y] : !tensor
+  }
+  return
+}
+
 // CHECK-LABEL: @groups_of_rows(
 // CHECK: tile.kernel {{.*}} threads 32 {{{$}}
 // CHECK-NEXT: %[[ABOVE:.*]] = arith.muli %by, %c6_i32

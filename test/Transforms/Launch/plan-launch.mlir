@@ -40,9 +40,10 @@ func.func @tensor_maps(%A: !strided {tile.aligned}, %n: i32) {
   return
 }
 
+// NVIDIA's driver has the counter.
 // CHECK-LABEL: @a_grid_barrier_needs_all_blocks_at_once(
 // CHECK: launch = {cooperative = true
-// CHECK-SAME{LITERAL}: parameters = [{type = "i32", value = ["scalar", 1]}, {type = "i64", value = ["address", 0], written = true}]
+// CHECK-SAME{LITERAL}: parameters = [{type = "i32", value = ["scalar", 1]}]
 func.func @a_grid_barrier_needs_all_blocks_at_once(%arrivals: memref<1xi32>, %n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 32 {
     tile.grid_barrier %arrivals : memref<1xi32>

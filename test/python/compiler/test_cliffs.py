@@ -8,7 +8,7 @@ import torch
 import tegula
 import tegula.language as T
 from compiler.ptx import access_bytes, ptx_of
-from support import assert_equal, has_remark, integers
+from support import Target, assert_equal, has_remark, integers
 
 
 def neighbours(size):
@@ -290,3 +290,32 @@ def test_lanes_read_neighbours_where_no_vector_is_aligned():
     sectors = re.search(r"(\d+) sectors where (\d+) would do", report)
     # A row that starts within a sector takes one more than an aligned one.
     assert int(sectors[1]) <= 1.5 * int(sectors[2])
+
+
+def scalar_product(m, n, threads):
+    @T.prim_func
+    def main(A: T.Tensor((m, 32)), B: T.Tensor((32, n)), C: T.Tensor((m, n))):
+        with T.Kernel(1, threads=threads):
+            a, b = T.alloc_shared((m, 16), "float32"), T.alloc_shared((16, n), "float32")
+            sums = T.alloc_fragment((m, n), "float32")
+            T.clear(sums)
+            for k in range(2):
+                T.copy(A[0, 16 * k], a)
+                T.copy(B[16 * k, 0], b)
+                T.gemm(a, b, sums)
+            T.copy(sums, C)
+
+    return main
+
+
+@pytest.mark.parametrize("chip", ["sm_75", "webgpu"])
+@pytest.mark.parametrize("m, n, threads", [(64, 128, 128), (24, 96, 96), (4, 32, 32), (20, 40, 64)])
+def test_a_product_without_a_matrix_instruction(chip, m, n, threads):
+    a, b = integers(m, 32), integers(32, n)
+    assert_equal(Target(chip).compile(scalar_product(m, n, threads), -1)(a, b), a @ b)
+
+
+def test_a_thread_of_such_a_product_loads_8_rows_and_8_columns_as_vectors():
+    code = tegula.compile(scalar_product(64, 128, 128), target="webgpu").asm["wgsl"]
+    shared = re.search(r"var<workgroup> (\w+)", code)[1]
+    assert len(re.findall(rf"= {shared}\[", code)) == (8 + 8) * 16 // 4

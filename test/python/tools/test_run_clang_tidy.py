@@ -1,5 +1,6 @@
 """A key that misses an input would hide findings, and one that holds a path would never hit."""
 
+import json
 import runpy
 from pathlib import Path
 
@@ -45,9 +46,14 @@ def sources(root, **texts):
     return {root / f"{name}.cpp": f"c++ -DX -o {name}.o -c {name}.cpp" for name in texts}
 
 
-def test_sources_that_define_one_name_are_checked_apart(tmp_path):
-    commands = sources(tmp_path, a="static int f() {}", b="static bool f(int) {}", c="struct F {};")
-    assert [[x.stem for x in each.sources] for each in batches(commands)] == [["a", "c"], ["b"]]
+def test_a_source_in_a_batch_of_the_build_has_its_command(tmp_path):
+    key_of(tmp_path)
+    (batch := tmp_path / "build/dev/Unity/unity_0.cxx").parent.mkdir()
+    batch.write_text(f'#include "{tmp_path}/lib/Pass.cpp"\n')
+    entries = [{"file": str(batch), "command": "c++ -DX"}]
+    (tmp_path / "build/dev/compile_commands.json").write_text(json.dumps(entries))
+    checker = Checker(tmp_path, "clang-tidy", "22", tmp_path / "cache")
+    assert checker.commands() == {tmp_path / "lib/Pass.cpp": "c++ -DX"}
 
 
 def test_a_finding_in_a_batch_names_its_own_source_and_line(tmp_path):

@@ -109,6 +109,9 @@ protected:
   virtual bool hasAtomic(AtomicOp atomic) const;
   /// Gives the old value, or zero if `condition` does not hold.
   Value emitAtomic(AtomicOp atomic, Value pointer, Value condition, Instance &instance);
+  virtual Value gridCounterOf(GridBarrierOp barrier) {
+    return baseOf(barrier.getCounter(), uniform);
+  }
   /// One thread's part in a grid barrier. `goesOn` is asked each time that it must keep waiting.
   void arriveAndSpin(GridBarrierOp barrier, function_ref<Value()> goesOn);
   Value stringConstant(StringRef text);

@@ -50,6 +50,7 @@ private:
   std::string mathFunction(StringRef name) const override;
   Value emitThreadIndex() override;
   Value emitBlockIndex(unsigned dim) override;
+  Value gridCounterOf(GridBarrierOp barrier) override;
   void enterRole(int64_t registers) override;
   void emitOp(Operation *op, Instances instances) override;
   void emitVendorOp(Operation *op) override;

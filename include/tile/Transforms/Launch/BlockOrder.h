@@ -13,6 +13,9 @@ void lowerBlockOrder(KernelOp kernel, const Chip &chip);
 /// raster group, and gives the dimension of the grid that must be reversed.
 std::optional<unsigned> orderLongestFirst(KernelOp kernel);
 
+/// If the blocks transpose, sets a raster group under which neighbours store side by side.
+void orderAlongStores(KernelOp kernel);
+
 } // namespace mlir::tile
 
 #endif // TILE_TRANSFORMS_LAUNCH_BLOCKORDER_H

@@ -19,6 +19,10 @@ LogicalResult confineFragmentsToRoles(KernelOp kernel);
 /// that cannot have that layout is copied to one that can.
 LogicalResult anchorGemms(KernelOp kernel, const Chip &chip);
 
+/// For a gemm without a matrix instruction: a layout of its sums that takes few loads of its
+/// operands, if nothing else in the kernel asks for another.
+std::optional<Layout> scalarGemmLayout(GemmOp gemm, const Chip &chip);
+
 /// Makes the remark that names the matrix instruction of `gemm`.
 void reportInstruction(GemmOp gemm, MmaAttr mma, StringRef notWgmma = "");
 

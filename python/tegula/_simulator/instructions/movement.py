@@ -11,7 +11,7 @@ from tegula._simulator.instructions.arithmetic import pure_step, signed
 from tegula._simulator.instructions.table import Instruction, Op, instruction, op
 from tegula._simulator.lanes import WARP, Array
 from tegula._simulator.machine import Group, Step
-from tegula._simulator.memory import SHARED_BASE, STRINGS, TAG_SHIFT
+from tegula._simulator.memory import GRID_WORKSPACE, SHARED_BASE, STRINGS, TAG_SHIFT
 from tegula._simulator.values import (
     UNSIGNED,
     Marked,
@@ -72,6 +72,12 @@ def _address_of(operation: Op) -> Step | None:
 @op("nvvm.read.ptx.sreg.laneid")
 def _lane_index(operation: Op) -> None:
     _define(operation, np.arange(operation.program.width) % WARP)
+
+
+@op("nvvm.read.ptx.sreg.envreg1", "nvvm.read.ptx.sreg.envreg2")
+def _grid_workspace(operation: Op) -> None:
+    high, low = divmod(GRID_WORKSPACE << TAG_SHIFT, 1 << 32)
+    _define(operation, high if operation.site.instruction.endswith("1") else low)
 
 
 @op("nvvm.read.ptx.sreg.tid.x", "rocdl.workitem.id.x")
