@@ -1,18 +1,17 @@
 // IEEE's operations in terms of what WebGPU promises. It has no 16-bit floats on every device, may
-// assume that there is no NaN, and lets a quotient or a root be a few units off.
+// assume that there is no NaN or subnormal number, and lets a quotient or a root be a few units
+// off.
 
-#include "tile/Conversion/SPIRV/Scalar.h"
+#include "tile/Conversion/SPIRV/SoftFloat.h"
 
 namespace mlir::tile {
-
-constexpr uint32_t kSign = 0x80000000, kInfinity = 0x7f800000, kOne = 1 << 23;
 
 static Scalar asFloat32(Scalar x) {
   Scalar bits = x.bits().resized(32);
   if (x.type().isBF16())
     return (bits << 16).asFloat();
   Scalar size = bits & 0x7fff, moved = size << 13;
-  Scalar normal = (size < 0x7c00).choose(moved + (112 << 23), moved | kInfinity);
+  Scalar normal = (size < 0x7c00).choose(moved + (112 << 23), moved | kInfinityBits);
   return ((size < 0x400).choose((size.toFloat() * 0x1p-24).bits(), normal) | (bits ^ size) << 16)
       .asFloat();
 }
@@ -23,10 +22,10 @@ static Scalar narrowed(Scalar x, Type to) {
   };
   Scalar bits = rounded(x.bits(), 16);
   if (to.isF16()) {
-    Scalar size = x.bits() & ~kSign, normal = rounded(size - (112 << 23), 13);
+    Scalar size = x.bits() & ~kSignBit, normal = rounded(size - (112 << 23), 13);
     Scalar subnormal = (size.asFloat() * 0x1p24).apply<math::RoundEvenOp>().toWord();
     bits = (size < 113 << 23).choose(subnormal, (size < 143 << 23).choose(normal, 0x7c00)) |
-           (x.bits() & kSign) >> 16;
+           (x.bits() & kSignBit) >> 16;
   }
   return isNan(x).choose(0x7fff, bits).resized(16).convert<arith::BitcastOp>(to);
 }
@@ -40,7 +39,8 @@ static Scalar longToFloat(Scalar x) {
 }
 
 static Scalar floatToLong(Scalar x) {
-  Scalar exponent = x.bits() >> 23 & 0xff, digits = ((x.bits() & (kOne - 1)) | kOne).resized(64);
+  Scalar exponent = x.bits() >> 23 & 0xff,
+         digits = ((x.bits() & (kImplicitBit - 1)) | kImplicitBit).resized(64);
   return (x < 0x1p32).choose(x.toWord().resized(64), digits << ((exponent - 150) & 63).resized(64));
 }
 
@@ -61,70 +61,25 @@ static Value expandConversion(Operation *op, Scalar x, Type to) {
   return {};
 }
 
-static Scalar exponentOf(Scalar x) { return x.bits() >> 23 & 0xff; }
-static Scalar digitsOf(Scalar x) { return (x.bits() & (kOne - 1)) | kOne; }
-static Scalar isNormal(Scalar exponent) { return exponent - 1 < 254; }
-
-/// Corrects the device's quotient of the significands by its remainder, which is exact in a word.
-static Scalar quotientOf(Scalar x, Scalar y) {
-  Scalar divisor = digitsOf(y), isSmaller = (digitsOf(x) < divisor).resized(32);
-  Scalar dividend = digitsOf(x) << isSmaller;
-  Scalar low = (dividend.toFloat() / divisor.toFloat() * 0x1p23).toWord() - 8;
-  Scalar rest = (dividend << 23) - low * divisor;
-  Scalar exponent = exponentOf(x) - exponentOf(y) + 127 - isSmaller;
-  // No quotient lies halfway between two floats.
-  Scalar digits = low + (rest + (divisor >> 1)) / divisor;
-  Scalar exact = (((exponent - 1) << 23) + digits) | ((x.bits() ^ y.bits()) & kSign);
-  return (isNormal(exponentOf(x)) & isNormal(exponentOf(y)) & isNormal(exponent))
-      .choose(exact.asFloat(), x / y);
-}
-
-static Scalar rootOf(Scalar x) {
-  auto roughRoot = [](Scalar value) {
-    return value.with(math::SqrtOp::create(value.builder(), value, arith::FastMathFlags::afn));
+/// A device that takes subnormal numbers for zero is right only if an operand is far from those.
+static Value compareBits(arith::CmpFPredicate predicate, Scalar x, Scalar y) {
+  using enum arith::CmpFPredicate;
+  auto isFar = [](Value operand) {
+    APFloat known(0.F);
+    return matchPattern(operand, m_ConstantFloat(&known)) && !known.isZero() && !known.isDenormal();
   };
-  Scalar square = digitsOf(x) << (~exponentOf(x) & 1);
-  Scalar low = roughRoot(square.toFloat() * 0x1p23).toWord() - 8;
-  // With r for the rest, the root is just below low + r / (2 low).
-  Scalar floor = low + ((square << 23) - low * low) / (low << 1);
-  floor = floor - ((square << 23) - floor * floor).isNegative().resized(32);
-  Scalar digits = floor + ((square << 23) - floor * floor > floor).resized(32);
-  Scalar exact = ((((exponentOf(x) + 127) >> 1) - 1) << 23) + digits;
-  return isNormal(x.bits() >> 23).choose(exact.asFloat(), roughRoot(x));
-}
-
-/// The product and the addend meet in 64 bits, where a sticky bit stands for what is shifted out.
-static Scalar fusedSumOf(Scalar x, Scalar y, Scalar z) {
-  Scalar ofProduct = exponentOf(x) + exponentOf(y), ofAddend = exponentOf(z) + 127;
-  Scalar top = (ofProduct < ofAddend).choose(ofAddend, ofProduct);
-  auto aligned = [&](Scalar digits, Scalar exponent, Scalar sign) {
-    Scalar shift = (top - exponent < 63).choose(top - exponent, 63).resized(64);
-    Scalar kept = digits >> shift, size = kept | (~(kept << shift).equals(digits)).resized(64);
-    return sign.isNegative().choose(-size, size);
+  if (isFar(x) || isFar(y))
+    return {};
+  auto rankOf = [](Scalar z) {
+    Scalar size = z.bits() & ~kSignBit;
+    return z.isNegative().choose(-size, size) ^ kSignBit;
   };
-  Scalar product = digitsOf(x).resized(64) * digitsOf(y).resized(64) << 14;
-  Scalar sum = aligned(product, ofProduct, x.bits() ^ y.bits()) +
-               aligned(digitsOf(z).resized(64) << 37, ofAddend, z);
-  Scalar rounded = sum.convert<arith::SIToFPOp>(x.type()), scale = top - (2 * 127 + 60);
-  Scalar exact = sum.equals(0).choose(0, (rounded.bits() + (scale << 23)).asFloat());
-  Scalar isUsual = isNormal(exponentOf(x)) & isNormal(exponentOf(y)) & isNormal(exponentOf(z));
-  return (isUsual & (sum.equals(0) | isNormal(exponentOf(rounded) + scale)))
-      .choose(exact, x.apply<math::FmaOp>(y, z));
-}
-
-/// Long division of the significands, a byte at a time.
-static Scalar remainderOf(Scalar x, Scalar y) {
-  ScalarBuilder &b = x.builder();
-  Scalar sizeX = x.bits() & ~kSign, sizeY = y.bits() & ~kSign, divisor = digitsOf(y);
-  Scalar gap = (sizeX < sizeY).choose(0, exponentOf(x) - exponentOf(y));
-  auto step = [&](OpBuilder &, Location, Value, ValueRange rest) {
-    scf::YieldOp::create(b, Value((x.with(rest[0]) << 8) % divisor));
-  };
-  Value first = (digitsOf(x) << (gap & 7)) % divisor;
-  Scalar rest(b, scf::ForOp::create(b, b.i32(0), gap >> 3, b.i32(1), first, step).getResult(0));
-  Scalar size = rest.toFloat() * 0x1p-23 * (sizeY & kInfinity).asFloat();
-  Scalar result = (sizeX < sizeY).choose(x, size.apply<math::CopySignOp>(x));
-  return (isNan(y) | ~isFinite(x) | sizeY.equals(0)).choose(NAN, result);
+  if (predicate == OGT || predicate == OGE)
+    std::swap(x, y);
+  Scalar holds = predicate == OEQ                       ? rankOf(x).equals(rankOf(y))
+                 : predicate == OLT || predicate == OGT ? rankOf(x) < rankOf(y)
+                                                        : ~(rankOf(y) < rankOf(x));
+  return holds & ~(isNan(x) | isNan(y));
 }
 
 static Value expandFloatComparison(arith::CmpFPredicate predicate, Scalar x, Scalar y) {
@@ -136,7 +91,7 @@ static Value expandFloatComparison(arith::CmpFPredicate predicate, Scalar x, Sca
   case OLE:
   case OGT:
   case OGE:
-    return {};
+    return compareBits(predicate, x, y);
   case ONE:
     return (x < y) | (y < x);
   case ORD:
@@ -201,7 +156,7 @@ Value expandFloatOp(ScalarBuilder &b, Operation *op) {
   return TypeSwitch<Operation *, Value>(op)
       .Case([&](arith::CmpFOp test) { return expandFloatComparison(test.getPredicate(), x, y); })
       .Case([&](arith::DivFOp) { return isRough ? Value() : quotientOf(x, y); })
-      .Case([&](math::SqrtOp) { return isRough ? Value() : rootOf(x); })
+      .Case([&](math::SqrtOp) { return isRough ? Value() : squareRootOf(x); })
       .Case([&](math::FmaOp fma) {
         return op->hasAttr(kRoundsOnceAttr) ? fusedSumOf(x, x.with(fma.getB()), y) : Value();
       })
@@ -210,7 +165,11 @@ Value expandFloatOp(ScalarBuilder &b, Operation *op) {
       .Case([&](arith::MinNumFOp) { return (isNan(y) | (x < y)).choose(x, y); })
       .Case([&](arith::MaximumFOp) { return isNan(x).choose(x, larger()); })
       .Case([&](arith::MinimumFOp) { return isNan(x).choose(x, smaller()); })
-      .Case([&](math::CopySignOp) { return ((x.bits() & ~kSign) | (y.bits() & kSign)).asFloat(); })
+      .Case([&](math::AbsFOp) { return (x.bits() & ~kSignBit).asFloat(); })
+      .Case([&](arith::NegFOp) { return (x.bits() ^ kSignBit).asFloat(); })
+      .Case([&](math::CopySignOp) {
+        return ((x.bits() & ~kSignBit) | (y.bits() & kSignBit)).asFloat();
+      })
       .Case([&](math::TruncOp) { return whole().apply<math::CopySignOp>(x); })
       .Case([&](math::RoundOp) {
         Scalar size = (x.apply<math::AbsFOp>() - whole() < 0.5).choose(whole(), whole() + 1);

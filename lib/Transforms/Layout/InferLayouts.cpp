@@ -113,6 +113,7 @@ struct InferLayouts : impl::TileInferLayoutsBase<InferLayouts> {
       peelEdges(kernel, chip, /*withFragments=*/true);
       solveFragmentLayouts(kernel, chip);
       foldPartials(kernel);
+      fillSectors(kernel, chip);
       if (failed(checkRegisters(kernel, chip)) || failed(repairFragmentUses(kernel, chip)))
         return failure();
       splitScans(kernel, chip);

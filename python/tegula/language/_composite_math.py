@@ -28,6 +28,11 @@ def _integer_like(kind: dtype, prefix: str = "int") -> dtype:
     return dtype(f"{prefix}{kind.bits}")._times(kind.lanes)
 
 
+def _product(x: Expr, y: Expr) -> Expr:
+    """x * y, which keeps subnormal numbers even on a device whose own products flush them."""
+    return m.fma(x, y, x.dtype(-0.0))
+
+
 def fabs(x: Any) -> Expr:
     """The magnitude, as a float."""
     return abs(m.as_reals(x)[0])
@@ -38,7 +43,8 @@ def asinh(x: Any) -> Expr:
     (x,), kind = _widened(x)
     a = abs(x)
     small = m.log1p(a + a * (a / (1 + m.sqrt(1 + a * a))))
-    return convert(m.copysign(select(a > _LARGE, m.log(a) + math.log(2), small), x), kind)
+    size = select(a > _LARGE, m.log(a) + math.log(2), select(a < 1 / _LARGE, a, small))
+    return convert(m.copysign(size, x), kind)
 
 
 def acosh(x: Any) -> Expr:
@@ -52,7 +58,7 @@ def atanh(x: Any) -> Expr:
     """The inverse hyperbolic tangent."""
     (x,), kind = _widened(x)
     a = abs(x)
-    return convert(m.copysign(m.log1p(2 * a / (1 - a)) / 2, x), kind)
+    return convert(m.copysign(select(a < 1 / _LARGE, a, m.log1p(2 * a / (1 - a)) / 2), x), kind)
 
 
 def hypot(x1: Any, x2: Any) -> Expr:
@@ -60,7 +66,7 @@ def hypot(x1: Any, x2: Any) -> Expr:
     (x, y), kind = _widened(x1, x2)
     longer, shorter = binary("maximum", abs(x), abs(y)), binary("minimum", abs(x), abs(y))
     ratio = select(longer == 0, 0, shorter / longer)
-    length = longer * m.sqrt(1 + ratio * ratio)
+    length = _product(longer, m.sqrt(1 + ratio * ratio))
     return convert(select(m.isinf(x) | m.isinf(y), math.inf, length), kind)
 
 
@@ -79,7 +85,7 @@ def ldexp(x1: Any, x2: Any) -> Expr:
         step = m.clamp(rest, 1 - bias, bias)
         factors.append(reinterpreted(whole(step + bias) << fraction, x.dtype))
         rest = rest - step
-    return convert(math.prod(reversed(factors), start=x), kind)
+    return convert(functools.reduce(_product, reversed(factors), x), kind)
 
 
 def nextafter(x1: Any, x2: Any) -> Expr:

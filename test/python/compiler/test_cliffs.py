@@ -319,3 +319,34 @@ def test_a_thread_of_such_a_product_loads_8_rows_and_8_columns_as_vectors():
     code = tegula.compile(scalar_product(64, 128, 128), target="webgpu").asm["wgsl"]
     shared = re.search(r"var<workgroup> (\w+)", code)[1]
     assert len(re.findall(rf"= {shared}\[", code)) == (8 + 8) * 16 // 4
+
+
+def long_runs(run, columns, stored):
+    """Its author gives each thread runs of so many elements."""
+    runs = T.Fragment((4, 64 * run), lambda i, j: (j // run, j % run + i * run))
+
+    @T.prim_func
+    def main(X: T.Tensor((7, columns)), Y: T.Tensor((7, columns), stored)):
+        with T.Kernel(2, threads=64) as bx:
+            x = T.alloc_fragment((4, 64 * run), "float32")
+            T.annotate_layout({x: runs})
+            T.copy(X[bx * 4, 0], x)
+            T.copy(x, Y[bx * 4, 0])
+
+    return main
+
+
+@pytest.mark.parametrize(
+    "run, columns, stored, trades",
+    [
+        (8, 292, "float32", True),
+        (24, 1536, "float32", True),
+        (16, 1000, "float16", True),
+        (8, 512, "float16", False),
+        (8, 291, "float32", False),
+    ],
+)
+def test_lanes_trade_halves_to_store_whole_sectors(gpu_target, run, columns, stored, trades):
+    x, copy = integers(7, columns), gpu_target.compile(long_runs(run, columns, stored), -1)
+    assert_equal(copy(x), x)
+    assert has_remark(copy.kernel, "sectors-filled") == (trades and gpu_target.is_nvidia)

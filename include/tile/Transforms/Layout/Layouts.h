@@ -36,6 +36,9 @@ void solveFragmentLayouts(KernelOp kernel, const Chip &chip);
 /// Shrinks the partial results of reductions to one register for each of a thread's results.
 void foldPartials(KernelOp kernel);
 
+/// Changes the layout of a loop that stores a fragment in halves of sectors.
+void fillSectors(KernelOp kernel, const Chip &chip);
+
 /// Converts a fragment's layout, or sends it through shared memory, where its registers cannot
 /// serve a use.
 LogicalResult repairFragmentUses(KernelOp kernel, const Chip &chip);
