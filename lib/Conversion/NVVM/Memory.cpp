@@ -164,12 +164,19 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Instances instanc
       layout.paddedExtent(1) != loop.getExtents()[1] || instances.size() % kTileRegisters != 0 ||
       access.indices.size() < 2 ||
       !llvm::all_of(access.indices.drop_back(2), [&](Value x) { return isInvariantIn(loop, x); }) ||
-      distribution->contiguity.vectorWidth(access.buffer, access.indices, 8) != 8 ||
       !llvm::any_of(elementAccessesIn(loop),
                     [](const ElementAccess &a) { return spaceOf(a.buffer) == Space::Fragment; }))
     return false;
+  // The row and the column of the buffer, in the order of the loop's indices.
+  auto place = llvm::to_vector(access.indices.take_back(2));
+  bool isTransposed = offsetFrom(place[1], loop.getIndices()[0], loop).has_value();
+  if (isTransposed)
+    std::swap(place[0], place[1]);
+  if (ContiguityAnalysis(facts, loop, isTransposed ? 0 : 1)
+          .vectorWidth(access.buffer, access.indices, 8) != 8)
+    return false;
   SmallVector<Value> offsets;
-  for (auto [index, own] : llvm::zip(access.indices.take_back(2), loop.getIndices())) {
+  for (auto [index, own] : llvm::zip(place, loop.getIndices())) {
     std::optional<Value> offset = offsetFrom(index, own, loop);
     // Lanes give the addresses of each other's rows.
     if (!offset || (*offset && divergence.varies(*offset)))
@@ -181,7 +188,7 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Instances instanc
       access.op, "matrix-access", "{buffer}: these accesses merge into {instruction}",
       {{"buffer", access.buffer}, {"instruction", access.isWrite ? "stmatrix" : "ldmatrix"}});
   // Each lane gives the address of one row of one of the tile's four 8 by 8 matrices.
-  SmallVector<Digit> digits{{0, 16, 1}, {1, 2, 8}};
+  SmallVector<Digit> digits{{isTransposed ? 1 : 0, 8, 1}, {0, 2, 8}, {1, 2, 8}};
   llvm::append_range(digits, splitDigits(layout.threads(), 32).second);
   SmallVector<Value> start = coordinatesOf(digits, threadWithin(loop), 2);
   for (auto [coordinate, offset] : llvm::zip(start, offsets))
@@ -199,6 +206,8 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Instances instanc
     for (auto [coordinate, offset] :
          llvm::zip(start, layout.elementAt(0, instances.front().reg, 2)))
       indices.push_back(addExactly(coordinate, b.i32(offset)));
+    if (isTransposed)
+      std::swap(indices.back(), indices[indices.size() - 2]);
     Value pointer = pointerTo(addressOf(access.buffer, indices, uniform));
     if (auto store = dyn_cast<StoreOp>(access.op)) {
       SmallVector<Value> words;
@@ -208,11 +217,11 @@ bool NvvmEmitter::tryMatrixAccess(const ElementAccess &access, Instances instanc
                                 b.getI32Type()));
       InlinePtx ptx(b);
       std::string address = ptx.input(pointer);
-      ptx.emit("stmatrix.sync.aligned.m8n8.x4.shared.b16 [" + address + "], " + ptx.inputs(words) +
-               ";");
+      ptx.emit(llvm::formatv("stmatrix.sync.aligned.m8n8.x4{0}.shared.b16 [{1}], {2};",
+                             isTransposed ? ".trans" : "", address, ptx.inputs(words)));
       continue;
     }
-    for (auto [index, word] : llvm::enumerate(loadMatrices(pointer, 4, /*transposed=*/false)))
+    for (auto [index, word] : llvm::enumerate(loadMatrices(pointer, 4, isTransposed)))
       for (auto [instance, element] :
            llvm::zip(instances.slice(2 * index, 2), unpack(bitcast(word, pairType))))
         instance.values[access.op->getResult(0)] = element;
