@@ -2,6 +2,7 @@
 #include "tile/Conversion/SPIRV/Shader.h"
 
 #include "tile/Codegen/LongKernels.h"
+#include "tile/Codegen/Peepholes.h"
 #include "tile/Codegen/PtxWorkarounds.h"
 #include "tile/Codegen/Recovery.h"
 #include "tile/Dialect/Target.h"
@@ -83,22 +84,6 @@ static bool hasWarpgroupGemm(llvm::Module &module) {
   return llvm::any_of(module, [](llvm::Function &function) {
     return llvm::any_of(llvm::instructions(function), isWarpgroupGemm);
   });
-}
-
-/// LLVM divides 64-bit numbers in 32 bits when it finds them small, unless they look like hashes.
-/// It takes any XOR for one, even the flip of a sign with which we round down. A freeze hides that.
-static void shortenDivisions(llvm::Module &module) {
-  using namespace llvm::PatternMatch;
-  auto sign = m_CombineOr(m_SExt(m_Value()), m_AShr(m_Value(), m_SpecificInt(63)));
-  auto hash =
-      m_CombineOr(m_Xor(m_Value(), m_Value()), m_Add(m_Xor(m_Value(), m_Value()), m_Value()));
-  for (llvm::Function &function : module)
-    for (llvm::Instruction &division : llvm::instructions(function))
-      if (division.isIntDivRem() && division.getType()->isIntegerTy(64))
-        for (llvm::Use &use : division.operands())
-          if (match(use.get(), m_c_Xor(sign, m_Value())) &&
-              !match(use.get(), m_c_Xor(sign, m_CombineOr(hash, m_Add(m_Value(), hash)))))
-            use.set(llvm::IRBuilder<>(&division).CreateFreeze(use));
 }
 
 /// Of the kernel with that name, or else of the first.
@@ -240,7 +225,7 @@ static FailureOr<GeneratedCode> runBackEnd(ModuleOp source, const CodegenOptions
   if (context.getDiagHandlerPtr()->HasErrors)
     return failure();
   if (chip->vendor == Vendor::Nvidia) {
-    shortenDivisions(*module);
+    applyPeepholes(*module);
     avoidPtxMiscompiles(*module);
   }
   if (cutLongChains(*module))

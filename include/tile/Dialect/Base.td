@@ -114,6 +114,7 @@ def Tile_Dialect : Dialect {
     | `ieee_gemm` | Every float32 gemm has full precision, whatever it asks for |
     | `overlap_was_slow` | No loop is overlapped, and the remark blames the assembler. The Python package sets it to compile again after ptxas has spilled or serialized the gemms |
     | `profile` | Each kernel [times its statements](architecture.md#profiles), into an added argument |
+    | `recompute_addresses` | On NVIDIA's chips, each statement computes its addresses anew from the thread's index. The Python package sets it to compile again after ptxas has spilled in a kernel with register budgets |
     | `split_grid` | Each block index gets an origin added, so that the host can launch the grid in parts |
   }];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect", "scf::SCFDialect"];

@@ -36,6 +36,8 @@ SmallVector<Value> GpuEmitter::receive(ArrayRef<Type> types) {
 }
 
 Value GpuEmitter::threadIndex() {
+  if (Value fresh = rereadThreadIndex())
+    return fresh;
   if (!cachedThread)
     cachedThread = atEntry([&] { return emitThreadIndex(); });
   return cachedThread;

@@ -114,6 +114,16 @@ std::string NvvmEmitter::mathFunction(StringRef name) const {
   return ((hasFastForm && hasOption(kernel, "fast_math") ? "__nv_fast_" : "__nv_") + name).str();
 }
 
+/// LLVM takes addresses out of loops however few registers are left, and ptxas then spills them. It
+/// cannot move what follows from assembly with side effects.
+Value NvvmEmitter::rereadThreadIndex() {
+  if (!hasOption(kernel, "recompute_addresses"))
+    return {};
+  InlinePtx ptx(b);
+  Value index = ptx.emit("mov.u32 " + ptx.output(b.getI32Type()) + ", %tid.x;").front();
+  return b.rem(index, static_cast<int64_t>(llvm::PowerOf2Ceil(kernel.getThreads())));
+}
+
 Value NvvmEmitter::emitThreadIndex() {
   auto range = LLVM::ConstantRangeAttr::get(b.getContext(), 32, 0,
                                             static_cast<int64_t>(kernel.getThreads()));

@@ -50,6 +50,7 @@ constexpr StringLiteral kOptions[] = {"disable_async_gemms",
                                       "ieee_gemm",
                                       "overlap_was_slow",
                                       "profile",
+                                      "recompute_addresses",
                                       "split_grid"};
 
 static bool isLaneType(Type type) {

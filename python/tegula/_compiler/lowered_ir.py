@@ -15,6 +15,7 @@ _LATE_SWITCHES = {
     "disable_persistence": ("tile-persist", "simulate only some of its blocks"),
     "overlap_was_slow": ("tile-overlap", "take back its overlap"),
     "profile": ("tile-instrument", "be profiled"),
+    "recompute_addresses": ("convert-tile-to-nvvm", "recompute its addresses"),
     "split_grid": ("tile-lower-block-order", "launch a grid that is so long"),
 }
 

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -224,19 +224,26 @@ def _harm_in(compiled: Compiled) -> tuple[bool, int]:
     return "are serialized" in compiled.assembler_log, spilled // 64
 
 
+_REMEDIES: dict[str, Callable[[Compiled], bool]] = {
+    "overlap_was_slow": lambda x: any(remark.name == "overlapped" for remark in x.remarks),
+    # Elsewhere ptxas has all the registers, so addresses are the least of what it spills.
+    "recompute_addresses": lambda x: "setmaxnreg" in x.ptx,
+}
+
+
 def _build(
     request: Request, dump_directory: str, lowered: tuple[ir.Module, list[Remark]] | None = None
 ) -> Compiled:
-    """Overlapping a loop takes nearly all the registers, and only ptxas knows if they suffice."""
+    """Only ptxas knows if the registers suffice. If not, choices that save some are tried."""
     compiled = _build_once(request, dump_directory, lowered)
-    is_overlapped = any(remark.name == "overlapped" for remark in compiled.remarks)
-    if lowered or not is_overlapped or not any(_harm_in(compiled)):
-        return compiled
-    request = request.with_switch("overlap_was_slow")
-    plain = _build_once(request, "")
-    if _harm_in(plain) >= _harm_in(compiled):
-        return compiled
-    return _build_once(request, dump_directory) if dump_directory else plain
+    first = request
+    for switch, may_help in _REMEDIES.items():
+        retry = request.with_switch(switch)
+        if lowered or not may_help(compiled) or lowered_ir.obstacle_to(retry):
+            continue
+        if any(harm := _harm_in(compiled)) and _harm_in(other := _build_once(retry, "")) < harm:
+            request, compiled = retry, other
+    return _build_once(request, dump_directory) if dump_directory and request != first else compiled
 
 
 #: Taken on import, since the files may be replaced while this process still runs their code.

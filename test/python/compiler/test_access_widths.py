@@ -1,5 +1,7 @@
 """What makes accesses wide and coalesced, each with its value."""
 
+import re
+
 import pytest
 import torch
 
@@ -286,3 +288,39 @@ def test_a_tensor_may_be_longer_than_a_tensor_map(size):
     x[:4096] = start
     assert has_remark(run.kernel, "transfer", source="X", engine="TMA")
     assert_equal(target.run_in_place(run.kernel, x).cpu(), start)
+
+
+def through_a_transposed_tile(kind):
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), kind), k: T.int32, C: T.Tensor((2, 80, 96), kind)):
+        with T.Kernel(1):
+            a, c = T.alloc_shared((64, 64), kind), T.alloc_fragment((64, 32), "float32")
+            tile = T.alloc_shared((80, 96), kind)
+            T.copy(A, a)
+            T.clear(tile)
+            T.gemm(a, a[:, 0:32], c, clear_accum=True)
+            for i, j in T.Parallel(64, 32):
+                c[i, j] += a[j + 5, i]
+            for i, j in T.Parallel(64, 32):
+                tile[j + (k & 31), i + 24] = c[i, j]
+            T.copy(tile, C[0, 0, 0])
+            for i, j in T.Parallel(64, 32):
+                c[i, j] = a[i, j + 8]
+            T.copy(c, tile[0:64, 0:32])
+            T.copy(tile, C[1, 0, 0])
+
+    return main
+
+
+@pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16])
+def test_accumulators_meet_a_transposed_tile_by_matrix_accesses(target, kind):
+    a, expected = integers(64, 64, dtype=kind), torch.zeros(2, 80, 96, dtype=kind)
+    expected[:, 7:39, 24:88] = (a.float() @ a[:, :32].float()).T + a[5:37]
+    expected[1, :64, :32] = a[:, 8:40]
+    run = target.compile(through_a_transposed_tile(kind), -1)
+    assert_equal(run(a, 7), expected)
+    if target.name == "sm_90a":
+        ptx = run.kernel.asm["ptx"]
+        assert "ld.shared" not in ptx and len(re.findall(r"(ld|st)matrix\S*\.trans", ptx)) == 4
+        # What only passes through the fragment is not rounded.
+        assert len(re.findall(r"cvt\.rn\.b?f16x2", ptx)) == 8

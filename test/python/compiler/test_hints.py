@@ -9,6 +9,7 @@ import tegula
 import tegula.language as T
 from compiler.ptx import ptx_of
 from support import Target, assert_equal, has_remark, integers, remarks, run_explicit
+from tegula._compiler import options
 
 
 def sums_rows(loop):
@@ -222,3 +223,35 @@ def test_roles_that_take_turns_at_one_slot_get_the_stages_of_their_loop(producer
     kernel = tegula.compile(func, target="sm_90a")
     assert has_remark(kernel, "handshake-dissolved") == (flaw is None)
     assert has_remark(kernel, "pipelined", stages=2) == (flaw is None)
+
+
+def starved_role():
+    """Its last warpgroup has too few registers for the addresses that its loop could keep."""
+
+    @T.prim_func
+    def main(X: T.Tensor((3, 24, 128)), steps: T.int32, Y: T.Tensor((24, 128))):
+        with T.Kernel(1, threads=384):
+            tx, tile = T.get_thread_binding(), T.alloc_shared((24, 128), "float32")
+            T.clear(tile)
+            if tx < 256:
+                T.set_max_nreg(240, 1)
+            else:
+                T.set_max_nreg(24, 0)
+                for step in T.serial(steps):
+                    for row in T.unroll(24):
+                        for j in T.Parallel(128):
+                            tile[row, j] += X[step, row, (j * (2 * row + 1) + row) % 128]
+                        T.sync_threads(1, 128)
+            T.copy(tile, Y)
+
+    return main
+
+
+def test_addresses_are_recomputed_if_they_would_spill(monkeypatch):
+    kernel = tegula.compile(starved_role(), target="sm_90a")
+    assert " 0 bytes spilled" in kernel.explain() and kernel.asm["ptx"].count("%tid.x") > 24
+    # The simulator assembles nothing, so it would never get this variant.
+    monkeypatch.setattr(options, "switches", lambda _: ("recompute_addresses",))
+    x, rows = integers(3, 24, 128), torch.arange(24)[:, None]
+    columns = (torch.arange(128) * (2 * rows + 1) + rows) % 128
+    assert_equal(run_explicit("sm_90a", starved_role(), x, 3), x.sum(0).gather(1, columns))

@@ -34,6 +34,8 @@ public:
 protected:
   // What a vendor supplies.
   virtual Value emitThreadIndex() = 0;
+  /// Null, unless what is computed from the index should not outlive its statement.
+  virtual Value rereadThreadIndex() { return {}; }
   virtual Value emitBlockIndex(unsigned dim) = 0;
   /// `tile.shuffle` of an i32.
   virtual Value shuffleWord(ShuffleMode mode, Value word, Value lane, int64_t width) = 0;

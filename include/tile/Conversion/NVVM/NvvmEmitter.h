@@ -49,6 +49,7 @@ private:
   void emitKernel() override;
   std::string mathFunction(StringRef name) const override;
   Value emitThreadIndex() override;
+  Value rereadThreadIndex() override;
   Value emitBlockIndex(unsigned dim) override;
   Value gridCounterOf(GridBarrierOp barrier) override;
   void enterRole(int64_t registers) override;

@@ -100,6 +100,14 @@ def _block_index_or_count(operation: Op) -> Step:
     return run
 
 
+@instruction(r"mov\.u32")
+def _move_thread_index(parsed: Instruction) -> None:
+    (result, source), program = parsed.operands, parsed.program
+    if source != "%tid.x":
+        raise unsupported(f"the operand '{source}' of '{parsed.site.instruction}'")
+    program.initial[parsed.register(result)] = np.arange(program.width, dtype=np.int32)
+
+
 @instruction(r"mov\.b32")
 def _move(parsed: Instruction) -> Step:
     result, source = parsed.registers(parsed.operands)
