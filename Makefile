@@ -34,7 +34,7 @@ demo: $(DEMO_STAMP) $(BUILD_STAMP)
 
 test: test-toolchain build
 	$(BIN)/lit --succinct --verbose test
-	$(BIN)/pytest --quiet -n logical
+	$(BIN)/pytest --quiet -n logical --dist worksteal
 
 build: $(DEV_STAMP) $(BUILD_STAMP)
 

@@ -1,7 +1,9 @@
 import functools
+import gc
 import os
 import re
 import zlib
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,11 +17,33 @@ os.environ["TEGULA_VERIFY"] = "1"
 torch.set_num_threads(1)
 
 
+_KERNELS = Path(__file__).parents[2] / "build" / "test-kernels"
+_SHARE_KERNELS = ("compiler", "fuzz", "inductor", "language", "mlir", "ops", "simulator")
+
+
+@functools.cache
+def _replaces_code(path):
+    return bool(re.search(r"monkeypatch\.set|TEGULA_CACHE", path.read_text(encoding="utf-8")))
+
+
 @pytest.fixture(autouse=True)
 def _isolated(request, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("TEGULA_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
+    # A kernel's key covers the compiler, so the tests that only want its results can share it
+    # between runs. Any other test may count on an empty cache, or replace a part of the compiler.
+    is_shared = request.path.parent.name in _SHARE_KERNELS and not _replaces_code(request.path)
+    cache = _KERNELS if is_shared else tmp_path_factory.getbasetemp() / "cache"
+    monkeypatch.setenv("TEGULA_CACHE_DIR", str(cache))
+    if is_shared:
+        monkeypatch.setenv("TEGULA_CACHE_MAX_MB", "4096")
     monkeypatch.delenv("TEGULA_TARGET", raising=False)
     torch.manual_seed(zlib.crc32(request.node.name.encode()))
+
+
+def pytest_collection_finish():
+    """Or a quarter of the time goes into walking torch and the list of tests for garbage."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(100_000, 10, 20)
 
 
 def pytest_addoption(parser):

@@ -1,8 +1,11 @@
 """Turns a kernel in the LLVM, NVVM and ROCDL dialects into a `Program`, once for all its runs."""
 
+import contextlib
+import gc
 import importlib.util
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
 from tegula._errors import SimulationError
@@ -20,6 +23,18 @@ def _stand_in_for_dialect_modules() -> None:
     for name in (f"tegula._mlir.dialects.{each}" for each in ("llvm", "nvvm", "rocdl")):
         if name not in sys.modules and not importlib.util.find_spec(name):
             sys.modules[name] = types.ModuleType(name)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Decoding makes many objects that all stay, and each collection would walk all of torch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _items(sequence: Any) -> list[Any]:
@@ -161,4 +176,5 @@ def decode(module: ir.Module, name: str, threads: int) -> Program:
     chip = chip_named(attributes["tile.target"].value if "tile.target" in attributes else "")
     is_fast_math = "tile.options" in attributes and "fast_math" in attributes["tile.options"]
     program = Program(threads, chip, is_fast_math)
-    return _Decoder(ir.SymbolTable(module.operation)[name], program).decode()
+    with _without_collections():
+        return _Decoder(ir.SymbolTable(module.operation)[name], program).decode()

@@ -126,7 +126,7 @@ def test_the_blocks_with_the_most_work_start_first(gpu_target):
 
 @pytest.mark.parametrize(
     ("switch", "gone"),
-    [("turns", "turns"), ("mask_skipping", "mask-skipped"), ("longest_first", "longest-first")],
+    [("turns", "turns"), ("mask_skipping", "mask-skipped"), ("block_reordering", "longest-first")],
 )
 def test_each_schedule_can_be_switched_off(switch, gone):
     assert has_remark(CAUSAL.compile(), gone)

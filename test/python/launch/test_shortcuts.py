@@ -107,7 +107,7 @@ def test_several_outputs_keep_their_order_and_their_container(cuda):
         assert cuda.checks == 1
 
 
-def test_scratch_is_zeroed_each_time_for_a_cooperative_launch(cuda, monkeypatch):
+def test_a_cooperative_launch_clears_no_counter_since_the_driver_has_one(cuda, monkeypatch):
     kernel, a, b = compiled(cuda, rotation()), torch.empty(4, 32), torch.empty(4, 32)
     made = []
 
@@ -120,8 +120,10 @@ def test_scratch_is_zeroed_each_time_for_a_cooperative_launch(cuda, monkeypatch)
     kernel(b, a)
     _, (extents, _, *parameters) = cuda.launches()
     assert (cuda.checks, extents[:14]) == (1, "cooperative:4,")
-    assert sorted(bool(each.any()) for each in made) == [False, True]
-    assert {each.data_ptr() for each in (a, b, *made)} <= set(map(address_in, parameters))
+    assert len(made) == 2 and all(each.all() for each in made)
+    passed = set(map(address_in, parameters))
+    assert {a.data_ptr(), b.data_ptr()} <= passed
+    assert sum(each.data_ptr() in passed for each in made) == 1
 
 
 def test_a_kernel_that_awaits_its_predecessor_is_launched_to_start_early(cuda):

@@ -27,6 +27,7 @@ from tegula._simulator.values import (
 )
 
 Function = Callable[..., Array]
+OnMarked = Callable[..., Value]
 _DYNAMIC_INDEX = -(2**31)
 
 
@@ -38,35 +39,52 @@ def _on_marked(function: Function, *values: Value) -> Value:
     return mark(result, spread(functools.reduce(np.maximum, origins), result))
 
 
-def pure_step(
-    function: Function, inputs: list[int], result: int, on_marked: Callable[..., Value] = _on_marked
-) -> Step:
-    """Most address arithmetic sees the same arrays in every iteration, and is done only once."""
-    first, last, plain = inputs[0], inputs[-1], np.ndarray
+def _unary_step(function: Function, source: int, result: int, on_marked: OnMarked) -> Step:
+    remembered: tuple[Any, Any] = (None, None)
+
+    def run(group: Group) -> None:
+        nonlocal remembered
+        registers, memo = group.registers, remembered
+        if (a := registers[source]) is not memo[0]:
+            remembered = memo = a, function(a) if type(a) is np.ndarray else on_marked(function, a)
+        registers[result] = memo[1]
+
+    return run
+
+
+def _binary_step(function: Function, lhs: int, rhs: int, result: int, on_marked: OnMarked) -> Step:
     remembered: tuple[Any, Any, Any] = (None, None, None)
 
-    def unary(group: Group) -> None:
+    def run(group: Group) -> None:
         nonlocal remembered
         registers, memo = group.registers, remembered
-        if (a := registers[first]) is not memo[0]:
-            remembered = memo = a, a, function(a) if type(a) is plain else on_marked(function, a)
-        registers[result] = memo[2]
-
-    def binary(group: Group) -> None:
-        nonlocal remembered
-        registers, memo = group.registers, remembered
-        a, b = registers[first], registers[last]
+        a, b = registers[lhs], registers[rhs]
         if a is not memo[0] or b is not memo[1]:
-            is_plain = type(a) is plain and type(b) is plain
+            is_plain = type(a) is type(b) is np.ndarray
             remembered = memo = a, b, function(a, b) if is_plain else on_marked(function, a, b)
         registers[result] = memo[2]
 
-    def general(group: Group) -> None:
+    return run
+
+
+def _general_step(function: Function, inputs: list[int], result: int, on_marked: OnMarked) -> Step:
+    def run(group: Group) -> None:
         values = [group.registers[register] for register in inputs]
         is_plain = Marked not in map(type, values)
         group.registers[result] = function(*values) if is_plain else on_marked(function, *values)
 
-    return {1: unary, 2: binary}.get(len(inputs), general)
+    return run
+
+
+def pure_step(
+    function: Function, inputs: list[int], result: int, on_marked: OnMarked = _on_marked
+) -> Step:
+    """Most address arithmetic sees the same arrays in every iteration, and is done only once."""
+    if len(inputs) == 1:
+        return _unary_step(function, inputs[0], result, on_marked)
+    if len(inputs) == 2:
+        return _binary_step(function, inputs[0], inputs[1], result, on_marked)
+    return _general_step(function, inputs, result, on_marked)
 
 
 def elementwise(operation: Op, function: Function) -> Step:
