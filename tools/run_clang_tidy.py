@@ -74,7 +74,7 @@ class Checker:
         A source in one of its batches has the command of that batch.
         """
         entries = json.loads((self.build / "compile_commands.json").read_text())
-        commands = {}
+        commands: dict[Path, str] = {}
         for entry in entries:
             file = Path(entry["file"])
             names = _INCLUDE.findall(file.read_bytes()) if file.parent.name == "Unity" else None
