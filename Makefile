@@ -6,7 +6,7 @@ CLANG_TIDY ?= clang-tidy-22
 export PYTHON
 
 BIN := .venv/bin
-PIP_BUILD := --no-build-isolation --no-deps -Cbuild-dir=build/dev
+PIP_BUILD := --no-build-isolation --no-deps --config-settings=build-dir=build/dev
 
 CORE_FILES := CMakeLists.txt $(sort $(shell find cmake include lib -type f -not -name '.*'))
 CXX_FILES := $(filter %.c %.cpp %.h,$(CORE_FILES)) $(wildcard python/tegula/_export/runtime/*.h)

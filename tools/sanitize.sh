@@ -15,7 +15,8 @@ packages .venv > "$(packages "$environment")/borrowed.pth"
 
 flags="-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -gline-tables-only"
 "$environment/bin/pip" install --quiet --no-build-isolation --no-deps --ignore-installed \
-  -Cbuild-dir=build/sanitize/build -Cinstall.strip=false -Ccmake.define.CMAKE_CXX_FLAGS="$flags" .
+  --config-settings=build-dir=build/sanitize/build --config-settings=install.strip=false \
+  --config-settings=cmake.define.CMAKE_CXX_FLAGS="$flags" .
 
 # Python is not instrumented, so the runtime is preloaded. Nor is LLVM, whose allocators would
 # otherwise leave memory poisoned that its own code has handed out.
