@@ -81,7 +81,7 @@ $(BIN)/pip: | toolchain
 
 # The stamp bears the time at which the build began, so an edit made during it is not missed.
 $(BUILD_STAMP): $(BASE_STAMP) $(CORE_FILES) | toolchain
-	@echo "==> Building the compiler; the first time, that takes about four minutes on two cores"
+	@echo "==> Building the compiler; the first time, that takes three or four minutes on two cores"
 	@mkdir -p build/dev && rm -f build/dev/*.stamp && touch build/dev/started
 	$(BIN)/pip install --verbose $(PIP_BUILD) --editable .
 	@mv build/dev/started $@

@@ -31,7 +31,7 @@ class Batch:
     """Sources with the same flags."""
 
     flags: list[str]
-    sources: list[Path] = dataclasses.field(default_factory=list)
+    sources: list[Path]
 
     def text(self) -> str:
         """Each source keeps its line numbers. A header is included only once."""
@@ -46,15 +46,18 @@ class Batch:
 
 
 def _batches(commands: dict[Path, str]) -> list[Batch]:
-    batches: list[Batch] = []
+    """Only the sources of one library are sure to have no private name in common."""
+    libraries: dict[tuple[str, ...], list[Path]] = {}
     for source, command in commands.items():
         words = shlex.split(command)
-        flags = words[1 : words.index("-o")]
-        fitting = (x for x in batches if x.flags == flags and len(x.sources) < _LARGEST_BATCH)
-        if (batch := next(fitting, None)) is None:
-            batches.append(batch := Batch(flags))
-        batch.sources.append(source)
-    return batches
+        end = words.index("-o")
+        folder = words[end + 1].rpartition(".dir/")[0]
+        libraries.setdefault((folder, *words[1:end]), []).append(source)
+    return [
+        Batch(flags, sources[first : first + _LARGEST_BATCH])
+        for (_, *flags), sources in libraries.items()
+        for first in range(0, len(sources), _LARGEST_BATCH)
+    ]
 
 
 @dataclasses.dataclass(frozen=True)

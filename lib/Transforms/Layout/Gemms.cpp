@@ -1,5 +1,6 @@
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/TensorMemory.h"
+#include "tile/Layout/AccessCosts.h"
 #include "tile/Transforms/Expand.h"
 #include "tile/Transforms/Layout/Layouts.h"
 #include "tile/Transforms/Layout/Pins.h"

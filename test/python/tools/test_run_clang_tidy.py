@@ -56,6 +56,11 @@ def test_a_source_in_a_batch_of_the_build_has_its_command(tmp_path):
     assert checker.commands() == {tmp_path / "lib/Pass.cpp": "c++ -DX"}
 
 
+def test_the_sources_of_two_libraries_are_checked_apart():
+    commands = {Path(name): f"c++ -DX -o {name[0]}.dir/{name}.o" for name in ("a1", "b1", "a2")}
+    assert [list(map(str, x.sources)) for x in batches(commands)] == [["a1", "a2"], ["b1"]]
+
+
 def test_a_finding_in_a_batch_names_its_own_source_and_line(tmp_path):
     tool = tmp_path / "tidy"
     script = 'for x; do case $x in *.cpp) grep -Hn fault "$x" && exit 1;; esac; done; exit 0'
