@@ -236,10 +236,12 @@ def _build(
 ) -> Compiled:
     """Only ptxas knows if the registers suffice. If not, choices that save some are tried."""
     compiled = _build_once(request, dump_directory, lowered)
+    if lowered:
+        return compiled
     first = request
     for switch, may_help in _REMEDIES.items():
         retry = request.with_switch(switch)
-        if lowered or not may_help(compiled) or lowered_ir.obstacle_to(retry):
+        if not may_help(compiled) or lowered_ir.obstacle_to(retry):
             continue
         if any(harm := _harm_in(compiled)) and _harm_in(other := _build_once(retry, "")) < harm:
             request, compiled = retry, other

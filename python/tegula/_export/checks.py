@@ -9,7 +9,7 @@ from tegula._ir.buffer import Size
 from tegula._ir.dtypes import dtype
 from tegula._ir.expr import Symbol
 from tegula._ir.intervals import Condition, Formula
-from tegula._ir.parameters import Parameter, Pointee, Scratch, ZeroedOutput
+from tegula._ir.parameters import Parameter, Pointee, Scratch
 from tegula._launch.limits import LARGEST_MAPPED_SIZE
 
 #: How runtime/arithmetic.h bounds each operation, where it takes the operation as an argument.
@@ -121,14 +121,12 @@ def _geometry(tensor: Parameter, name: str, interface: Interface) -> dict[str, s
 def _argument(position: int, interface: Interface) -> str:
     parameter, name = interface.parameters[position], string(interface.name_at(position))
     is_scratch = isinstance(parameter, Scratch)
-    is_zeroed = getattr(parameter, "is_zeroed", False) and position in interface.accesses.used
-    is_zeroed |= isinstance(parameter, ZeroedOutput)
     fields = {
         "name": name,
         "value": _value(position, interface),
         "is_used": boolean(position in interface.accesses.used),
         "is_written": boolean(position in interface.accesses.written),
-        "is_zeroed": boolean(is_zeroed),
+        "is_zeroed": boolean(interface.accesses.needs_zeros(position, parameter)),
         "is_scratch": boolean(is_scratch),
         "is_pointee": boolean(isinstance(parameter, Pointee)),
         "owner": integer(getattr(parameter, "pointer_position", position)),

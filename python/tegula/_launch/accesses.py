@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tegula._ir.parameters import Parameter, pointer
+from tegula._ir.parameters import Parameter, Scratch, ZeroedOutput, pointer
 from tegula._launch import plan
 
 
@@ -17,6 +17,12 @@ class Accesses(NamedTuple):
     written_inputs: tuple[int, ...]
     #: Whether it writes anything that could have a derivative.
     gives_floats: bool
+
+    def needs_zeros(self, position: int, parameter: Parameter) -> bool:
+        """Whether a tensor that a call allocates must be cleared. Unused scratch need not be."""
+        if isinstance(parameter, Scratch):
+            return parameter.is_zeroed and position in self.used
+        return isinstance(parameter, ZeroedOutput)
 
 
 def accesses_of(

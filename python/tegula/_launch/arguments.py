@@ -373,7 +373,7 @@ class Binder:
             outputs.append(allocate(shape, kind, is_zeroed=position in self._zeroed))
             given[position] = self._describe(outputs[-1], "")
         for position, each in self._scratch.items():
-            is_zeroed = each.is_zeroed and position in accesses.used
+            is_zeroed = accesses.needs_zeros(position, each)
             scratch.append(allocate(checked.shapes[position], each.dtype, is_zeroed))
             given[position] = self._describe(scratch[-1], "")
         for position, pointee in self._pointees.items():

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tegula._ir.parameters import Parameter, Pointee, Scratch, ZeroedOutput
+from tegula._ir.parameters import Parameter, Pointee, Scratch
 from tegula._ir.sizes import symbols_in
 from tegula._launch import arrays, plan
 from tegula._launch.accesses import Accesses
@@ -54,20 +54,18 @@ class KernelShortcuts(Shortcuts):
         binder = self._binder
         given = zip(binder.inputs, args, self._freedoms, strict=True)
         varying = [position for position, x, freedom in given if freedom or arrays.is_torch(x)]
-        scratch = {n: x for n, x in enumerate(binder.parameters) if isinstance(x, Scratch)}
+        scratch = [n for n, x in enumerate(binder.parameters) if isinstance(x, Scratch)]
         sources = {
             n: Source(value) for value, n in enumerate((*varying, *binder.outputs, *scratch))
         }
         for position, each in enumerate(binder.parameters):
             if isinstance(each, Pointee) and each.pointer_position in sources:
                 sources[position] = sources[each.pointer_position]
+        made = zip((*binder.outputs, *scratch), (*call.outputs, *call.scratch), strict=True)
         allocations = [
-            Allocation(tensor, 0 if isinstance(binder.parameters[n], ZeroedOutput) else None)
-            for n, tensor in zip(binder.outputs, call.outputs, strict=True)
+            Allocation(tensor, 0 if self._accesses.needs_zeros(n, binder.parameters[n]) else None)
+            for n, tensor in made
         ]
-        for (position, each), tensor in zip(scratch.items(), call.scratch, strict=True):
-            is_zeroed = each.is_zeroed and position in self._accesses.used
-            allocations.append(Allocation(tensor, 0 if is_zeroed else None))
         steps, results = [Step(program, launches, sources)], range(len(call.outputs))
         self.record(
             args, steps, allocations, results, self._is_tuple, self._duties(args, call, sources)

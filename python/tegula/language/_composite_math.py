@@ -28,8 +28,9 @@ def _integer_like(kind: dtype, prefix: str = "int") -> dtype:
     return dtype(f"{prefix}{kind.bits}")._times(kind.lanes)
 
 
-def _product(x: Expr, y: Expr) -> Expr:
-    """x * y, which keeps subnormal numbers even on a device whose own products flush them."""
+def rounded_product(x: Expr, y: Expr) -> Expr:
+    """x * y, which no sum absorbs, and which keeps subnormal numbers on every device."""
+    # Adding minus zero changes no product, and LLVM drops it once the fusing is decided.
     return m.fma(x, y, x.dtype(-0.0))
 
 
@@ -66,7 +67,7 @@ def hypot(x1: Any, x2: Any) -> Expr:
     (x, y), kind = _widened(x1, x2)
     longer, shorter = binary("maximum", abs(x), abs(y)), binary("minimum", abs(x), abs(y))
     ratio = select(longer == 0, 0, shorter / longer)
-    length = _product(longer, m.sqrt(1 + ratio * ratio))
+    length = rounded_product(longer, m.sqrt(1 + ratio * ratio))
     return convert(select(m.isinf(x) | m.isinf(y), math.inf, length), kind)
 
 
@@ -85,7 +86,7 @@ def ldexp(x1: Any, x2: Any) -> Expr:
         step = m.clamp(rest, 1 - bias, bias)
         factors.append(reinterpreted(whole(step + bias) << fraction, x.dtype))
         rest = rest - step
-    return convert(functools.reduce(_product, reversed(factors), x), kind)
+    return convert(functools.reduce(rounded_product, reversed(factors), x), kind)
 
 
 def nextafter(x1: Any, x2: Any) -> Expr:

@@ -12,7 +12,7 @@ from tegula._ir.expr import Expr, convert, select, typed
 from tegula._ir.trace import kernel_trace, refuse
 from tegula.language import _math as m
 from tegula.language import _rounding_errors as errors
-from tegula.language._composite_math import nextafter
+from tegula.language._composite_math import nextafter, rounded_product
 
 _MODES = ("rn", "rz", "ru", "rd")
 
@@ -105,8 +105,7 @@ def ieee_mul(x: Any, y: Any, rounding_mode: str = "rn") -> Expr:
         return ieee_fmaf(x, y, x.dtype(0.0 if rounding_mode == "rd" else -0.0), rounding_mode)
     if rounding_mode != "rn":
         return _directed(rounding_mode, x, _wide(x) * _wide(y))
-    # Adding minus zero changes no product, and LLVM drops it once the fusing is decided.
-    return x * y if x.dtype.bits < 32 else m.fma(x, y, x.dtype(-0.0))
+    return x * y if x.dtype.bits < 32 else rounded_product(x, y)
 
 
 def fmul(x: Any, y: Any) -> Expr:
