@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 #: The switches that Tegula sets by itself: the pass that reads each, and what it is for.
 _LATE_SWITCHES = {
+    "disable_block_reordering": ("tile-lower-block-order", "take back its order of blocks"),
     "disable_persistence": ("tile-persist", "simulate only some of its blocks"),
     "overlap_was_slow": ("tile-overlap", "take back its overlap"),
     "profile": ("tile-instrument", "be profiled"),

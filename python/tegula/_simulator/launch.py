@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tegula._compiler import pipeline, targets
+from tegula._compiler import lowered_ir, pipeline, targets
 from tegula._launch import arrays, limits, plan
 from tegula._launch.arguments import Call
 from tegula._launch.launcher import Launcher
@@ -127,7 +127,10 @@ def prepare(
     request = program.request_for(call.aligned, call.aliased)
     if options.blocks is not None:
         # The indices are those of the program as it was written.
-        request = request.with_switch("disable_persistence").with_switch("disable_block_reordering")
+        request = request.with_switch("disable_persistence")
+        # IR that has its order already is itself the program as written.
+        if not lowered_ir.obstacle_to(in_order := request.with_switch("disable_block_reordering")):
+            request = in_order
     executable = load(request)
     if not executable.takes_grids_of(call):
         executable = load(request.with_switch("split_grid"))

@@ -1,5 +1,9 @@
 """The blocks of a transpose start in the order of their stores."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -42,6 +46,19 @@ def test_only_an_order_that_scatters_the_stores_is_changed():
 def test_a_block_that_is_simulated_alone_has_the_indices_that_were_asked_for():
     a, b = integers(2, 96, 128), torch.zeros(2, 128, 96)
     tegula.compile(transpose(96, 128), target="sm_80").simulate(a, b, blocks=[(3, 1, 0)])
+    expected = torch.zeros_like(b)
+    expected[0, 96:, 32:64] = a[0, 32:64, 96:].T
+    assert_equal(b, expected)
+
+
+@pytest.mark.parametrize("after", ["tile-infer-layouts", "tile-plan-launch"])
+def test_a_block_of_ir_that_is_lowered_in_part_can_be_simulated_alone(after):
+    source = tegula.compile(transpose(96, 128, x_takes_columns=False), target="sm_80").asm["tile"]
+    tool = Path(sys.executable).with_name("tile-opt")
+    command = [tool, f"--tile-compile=target=sm_80 stop-after={after}"]
+    lowered = subprocess.run(command, input=source, capture_output=True, text=True, check=True)
+    a, b = integers(2, 96, 128), torch.zeros(2, 128, 96)
+    tegula.compile(lowered.stdout, target="sm_80").simulate(a, b, blocks=[(1, 3, 0)])
     expected = torch.zeros_like(b)
     expected[0, 96:, 32:64] = a[0, 32:64, 96:].T
     assert_equal(b, expected)
