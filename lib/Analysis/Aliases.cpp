@@ -1,6 +1,7 @@
 #include "tile/Analysis/Aliases.h"
 
 #include "tile/Analysis/Transfer.h"
+#include "tile/Analysis/Workspace.h"
 
 namespace mlir::tile {
 
@@ -40,7 +41,9 @@ SmallVector<Operation *> dependentsOf(Operation *write, Value tile, Operation *s
       return;
     Effects effects = Effects::of(op);
     bool commutes = onlyAdds(write) && onlyAdds(op) && effects.writes.contains(rootOf(tile));
-    if (isHandshake(op) || (effects.touches(tile) && !commutes))
+    bool publishes =
+        isHandshake(op) && (!countsInWorkspace(op) || !contentsOfWorkspace(tile).empty());
+    if (publishes || (effects.touches(tile) && !commutes))
       dependents.push_back(op);
   });
   return dependents;
@@ -50,7 +53,7 @@ bool acquires(Operation *op) {
   if (auto call = dyn_cast<CallExternOp>(op))
     return call.getSynchronizes();
   auto atomic = dyn_cast<AtomicOp>(op);
-  return atomic && spaceOf(atomic.getBuffer()) == Space::Global &&
+  return atomic && spaceOf(atomic.getBuffer()) == Space::Global && !countsInWorkspace(op) &&
          atomic.getKind() != AtomicKind::Store &&
          !llvm::is_contained({MemoryOrder::Relaxed, MemoryOrder::Release}, atomic.getOrder());
 }

@@ -2,6 +2,7 @@
 
 #include "tile/Analysis/Aliases.h"
 #include "tile/Analysis/Contiguity.h"
+#include "tile/Analysis/Mma.h"
 #include "tile/Analysis/SharedLayouts.h"
 
 namespace mlir::tile {
@@ -120,6 +121,11 @@ static void placeBarriers(SharedPlan &plan, KernelOp kernel, int64_t maxDepth) {
     plan.bytes = offset + count * kBarrierBytes;
     return offset;
   };
+  // The gemms of one role end in their order, on one ring of barriers.
+  std::map<ThreadRange, int64_t> rings;
+  auto ringOf = [&](ThreadRange role) {
+    return rings.contains(role) ? rings[role] : rings[role] = takeWords(kMostGemmsInFlight);
+  };
   kernel.walk([&](Operation *op) {
     // Each slot has one barrier that says it is full, and one that says it is empty.
     if (auto channel = dyn_cast<ChannelOp>(op); channel && usesBarriers(channel))
@@ -128,7 +134,7 @@ static void placeBarriers(SharedPlan &plan, KernelOp kernel, int64_t maxDepth) {
       plan.offsets[op] = takeWords(std::ssize(barriers.getCounts()));
     else if (auto gemm = dyn_cast<GemmOp>(op);
              gemm && gemm.isOnTensorMemory() && !gemm.getIsAsync())
-      plan.offsets[op] = takeWords(1);
+      plan.offsets[op] = ringOf(threadsOf(op));
     else if (isa<AllocOp>(op) && isInTensorMemory(op->getResult(0)) && !plan.scratch)
       plan.scratch = takeWords(1);
   });

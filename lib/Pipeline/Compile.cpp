@@ -47,6 +47,9 @@ SmallVector<std::unique_ptr<Pass>> pipelineFor(const Chip &chip) {
     return passes;
   }
   passes.push_back(createTileAssignThreads());
+  passes.push_back(createTileSkipMaskedTiles());
+  passes.push_back(createTileStreamK());
+  passes.push_back(createTileSplitAccumulator());
   // Layouts come first, because whether TMA can move a tile depends on them.
   passes.push_back(createTileInferLayouts());
   passes.push_back(createTileLowerLayoutConversions());

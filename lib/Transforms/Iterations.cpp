@@ -2,30 +2,36 @@
 
 namespace mlir::tile {
 
-static void addInputs(Operation *scope, Operation *op, SetVector<Operation *> &inputs) {
+/// Leaves out the values that `known` maps, and what only those need.
+static void addInputs(Operation *scope, Operation *op, const IRMapping &known,
+                      SetVector<Operation *> &inputs) {
   SetVector<Value> values(op->operand_begin(), op->operand_end());
   getUsedValuesDefinedAbove(op->getRegions(), values);
   for (Value value : values) {
     Operation *input = value.getDefiningOp();
-    if (!input || !scope->isProperAncestor(input) || inputs.contains(input))
+    if (!input || !scope->isProperAncestor(input) || inputs.contains(input) ||
+        known.contains(value))
       continue;
-    addInputs(scope, input, inputs);
+    addInputs(scope, input, known, inputs);
     inputs.insert(input);
   }
 }
 
 SetVector<Operation *> inputsWithin(Operation *scope, Operation *op) {
   SetVector<Operation *> inputs;
-  addInputs(scope, op, inputs);
+  addInputs(scope, op, IRMapping(), inputs);
   return inputs;
 }
 
 Operation *cloneWithInputs(OpBuilder &builder, Operation *scope, Operation *op,
                            IRMapping &mapping) {
-  for (Operation *input : inputsWithin(scope, op))
-    if (!mapping.contains(input))
-      builder.clone(*input, mapping);
-  return mapping.contains(op) ? mapping.lookup(op) : builder.clone(*op, mapping);
+  if (mapping.contains(op))
+    return mapping.lookup(op);
+  SetVector<Operation *> inputs;
+  addInputs(scope, op, mapping, inputs);
+  for (Operation *input : inputs)
+    builder.clone(*input, mapping);
+  return builder.clone(*op, mapping);
 }
 
 void mapViews(OpBuilder &builder, scf::ForOp loop, Value root, Value replacement,
@@ -61,6 +67,31 @@ bool isReadOutside(Operation *loop, Value root) {
     return !loop->isAncestor(use) && Effects::of(use).reads.contains(root) &&
            maySee(use, loop, root);
   });
+}
+
+bool isPrivateToIteration(scf::ForOp loop, Value root) {
+  if (!root.getDefiningOp<AllocOp>())
+    return false;
+  if (!loop.isDefinedOutsideOfLoop(root))
+    return true;
+  auto first =
+      llvm::find_if(*loop.getBody(), [&](Operation &op) { return Effects::of(&op).touches(root); });
+  return first != loop.getBody()->end() && overwrites(&*first, root) && !isReadOutside(loop, root);
+}
+
+void eraseBetween(Operation *first, Operation *last) {
+  Block *block = (first ? first : last)->getBlock();
+  while (Operation *op = last ? last->getPrevNode() : &block->back()) {
+    if (op == first)
+      return;
+    op->erase();
+  }
+}
+
+void eraseDeadScalars(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (op.getNumRegions() == 0 && !isAllocation(&op) && isOpTriviallyDead(&op))
+      op.erase();
 }
 
 } // namespace mlir::tile

@@ -34,6 +34,10 @@ Value assumeBelow(ScalarBuilder &b, Value index, Value extent) {
   return b.createOrFold<arith::MinUIOp>(index, b.add(atLeastOne(b, extent), -1));
 }
 
+Value countBackwards(ScalarBuilder &b, Value index, Value extent) {
+  return assumeBelow(b, b.sub(b.add(extent, -1), index), extent);
+}
+
 static std::array<Value, 2> rowAndColumn(ScalarBuilder &b, RasterizeOp op) {
   Value number = op.getNumber(), rows = atLeastOne(b, op.getRows());
   Value columns = atLeastOne(b, op.getColumns()), group = atLeastOne(b, op.getGroup());

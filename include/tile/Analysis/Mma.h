@@ -26,6 +26,16 @@ inline GemmOp asWarpgroupGemm(Operation *op) {
                                                                                         : GemmOp();
 }
 
+/// The most gemms on tensor memory that a role has in flight, unless its author waits for them.
+constexpr int64_t kMostGemmsInFlight = 8;
+
+/// Null unless `op` is a gemm that a `tile.gemm_wait` can wait for: one that uses wgmma, or one on
+/// tensor memory that has been given barriers.
+inline GemmOp asAwaitableGemm(Operation *op) {
+  auto gemm = dyn_cast<GemmOp>(op);
+  return gemm && gemm.getOffset() && !gemm.getPair() ? gemm : asWarpgroupGemm(op);
+}
+
 /// The elements along K that the operand holds.
 inline int64_t storedDepth(GemmOp gemm, Operand which) {
   return gemm.getK() / (which == Operand::A ? gemm.getSparsity() : 1);

@@ -70,6 +70,7 @@ def Tile_Dialect : Dialect {
     | | `tile.parameter` | A dictionary | [How a call supplies it](mlir.md#parameters) |
     | | `tile.aligned` | None | Promises that its address and its run-time pitches are multiples of 16 bytes. On AMD's chips so is its run-time row length, and it spans less than 2 GiB |
     | | `tile.aliased` | None | It may overlap the other arguments that have this mark. No others overlap |
+    | | `tile.workspace` | Text | A pass has added it, and each call allocates it: `"undefined"`, `"zeroed"`, or `"tickets"` for zeros that a single round does not read |
     | | `tile.size_names` | A string for each dimension | Promises that run-time sizes with the same name are equal. An empty name promises nothing. The elements cannot be vectors or only for storage |
     | An argument, or an op of one result | `tile.assumed_multiple` | A positive integer | The integer is expected to be a multiple of this. Nothing relies on that without testing it |
     | `scf.for` | `tile.num_stages` | An integer from 0 to 1024 | How many copies of its tiles the loop may use, so that [its loads run ahead](transfers.md#what-runs-ahead) |
@@ -91,6 +92,7 @@ def Tile_Dialect : Dialect {
 
     | Switch | Meaning |
     |---|---|
+    | `always_stream_k` | Blocks share the steps of the last round's tiles wherever they can, whatever the sizes |
     | `disable_async_gemms` | No gemm stays in flight unless its author made it asynchronous, and no loop is overlapped |
     | `disable_async_stores` | No TMA store is left in flight, and threads make the atomic additions of a tile |
     | `disable_barriers` | No barrier is inserted where it could deadlock with an author's wait. All others stay |
@@ -105,6 +107,9 @@ def Tile_Dialect : Dialect {
     | `disable_multicast` | Persistent blocks do not share loads |
     | `disable_overlap` | No gemm is put off to run during the next iteration |
     | `disable_persistence` | Each tile has a block of its own |
+    | `disable_split_accumulators` | All warpgroups share the scores of an accumulator that they split |
+    | `disable_stream_k` | One block runs all the steps of a tile |
+    | `disable_tile_queue` | Tiles of unequal work each have a block of their own |
     | `disable_tma` | The compiler chooses TMA for no transfer. An author's own TMA ops stay |
     | `disable_turns` | Warpgroups do not take turns at their gemms |
     | `disable_warp_specialization` | No producer warps are added |

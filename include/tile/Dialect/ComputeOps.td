@@ -9,8 +9,8 @@ def Tile_GemmOp : Tile_Op<"gemm", [
     layout inference chose. `precision` is the least that float32 operands get: one TF32 product,
     three of them, or plain multiply-adds. By default it is `tf32x3`, or `tf32` under fast math.
     An `async` gemm is only issued: its operands belong to it until a `tile.gemm_wait`, or with `c`
-    in tensor memory until a `tile.arrive <gemms>` has been awaited. Any other gemm into tensor
-    memory is waited for on an mbarrier of its own, at `offset` in shared memory.
+    in tensor memory until a `tile.arrive <gemms>` has been awaited. Where the compiler does that
+    waiting, `offset` is the place of its mbarriers in shared memory, and a `tile.gemm_wait` serves.
 
     With `pair`, two blocks multiply as one: each holds its own rows of `a` and `c`, and half of
     `b`'s columns. `scales` are tensor-memory buffers for `a` and `b`, with an E8M0 factor for each

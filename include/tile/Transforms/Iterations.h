@@ -23,6 +23,14 @@ bool maySee(Operation *use, Operation *loop, Value root);
 /// Whether something outside `loop` may read what the loop left in `root`.
 bool isReadOutside(Operation *loop, Value root);
 
+/// Whether each iteration overwrites `root` before any other use, and leaves nothing there that is
+/// read.
+bool isPrivateToIteration(scf::ForOp loop, Value root);
+
+/// Erases the ops between two of one block. One of them may be null, for that end of the block.
+void eraseBetween(Operation *first, Operation *last);
+void eraseDeadScalars(Block &block);
+
 } // namespace mlir::tile
 
 #endif // TILE_TRANSFORMS_ITERATIONS_H

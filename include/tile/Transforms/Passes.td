@@ -213,6 +213,37 @@ def TileAssignThreads : Tile_Pass<"tile-assign-threads"> {
   }];
 }
 
+def TileSkipMaskedTiles : Tile_Pass<"tile-skip-masked-tiles"> {
+  let summary = "Narrows a loop's bounds to the tiles that its mask does not hide wholly";
+  let description = [{
+    It must be able to show that such an iteration changes nothing but by making a NaN.
+
+    Expects a parallel loop and a gemm that stand directly in one serial loop, in a kernel that
+    `--tile-verify-normalized` accepts. It does not need `tile.target`. It acts only with
+    `fast_math`, and not with `disable_mask_skipping`.
+  }];
+}
+
+def TileStreamK : Tile_Pass<"tile-stream-k"> {
+  let summary = "Shares the steps of a badly filled last round among all the blocks";
+  let description = [{
+    The kernel becomes persistent, and its function gets arguments that are a `tile.workspace`.
+
+    Expects one loop of gemms that only add to their sums, in a kernel that has no layouts yet. It
+    needs `tile.target`. Without `always_stream_k` it acts only where static sizes promise a gain.
+    It does nothing on a chip without TMA, or with `disable_stream_k` or `disable_persistence`.
+  }];
+}
+
+def TileSplitAccumulator : Tile_Pass<"tile-split-accumulator"> {
+  let summary = "Gives the scores of an accumulator that warpgroups split to the first of them";
+  let description = [{
+    Expects a loop with two gemms of 64 rows that can use `wgmma`, in a kernel that has no roles or
+    layouts yet. The first has at most 64 columns and is reduced, and the second has over 256. It
+    needs `tile.target`, and does nothing with `disable_split_accumulators`.
+  }];
+}
+
 def TileInferLayouts : Tile_Pass<"tile-infer-layouts"> {
   let summary = "Chooses matrix instructions and the layouts of fragments and shared buffers";
   let description = [{
@@ -300,8 +331,8 @@ def TileWarpSpecialize : Tile_Pass<"tile-warp-specialize"> {
   let summary = "Moves the loads of pipelined loops to producer warps";
   let description = [{
     Expects the multi-buffers that `--tile-pipeline` makes, and shared memory that is not placed
-    yet. It needs `tile.target`. It does nothing on a chip without TMA, to a kernel that has roles
-    already, or with `disable_warp_specialization`.
+    yet. It needs `tile.target`. It does nothing on a chip without TMA, to a kernel with roles that
+    load, wait or have budgets, or with `disable_warp_specialization`.
   }];
 }
 
@@ -309,11 +340,12 @@ def TilePersist : Tile_Pass<"tile-persist"> {
   let summary = "Makes each resident block work through many tiles, with its loads running on";
   let description = [{
     Unless the author has, it also chooses an order in which neighbouring tiles load the same data.
-    It declines if the result cannot fit beside the multi-buffers, even in subtiles.
+    It declines if the result cannot fit beside the multi-buffers, even in subtiles. Tiles of unequal
+    work are drawn from a counter in a `tile.workspace`, unless `disable_tile_queue` is set.
 
     Expects a kernel with a gemm and more than one block, whose body is its buffers and the two
     roles that `--tile-warp-specialize` makes. It needs `tile.target`. It does nothing on a chip
-    without `wgmma`, or with `disable_persistence`.
+    without `wgmma` or `tcgen05`, or with `disable_persistence`.
   }];
 }
 
@@ -365,7 +397,7 @@ def TilePrefetch : Tile_Pass<"tile-prefetch"> {
 def TileOverlap : Tile_Pass<"tile-overlap"> {
   let summary = "Puts a loop's last gemms off by an iteration, to run during the next one's arithmetic";
   let description = [{
-    Expects a loop whose gemms use `wgmma` and whose loads producer warps make, with depths from
+    Expects a loop of `wgmma` or `tcgen05` whose loads producer warps make, with depths from
     `--tile-allocate-shared`. It skips a kernel that has a `tile.gemm_wait`, so it comes before
     `--tile-async-gemm`. It needs `tile.target`. It does nothing with `disable_overlap`,
     `disable_async_gemms` or `overlap_was_slow`.
@@ -383,10 +415,10 @@ def TileSkipMasks : Tile_Pass<"tile-skip-masks"> {
 }
 
 def TileAsyncGemm : Tile_Pass<"tile-async-gemm"> {
-  let summary = "Leaves warpgroup gemms in flight until their results or operands are needed";
+  let summary = "Leaves gemms in flight until their results or operands are needed";
   let description = [{
-    Expects gemms for which `--tile-infer-layouts` has chosen `wgmma`, and the offsets of
-    `--tile-allocate-shared`, without which it takes all buffers to lie apart. It does not need
+    Expects gemms for which `--tile-infer-layouts` has chosen `wgmma` or `tcgen05`, and the offsets of
+    `--tile-allocate-shared`. Without those it takes all buffers to lie apart, and skips `tcgen05`. It does not need
     `tile.target`. With `disable_async_gemms`, or in a kernel that has waits of its own, it only
     finds what those waits retire.
   }];
@@ -434,8 +466,8 @@ def TileLowerChannels : Tile_Pass<"tile-lower-channels"> {
   let summary = "Turns channels into barriers, and slots into indices";
   let description = [{
     A channel that crosses roles, or that TMA fills, becomes mbarriers. The others become commit
-    groups, or waits on AMD's counter. A gemm on tensor memory that is waited for gets its mbarrier
-    here too.
+    groups, or waits on AMD's counter. The gemms on tensor memory that a role waits for get their
+    mbarriers here too.
 
     Expects a kernel that `--tile-verify-scheduled` accepts, after `--tile-insert-barriers`, which
     learns from the channels. It fails if `--tile-allocate-shared` has not placed the mbarriers, or

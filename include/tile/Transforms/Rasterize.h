@@ -14,6 +14,9 @@ std::array<Value, 2> placeInGrid(ScalarBuilder &b, KernelOp kernel, Value number
 /// An index that is known to be below `extent`, in a form from which the analyses can tell that.
 Value assumeBelow(ScalarBuilder &b, Value index, Value extent);
 
+/// The index that lies as far from the end of `extent` as `index` does from its start.
+Value countBackwards(ScalarBuilder &b, Value index, Value extent);
+
 /// Turns each `tile.rasterize` in `root` into arithmetic.
 void lowerRasterize(Operation *root);
 

@@ -33,14 +33,18 @@ static int64_t lengthOf(Operation *op) {
 
 /// Whether the iterations load from global memory, and nothing keeps them from doing so together.
 static bool couldOverlapLoads(scf::ForOp loop) {
-  return !synchronizes(loop) && !containsOp(loop, llvm::IsaPred<GemmOp>) &&
-         llvm::any_of(collect<LoadOp>(loop),
-                      [](LoadOp load) { return spaceOf(load.getBuffer()) == Space::Global; });
+  // Loads can pass the barrier that rejoins a warp.
+  auto ordersLoads = [](Operation *op) {
+    return isa<GemmOp>(op) || (syncScopeOf(op) != SyncScope::None && !isa<WarpBarrierOp>(op));
+  };
+  return !containsOp(loop, ordersLoads) && llvm::any_of(collect<LoadOp>(loop), [](LoadOp load) {
+    return spaceOf(load.getBuffer()) == Space::Global;
+  });
 }
 
 void Emitter::requestUnrolling(scf::ForOp original, scf::ForOp emitted) {
   constexpr int64_t kMostIterations = 256, kLongestAsked = 16384, kLongestForArrays = 4096,
-                    kLongestForLoads = 1024;
+                    kLongestForLoads = 2048;
   auto factor = original->getAttrOfType<IntegerAttr>(kUnrollAttr);
   std::optional<APInt> trips = emitted.getStaticTripCount();
   if (!factor && !trips)

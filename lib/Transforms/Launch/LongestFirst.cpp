@@ -18,11 +18,15 @@ static Trend trendOf(Value value, Value index, DenseMap<Value, Trend> &known) {
     return value == index ? Trend::Rises : Trend::Steady;
   if (auto found = known.find(value); found != known.end())
     return found->second;
-  auto trends = llvm::map_to_vector(op->getOperands(),
-                                    [&](Value operand) { return trendOf(operand, index, known); });
+  SmallVector<Value> inputs = op->getOperands();
+  visitUsedValuesDefinedAbove(op->getRegions(),
+                              [&](OpOperand *use) { inputs.push_back(use->get()); });
+  auto trends =
+      llvm::map_to_vector(inputs, [&](Value input) { return trendOf(input, index, known); });
   Trend trend = trends.empty() ? Trend::Steady : *llvm::max_element(trends);
-  bool keeps =
-      isa<arith::AddIOp, arith::MinSIOp, arith::MaxSIOp, arith::ExtSIOp, arith::TruncIOp>(op);
+  // A loop here mostly searches for the edge of a mask.
+  bool keeps = isa<arith::AddIOp, arith::MinSIOp, arith::MaxSIOp, arith::ExtSIOp, arith::TruncIOp,
+                   scf::ForOp>(op);
   if (isa<arith::SubIOp>(op))
     keeps = trends[1] == Trend::Steady;
   else if (isa<arith::MulIOp, arith::FloorDivSIOp, arith::CeilDivSIOp>(op))

@@ -59,8 +59,7 @@ void lowerBlockOrder(KernelOp kernel, const Chip &chip) {
     llvm::copy(placeInGrid(b, kernel, b.add(b.mul(indices[1], grid[0]), indices[0])),
                indices.begin());
   if (reversed)
-    indices[*reversed] =
-        assumeBelow(b, b.sub(b.add(grid[*reversed], -1), indices[*reversed]), grid[*reversed]);
+    indices[*reversed] = countBackwards(b, indices[*reversed], grid[*reversed]);
   kernel.removeRasterGroupAttr();
   kernel.setRasterColumns(false);
   for (auto [index, operands] : llvm::zip(indices, uses))

@@ -10,6 +10,7 @@
 #include "tile/Analysis/Effects.h"
 #include "tile/Analysis/TensorMaps.h"
 #include "tile/Analysis/TensorMemory.h"
+#include "tile/Analysis/Workspace.h"
 #include "tile/Transforms/Launch/LaunchPlan.h"
 #include "tile/Transforms/Passes.h"
 
@@ -214,6 +215,19 @@ static void describeGpuBlock(KernelOp kernel, json::Object &plan) {
     plan["profile"] = profileOf(kernel);
 }
 
+static void describeWorkspaces(KernelOp kernel, json::Object &plan) {
+  json::Array workspaces;
+  Effects effects = Effects::of(kernel);
+  for (BlockArgument argument : kernel->getParentOfType<func::FuncOp>().getArguments())
+    if (effects.writes.contains(argument) && !contentsOfWorkspace(argument).empty())
+      workspaces.push_back(json::Object{{"position", argument.getArgNumber()},
+                                        {"name", json::fixUTF8(bareNameOf(argument))},
+                                        {"bytes", totalBytes(argument)},
+                                        {"contents", contentsOfWorkspace(argument).str()}});
+  if (!workspaces.empty())
+    plan["workspaces"] = std::move(workspaces);
+}
+
 static void describeMessages(KernelOp kernel, json::Object &plan) {
   if (containsOp(kernel, llvm::IsaPred<PrintOp>))
     plan["prints"] = true;
@@ -254,6 +268,7 @@ static LogicalResult planLaunch(KernelOp kernel, std::string symbol, const Chip 
     plan["starts_early"] = true;
   if (chip.isGpu())
     describeGpuBlock(kernel, plan);
+  describeWorkspaces(kernel, plan);
   if (!chip.isGpu() || chip.isSpirv())
     describeMessages(kernel, plan);
   setLaunchPlan(kernel, std::move(plan));

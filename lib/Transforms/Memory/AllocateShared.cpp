@@ -2,6 +2,7 @@
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Resources.h"
 #include "tile/Analysis/TensorMemory.h"
+#include "tile/Analysis/Workspace.h"
 #include "tile/Transforms/Passes.h"
 
 namespace mlir::tile {
@@ -60,7 +61,7 @@ static void addStages(KernelOp kernel, ArrayRef<ChannelOp> channels, const Chip 
   constexpr int64_t kMostStages = 8, kBytesInFlight = int64_t{128} << 10;
   // Blocks that wait for each other must all fit, on a card with fewer processors too.
   auto mayWait = [](Operation *op) {
-    return isHandshake(op) || (isa<AtomicOp>(op) && !onlyAdds(op));
+    return !countsInWorkspace(op) && (isHandshake(op) || (isa<AtomicOp>(op) && !onlyAdds(op)));
   };
   // Code for earlier chips also runs on their relatives, which have less shared memory.
   if (hasOption(kernel, "disable_extra_stages") || !chip.has(Feature::Tma) ||

@@ -111,8 +111,7 @@ static int64_t stageLoad(LoadOp load, Operation *scope, int64_t room, Engine eng
   copy.setFillAttr(load.getFillAttr());
   IntegerFacts fresh;
   if (!Transfer::of(copy, fresh, chip)->refusal(engine, fresh, chip).empty()) {
-    while (scope->getPrevNode() != staging.getDefiningOp())
-      scope->getPrevNode()->erase();
+    eraseBetween(staging.getDefiningOp(), scope);
     staging.getDefiningOp()->erase();
     return 0;
   }

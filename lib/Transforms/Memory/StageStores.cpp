@@ -14,6 +14,7 @@
 #include "tile/Analysis/Resources.h"
 #include "tile/Analysis/Transfer.h"
 #include "tile/Transforms/Expand.h"
+#include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Normalize/Threads.h"
 #include "tile/Transforms/Passes.h"
 
@@ -26,12 +27,6 @@ namespace mlir::tile {
 static bool canBeLeftToTma(KernelOp kernel, const ElementAccess &store) {
   return !hasOption(kernel, "disable_async_stores") &&
          dependentsOf(store.op, store.buffer, kernel).empty();
-}
-
-/// Erases the ops between `first` and `last`.
-static void eraseBetween(Operation *first, Operation *last) {
-  while (first->getNextNode() != last)
-    (last ? last->getPrevNode() : &first->getBlock()->back())->erase();
 }
 
 static void stage(KernelOp kernel, ParallelOp loop, const ElementAccess &access, const Chip &chip) {

@@ -27,7 +27,8 @@ constexpr int64_t kMostStages = 1024;
 /// The author's C++, which the Python package compiles for each `tile.call_extern`.
 constexpr StringLiteral kCppAttr = "tile.cpp";
 
-constexpr StringLiteral kOptions[] = {"disable_async_gemms",
+constexpr StringLiteral kOptions[] = {"always_stream_k",
+                                      "disable_async_gemms",
                                       "disable_async_stores",
                                       "disable_barriers",
                                       "disable_block_reordering",
@@ -41,6 +42,9 @@ constexpr StringLiteral kOptions[] = {"disable_async_gemms",
                                       "disable_multicast",
                                       "disable_overlap",
                                       "disable_persistence",
+                                      "disable_split_accumulators",
+                                      "disable_stream_k",
+                                      "disable_tile_queue",
                                       "disable_tma",
                                       "disable_turns",
                                       "disable_warp_specialization",

@@ -1,5 +1,6 @@
-// Makes warpgroup gemms asynchronous, and puts each wait before the first op that needs it.
-// A loop that only accumulates keeps its gemms in flight into the next iteration:
+// Makes wgmma and tcgen05 asynchronous, and puts each wait before the first op that needs it. A
+// loop that only accumulates keeps its gemms in flight, by a plan that releases their slots a stage
+// late:
 //
 //   for k: s = wait; gemm s; release s
 //   =>  for k, carrying last: s = wait; gemm async s; gemm_wait 1; if not first: release last
@@ -10,6 +11,7 @@
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Storage.h"
 #include "tile/Transforms/Passes.h"
+#include "tile/Transforms/Schedule/LoopPlan.h"
 
 #include "mlir/IR/Dominance.h"
 
@@ -20,7 +22,7 @@ namespace mlir::tile {
 
 /// The hardware orders gemms of one shape on one accumulator.
 static bool continues(Operation *op, GemmOp earlier) {
-  GemmOp gemm = asWarpgroupGemm(op);
+  GemmOp gemm = asAwaitableGemm(op);
   return gemm && gemm.getC() == earlier.getC() && gemm.getMmaAttr() == earlier.getMmaAttr() &&
          getElementTypeOrSelf(gemm.getA()) == getElementTypeOrSelf(earlier.getA());
 }
@@ -72,7 +74,7 @@ static void sinkReleases(Block &block) {
                     (needsFence && (awaitsStores(next) || threadsWriteShared(next))) ||
                     (isMemoryEffectFree(next) && !next->hasTrait<OpTrait::IsTerminator>())))
       next = next->getNextNode();
-    if (next && asWarpgroupGemm(next))
+    if (next && asAwaitableGemm(next))
       release->moveAfter(next);
   }
 }
@@ -129,7 +131,9 @@ static void waitAtFirstUse(Block &block) {
       remarkPassed(reported, "gemm-overlaps-compute",
                    "gemm: it stays in flight while the threads go on computing");
     }
-    if (GemmOp gemm = asWarpgroupGemm(&op); gemm && !gemm.getIsAsync()) {
+    if (GemmOp gemm = asAwaitableGemm(&op); gemm && !gemm.getIsAsync()) {
+      if (ScalarBuilder b(gemm); gemm.isOnTensorMemory())
+        retireFor(b, kMostGemmsInFlight - 1);
       gemm.setIsAsync(true);
       inFlight.push_back(gemm);
     }
@@ -172,14 +176,15 @@ static void foldClear(scf::ForOp loop, GemmOp gemm) {
   last->erase();
 }
 
-static void overlapIterations(scf::ForOp loop) {
+static LogicalResult overlapIterations(scf::ForOp loop) {
   SmallVector<GemmOp> gemms;
   for (Operation &op : *loop.getBody())
-    if (GemmOp gemm = asWarpgroupGemm(&op))
+    if (GemmOp gemm = asAwaitableGemm(&op))
       gemms.push_back(gemm);
   if (gemms.empty() ||
+      (gemms[0].isOnTensorMemory() && 2 * std::ssize(gemms) > kMostGemmsInFlight) ||
       !llvm::all_of(gemms, [&](GemmOp gemm) { return canStayInFlight(loop, gemm); }))
-    return;
+    return success();
   SmallVector<ReleaseOp> releases;
   for (ReleaseOp release : loop.getOps<ReleaseOp>())
     if (llvm::any_of(gemms, [&](GemmOp gemm) { return releasesOperands(release, gemm); }))
@@ -189,7 +194,7 @@ static void overlapIterations(scf::ForOp loop) {
   for (ReleaseOp release : releases) {
     ChannelOp channel = channelOf(release.getChannel());
     if (slotsHeldAtOnce(channel) + ++delayed[channel] > static_cast<int64_t>(channel.getDepth()))
-      return;
+      return success();
   }
 
   remarkPassed(loop, "gemm-overlaps-next",
@@ -198,33 +203,19 @@ static void overlapIterations(scf::ForOp loop) {
   for (GemmOp gemm : gemms)
     if (started.insert(gemm.getC()).second)
       foldClear(loop, gemm);
-  ScalarBuilder b(loop);
-  b.setLoc(gemms.back().getLoc());
-  if (!releases.empty()) {
-    IRRewriter rewriter(b);
-    auto slotsOfIteration = [&](OpBuilder &, Location, ArrayRef<BlockArgument>) {
-      return llvm::map_to_vector(releases, [](ReleaseOp op) -> Value { return op.getSlot(); });
-    };
-    SmallVector<Value> none(releases.size(), NoSlotOp::create(b));
-    loop = cast<scf::ForOp>(*loop.replaceWithAdditionalYields(
-        rewriter, none, /*replaceInitOperandUsesInLoop=*/false, slotsOfIteration));
-  }
-  auto releaseIfPast = [&](Value index, ValueRange carried) {
-    if (releases.empty())
-      return;
-    b.when(b.less(loop.getLowerBound(), index), [&] {
-      for (auto [release, slot] : llvm::zip(releases, carried.take_back(releases.size())))
-        cast<ReleaseOp>(b.clone(*release)).getSlotMutable().assign(slot);
-    });
-  };
   llvm::for_each(gemms, [](GemmOp gemm) { gemm.setIsAsync(true); });
-  b.setInsertionPoint(loop.getBody()->getTerminator());
+  ScalarBuilder b(gemms.back().getLoc(), loop.getBody()->getTerminator());
   GemmWaitOp::create(b, gemms.size(), ValueRange());
-  releaseIfPast(loop.getInductionVar(), loop.getRegionIterArgs());
+  LoopPlan plan(loop);
+  for (ReleaseOp release : releases)
+    plan[release].stage = plan[release].order = 1;
+  if (!plan.isSound())
+    return loop.emitOpError("cannot release its slots an iteration late");
+  loop = plan.expand(Ends::Apart);
+  gemms = llvm::filter_to_vector(loop.getOps<GemmOp>(), asAwaitableGemm);
   b.setInsertionPointAfter(loop);
   retire(b, gemms, 0);
-  releaseIfPast(loop.getUpperBound(), loop.getResults());
-  llvm::for_each(releases, [](ReleaseOp release) { release.erase(); });
+  return success();
 }
 
 namespace {
@@ -309,8 +300,8 @@ struct AsyncGemm : impl::TileAsyncGemmBase<AsyncGemm> {
     if (hasOption(getOperation(), "disable_async_gemms"))
       return;
     for (scf::ForOp loop : collect<scf::ForOp>(getOperation()))
-      if (!byHand.contains(loop->getParentOfType<KernelOp>()))
-        overlapIterations(loop);
+      if (!byHand.contains(loop->getParentOfType<KernelOp>()) && failed(overlapIterations(loop)))
+        return signalPassFailure();
     getOperation().walk([&](Block *block) {
       if (!byHand.contains(block->getParent()->getParentOfType<KernelOp>()))
         waitAtFirstUse(*block);

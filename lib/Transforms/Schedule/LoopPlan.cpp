@@ -10,32 +10,61 @@ static bool overlapsAny(const Effects &effects, Value root) {
                       [&](Value other) { return mayOverlap(root, other); });
 }
 
-LoopPlan::LoopPlan(scf::ForOp loop, ArrayRef<Operation *> ops) : loop(loop) {
-  std::vector<SetVector<Operation *>> inputs;
+static SmallVector<Operation *> opsWithEffectsIn(scf::ForOp loop) {
+  return llvm::filter_to_vector(llvm::make_pointer_range(loop.getBody()->without_terminator()),
+                                std::not_fn(isMemoryEffectFree));
+}
+
+LoopPlan::LoopPlan(scf::ForOp loop) : LoopPlan(loop, opsWithEffectsIn(loop)) {}
+
+LoopPlan::LoopPlan(scf::ForOp loop, ArrayRef<Operation *> ops)
+    : loop(loop), ofLoop(Effects::of(loop)) {
   for (Operation *op : ops) {
-    Effects effects = Effects::of(op);
-    for (Operation *input : inputs.emplace_back(inputsWithin(loop, op)))
-      if (!llvm::is_contained(ops, input))
-        effects.reads.insert_range(Effects::of(input).reads);
-    statements.push_back({op, effects, 0, 0, statements.size()});
+    PlannedStatement statement{op, Effects::of(op), inputsWithin(loop, op), 0, 0, positions.size()};
+    for (Operation *input : statement.inputs)
+      if (!positions.contains(input))
+        statement.effects.reads.insert_range(Effects::of(input).reads);
+    positions[op] = statement.position;
+    statements.push_back(std::move(statement));
   }
-  for (const PlannedStatement &second : statements) {
-    auto release = dyn_cast<ReleaseOp>(second.op);
-    for (const PlannedStatement &first : ArrayRef(statements).take_front(second.position)) {
-      auto add = [&](Value cause, bool isCarried) {
-        dependences.push_back({first.position, second.position, cause, isCarried});
-      };
-      SetVector<Value> written = first.effects.writes;
-      written.insert_range(second.effects.writes);
-      for (Value root : written)
-        if (overlapsAny(first.effects, root) && overlapsAny(second.effects, root))
-          add(root, /*isCarried=*/true);
-      if (inputs[second.position].contains(first.op))
-        add(first.op->getResult(0), /*isCarried=*/false);
-      else if (release && inputs[first.position].contains(release.getSlot().getDefiningOp()))
-        add(release.getSlot(), /*isCarried=*/false);
-    }
+}
+
+void LoopPlan::addDependences(const PlannedStatement &first, const PlannedStatement &second,
+                              std::vector<Dependence> &found) const {
+  auto add = [&](Value cause, int64_t distance) {
+    found.push_back({first.position, second.position, cause, distance});
+  };
+  SetVector<Value> written = first.effects.writes;
+  written.insert_range(second.effects.writes);
+  for (Value root : written) {
+    if (!overlapsAny(first.effects, root) || !overlapsAny(second.effects, root))
+      continue;
+    // Each load takes another slot. The multi-buffer of an outer loop stays the same here.
+    ChannelOp channel = multiBufferChannelOf(root);
+    bool fills = channel && containsOp(first.op, [&](Operation *op) {
+                   return isa<ProduceOp>(op) && op->getOperand(0) == channel;
+                 });
+    add(root, fills ? static_cast<int64_t>(channel.getDepth()) : 1);
   }
+  auto release = dyn_cast<ReleaseOp>(second.op);
+  if (release && first.inputs.contains(release.getSlot().getDefiningOp()))
+    add(release.getSlot(), 0);
+  if (!second.inputs.contains(first.op))
+    return;
+  // A statement that runs ahead reads again what the loop never changes.
+  bool isRepeated =
+      second.stage < 0 && first.effects.writes.empty() && !isa<WaitOp>(first.op) &&
+      llvm::none_of(first.effects.reads, [&](Value root) { return ofLoop.mayWrite(root); });
+  if (!isRepeated)
+    add(first.op->getResult(0), 0);
+}
+
+std::vector<Dependence> LoopPlan::dependences() const {
+  std::vector<Dependence> found;
+  for (const PlannedStatement &second : statements)
+    for (const PlannedStatement &first : ArrayRef(statements).take_front(second.position))
+      addDependences(first, second, found);
+  return found;
 }
 
 bool LoopPlan::keepsWithinIteration(const Dependence &dependence) const {
@@ -43,8 +72,21 @@ bool LoopPlan::keepsWithinIteration(const Dependence &dependence) const {
 }
 
 bool LoopPlan::keepsBetweenIterations(const Dependence &dependence) const {
-  return !dependence.isCarried || versions.contains(dependence.cause) ||
-         statements[dependence.second].time() < statements[dependence.first].time(1);
+  return dependence.distance == 0 || versions.contains(dependence.cause) ||
+         statements[dependence.second].time() <
+             statements[dependence.first].time(dependence.distance);
+}
+
+bool LoopPlan::isSound() const {
+  // Most pairs are as they were, and a long body has too many to compare their effects.
+  std::vector<Dependence> atRisk;
+  for (const PlannedStatement &second : statements)
+    for (const PlannedStatement &first : ArrayRef(statements).take_front(second.position))
+      if (first.stage != second.stage || first.order > second.order)
+        addDependences(first, second, atRisk);
+  return llvm::all_of(atRisk, [&](const Dependence &dependence) {
+    return keepsWithinIteration(dependence) && keepsBetweenIterations(dependence);
+  });
 }
 
 static bool hasEarlierStage(const PlannedStatement &a, const PlannedStatement &b) {
@@ -73,103 +115,14 @@ unsigned lineOf(Operation *op) {
 std::string LoopPlan::describe() const {
   SmallVector<std::string> parts;
   for (const PlannedStatement *statement : step()) {
-    if (isa<WaitOp, ReleaseOp>(statement->op))
+    if (isa<WaitOp, ReleaseOp, AllocOp>(statement->op))
       continue;
-    int64_t behind = statement->stage - firstStage();
-    parts.push_back(std::to_string(lineOf(statement->op)) +
-                    (behind > 0 ? " (" + std::to_string(behind) + " behind)" : ""));
+    std::string &part = parts.emplace_back(std::to_string(lineOf(statement->op)));
+    if (int64_t stage = statement->stage)
+      part += llvm::formatv(" ({0} {1})", std::abs(stage), stage < 0 ? "ahead" : "behind");
   }
   parts.erase(llvm::unique(parts), parts.end());
   return llvm::join(parts, ", ");
-}
-
-void LoopPlan::replay(ScalarBuilder &b, const PlannedStatement &statement,
-                      IRMapping &mapping) const {
-  for (const auto &[root, byStage] : versions)
-    if (statement.effects.touches(root))
-      mapViews(b, loop, root, byStage.at(statement.stage), mapping);
-  cloneWithInputs(b, loop, statement.op, mapping);
-}
-
-static void moveOn(ScalarBuilder &b, Value from, Value to) {
-  if (shapedTypeOf(from).getRank() == 0)
-    b.write(to, b.read(from));
-  else
-    CopyOp::create(b, from, to);
-}
-
-void LoopPlan::expandGuarded() {
-  int64_t first = firstStage(), last = lastStage();
-  auto original = llvm::to_vector(llvm::make_pointer_range(loop.getBody()->without_terminator()));
-  ScalarBuilder b(loop);
-  Value begin = loop.getLowerBound(), end = loop.getUpperBound();
-  loop.setUpperBound(b.add(end, last - first));
-  b.setInsertionPoint(loop.getBody()->getTerminator());
-
-  // Neighbours of one stage share a guard, so that a load stays in the block of its consumers.
-  SmallVector<const PlannedStatement *> ordered = step();
-  for (ArrayRef rest = ordered; !rest.empty();) {
-    int64_t stage = rest.front()->stage;
-    ArrayRef run = rest.take_while([&](auto *statement) { return statement->stage == stage; });
-    rest = rest.drop_front(run.size());
-    Value index = b.add(loop.getInductionVar(), first - stage);
-    Value exists =
-        b.both(stage > first ? b.compare(arith::CmpIPredicate::sge, index, begin) : Value(),
-               stage < last ? b.less(index, end) : Value());
-    b.when(exists, [&] {
-      // The clamp changes nothing here, but keeps the index's range known.
-      Value clamped = exists ? b.max(b.min(index, b.add(end, -1)), begin) : index;
-      for (const PlannedStatement *statement : run) {
-        IRMapping mapping;
-        mapping.map(loop.getInductionVar(), clamped);
-        replay(b, *statement, mapping);
-      }
-    });
-  }
-  // Each version moves on to the next stage.
-  for (auto &[root, byStage] : versions)
-    for (auto version = byStage.rbegin(); std::next(version) != byStage.rend(); ++version)
-      moveOn(b, std::next(version)->second, version->second);
-  for (Operation *op : llvm::reverse(original))
-    op->erase();
-}
-
-SmallVector<Value> LoopPlan::buildStep(ScalarBuilder &b, std::array<Value, 2> indices,
-                                       ValueRange carried) {
-  std::array<IRMapping, 2> mappings;
-  for (auto [mapping, index] : llvm::zip(mappings, indices))
-    mapping.map(loop.getInductionVar(), index);
-  mappings[0].map(loop.getRegionIterArgs(), carried);
-  for (const PlannedStatement *statement : step())
-    if (indices[statement->stage])
-      replay(b, *statement, mappings[statement->stage]);
-  if (!indices[0])
-    return carried;
-  Operation *yield = cloneWithInputs(b, loop, loop.getBody()->getTerminator(), mappings[0]);
-  SmallVector<Value> yielded = yield->getOperands();
-  yield->erase();
-  return yielded;
-}
-
-scf::ForOp LoopPlan::expandPeeled() {
-  ScalarBuilder b(loop);
-  Value begin = loop.getLowerBound(), end = loop.getUpperBound();
-  scf::ForOp steady;
-  auto steps = [&] {
-    SmallVector<Value> carried = buildStep(b, {begin, Value()}, loop.getInitArgs());
-    steady = scf::ForOp::create(
-        b, b.add(begin, 1), end, loop.getStep(), carried,
-        [&](OpBuilder &builder, Location location, Value index, ValueRange arguments) {
-          ScalarBuilder inner(location, builder);
-          scf::YieldOp::create(inner, buildStep(inner, {index, inner.add(index, -1)}, arguments));
-        });
-    steady->setDiscardableAttrs(loop->getDiscardableAttrDictionary());
-    return buildStep(b, {Value(), b.max(b.add(end, -1), begin)}, steady.getResults());
-  };
-  loop->replaceAllUsesWith(
-      b.branch(b.less(begin, end), steps, [&] { return SmallVector<Value>(loop.getInitArgs()); }));
-  loop.erase();
-  return steady;
 }
 
 } // namespace mlir::tile

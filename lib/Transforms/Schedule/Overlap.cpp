@@ -26,14 +26,23 @@ namespace mlir::tile {
 
 namespace {
 /// The parts of a step, in their order.
-enum Part : uint8_t { Start, LastStart, FirstGemms, LastGemms, Meanwhile, Afterwards };
+enum Part : uint8_t { Start, LastStart, FirstGemms, LastGemms, Meanwhile, Results, Afterwards };
 } // namespace
 
 static bool doesArithmetic(Operation *op) {
   Effects effects = Effects::of(op);
-  return !asWarpgroupGemm(op) &&
+  return !asAwaitableGemm(op) &&
          llvm::any_of(llvm::concat<const Value>(effects.reads, effects.writes),
                       [](Value root) { return spaceOf(root) == Space::Fragment; });
+}
+
+/// Whether `op` only brings a gemm's sums from tensor memory to the program's own fragment.
+static bool fetchesSums(Operation *op) {
+  if (auto copy = dyn_cast<TmemCopyOp>(op))
+    return isInTensorMemory(copy.getSource());
+  Operation *previous = op->getPrevNode();
+  return isa<ParallelOp>(op) && isa_and_present<TmemCopyOp>(previous) && fetchesSums(previous) &&
+         elementAccessesIn(op).size() == 2 && Effects::of(op).mayRead(previous->getOperand(1));
 }
 
 /// The gemms after the loop's last arithmetic, if another gemm comes before that.
@@ -41,12 +50,12 @@ static SmallVector<GemmOp> lastGemmsOf(scf::ForOp loop) {
   SmallVector<GemmOp> last;
   bool isPastArithmetic = false;
   for (Operation &op : llvm::reverse(*loop.getBody())) {
-    GemmOp gemm = asWarpgroupGemm(&op);
+    GemmOp gemm = asAwaitableGemm(&op);
     if (gemm && isPastArithmetic)
       return last;
     if (gemm)
       last.insert(last.begin(), gemm);
-    isPastArithmetic |= doesArithmetic(&op);
+    isPastArithmetic |= doesArithmetic(&op) && !fetchesSums(&op);
   }
   return {};
 }
@@ -87,14 +96,14 @@ int64_t registersToOverlap(KernelOp kernel, const Chip &chip) {
 
 /// Puts the gemms in the second stage, with the waits for their operands and all that follows from
 /// either.
-static void chooseStages(LoopPlan &plan, ArrayRef<GemmOp> last) {
+static void chooseStages(LoopPlan &plan, ArrayRef<Dependence> dependences, ArrayRef<GemmOp> last) {
   for (PlannedStatement &statement : plan.statements)
     statement.stage = llvm::is_contained(last, statement.op);
   for (bool grew = true; std::exchange(grew, false);) {
-    for (const Dependence &dependence : plan.dependences) {
+    for (const Dependence &dependence : dependences) {
       int64_t &first = plan.statements[dependence.first].stage,
               &second = plan.statements[dependence.second].stage;
-      if (first > second || (first < second && !dependence.isCarried)) {
+      if (first > second || (first < second && dependence.distance == 0)) {
         first = second = 1;
         grew = true;
       }
@@ -102,21 +111,21 @@ static void chooseStages(LoopPlan &plan, ArrayRef<GemmOp> last) {
   }
 }
 
-static void chooseOrder(LoopPlan &plan) {
+static void chooseOrder(LoopPlan &plan, ArrayRef<Dependence> dependences) {
   std::array<Part, 2> parts{Start, LastStart};
   for (PlannedStatement &statement : plan.statements) {
     Part &part = parts[statement.stage];
-    if (asWarpgroupGemm(statement.op) && part <= LastStart)
+    if (asAwaitableGemm(statement.op) && part <= LastStart)
       part = statement.stage == 0 ? FirstGemms : LastGemms;
-    else if (part == FirstGemms && doesArithmetic(statement.op))
-      part = Meanwhile;
+    else if ((part == FirstGemms || part == LastGemms) && doesArithmetic(statement.op))
+      part = statement.stage == 0 ? Meanwhile : Results;
     statement.order = part;
   }
   // What would disturb the second stage has to wait for it, and so has all that depends on that.
-  for (const Dependence &dependence : plan.dependences)
+  for (const Dependence &dependence : dependences)
     if (plan.statements[dependence.first].stage < plan.statements[dependence.second].stage)
       plan.statements[dependence.first].order = Afterwards;
-  for (const Dependence &dependence : plan.dependences)
+  for (const Dependence &dependence : dependences)
     if (PlannedStatement &second = plan.statements[dependence.second];
         second.stage == 0 && plan.statements[dependence.first].order == Afterwards)
       second.order = Afterwards;
@@ -138,9 +147,9 @@ static std::optional<Obstacle> obstacleTo(const LoopPlan &plan) {
   for (const PlannedStatement &statement : plan.statements) {
     Operation *op = statement.op;
     bool isTied = statement.stage == 0
-                      ? asWarpgroupGemm(op) && statement.order == Afterwards
-                      : doesArithmetic(op) || yielded.contains(op) || usesCarried(op) ||
-                            llvm::any_of(inputsWithin(loop, op), usesCarried);
+                      ? asAwaitableGemm(op) && statement.order == Afterwards
+                      : (doesArithmetic(op) && !fetchesSums(op)) || yielded.contains(op) ||
+                            usesCarried(op) || llvm::any_of(inputsWithin(loop, op), usesCarried);
     if (isTied)
       return Obstacle{"dependence", "line " + std::to_string(lineOf(op)) +
                                         " shares a tile or a value with its last gemm"};
@@ -216,14 +225,13 @@ static void overlap(scf::ForOp loop, const Chip &chip) {
     if (!isMemoryEffectFree(&op))
       (isAllocation(&op) ? buffers : statements).push_back(&op);
   LoopPlan plan(loop, statements);
-  chooseStages(plan, last);
-  chooseOrder(plan);
+  std::vector<Dependence> dependences = plan.dependences();
+  chooseStages(plan, dependences, last);
+  chooseOrder(plan, dependences);
   std::optional<Obstacle> obstacle = obstacleTo(plan);
   if (obstacle || (obstacle = drawbackOf(plan, registersHeldBy(last), chip)))
     return decline(*obstacle);
-  if (!llvm::all_of(plan.dependences, [&](const Dependence &dependence) {
-        return plan.keepsWithinIteration(dependence) && plan.keepsBetweenIterations(dependence);
-      }))
+  if (!plan.isSound())
     return decline({"dependence", "its statements cannot change their order"});
 
   remarkPassed(loop, "overlapped",
@@ -232,8 +240,9 @@ static void overlap(scf::ForOp loop, const Chip &chip) {
                {{"lines", plan.describe()}});
   for (Operation *buffer : buffers)
     buffer->moveBefore(loop);
-  holdWait(plan);
-  plan.expandPeeled();
+  if (chip.hasWarpgroupMma())
+    holdWait(plan);
+  plan.expand(Ends::Peeled);
 }
 
 namespace {

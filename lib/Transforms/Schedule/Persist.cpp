@@ -1,31 +1,27 @@
 // Starting a block, filling its multi-buffers and storing its result all leave the tensor cores
-// idle. Where every tile is the same amount of work, a block stays and loops over the tiles
-// instead, so that the producer loads for the next one while the consumers finish the last:
+// idle. So a block stays and loops over the tiles instead, and the producer loads for the next one
+// while the consumers finish the last:
 //
 //   roles { loads(bx, by) }      =>      roles { for n = block to tiles step blocks: loads(n) }
 //         { gemms(bx, by) }                    { for n = block to tiles step blocks: gemms(n) }
+//
+// Tiles of unequal work are not dealt out like this, but drawn from a queue, the longest first.
 
 #include "tile/Analysis/Epilogue.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Sharing.h"
 #include "tile/Transforms/Iterations.h"
+#include "tile/Transforms/Launch/BlockOrder.h"
 #include "tile/Transforms/Passes.h"
-#include "tile/Transforms/Rasterize.h"
 #include "tile/Transforms/Schedule/MultiBuffers.h"
+#include "tile/Transforms/Schedule/Tiles.h"
 
 namespace mlir::tile {
 
 #define GEN_PASS_DEF_TILEPERSIST
 #include "tile/Transforms/Passes.h.inc"
 
-/// Whether `op` needs a block for each tile, as it may wait for another or keeps its own count.
-static bool needsItsOwnBlock(Operation *op) {
-  return isHandshake(op) || isLeftInFlight(op) ||
-         isa<ClusterRankOp, scf::WhileOp, AsyncGroupOpInterface, GemmWaitOp>(op) ||
-         (isa<AtomicOp>(op) && !op->use_empty());
-}
-
-/// Whether all blocks run `load` equally often. If not, the hardware balances them better.
+/// Whether all blocks run `load` equally often.
 static bool runsAlikeInAllBlocks(ProduceOp load, BlockDependence &dependence) {
   for (Operation *op = load->getParentOp(); !isa<RolesOp>(op); op = op->getParentOp())
     for (Value control : op->getOperands().take_front(3))
@@ -99,35 +95,38 @@ static void chooseTileOrder(KernelOp kernel, ArrayRef<TmaLoadOp> loads) {
                {{"size", kRasterGroup}, {"along", kernel.getRasterColumns() ? "columns" : "rows"}});
 }
 
-/// The indices of the block that had the tile with this number.
-static std::array<Value, 3> indicesOfTile(ScalarBuilder &b, KernelOp kernel, Value number) {
-  ValueRange grid = kernel.getGrid();
-  auto layer = RasterizeOp::create(b, number, grid[2], b.mul(grid[0], grid[1]), b.i32(1),
-                                   /*in_bounds=*/true);
-  auto [x, y] = placeInGrid(b, kernel, layer.getColumn());
-  return {x, y, layer.getRow()};
+static void dealTiles(KernelOp kernel, Block *role, Value tiles) {
+  auto statements = llvm::to_vector(llvm::make_pointer_range(*role));
+  ScalarBuilder b(kernel.getLoc(), statements.front());
+  b.loop(kernel.getBody()->getArgument(0), tiles, NumBlocksOp::create(b),
+         [&](Value number) { workForTile(b, kernel, statements, number); });
 }
 
-static void repeatForTiles(KernelOp kernel, Block *role, Value tiles) {
-  auto statements = llvm::to_vector(llvm::make_pointer_range(*role));
-  ScalarBuilder b(kernel.getLoc(), kernel.getContext());
-  b.setInsertionPointToStart(role);
-  auto loop =
-      scf::ForOp::create(b, kernel.getBody()->getArgument(0), tiles, NumBlocksOp::create(b));
-  b.setInsertionPointToStart(loop.getBody());
-  std::array indices = indicesOfTile(b, kernel, loop.getInductionVar());
-  for (Operation *op : statements)
-    op->moveBefore(loop.getBody()->getTerminator());
-  for (auto [old, index] : llvm::zip(kernel.getBody()->getArguments(), indices))
-    old.replaceUsesWithIf(index,
-                          [&](OpOperand &use) { return loop->isProperAncestor(use.getOwner()); });
+static void drawTiles(KernelOp kernel, Block *producer, Block *consumer, Value tiles,
+                      std::optional<unsigned> reversed) {
+  TileQueue queue(kernel, tiles, threadsOf(&producer->front()), threadsOf(&consumer->front()));
+  for (Block *role : {producer, consumer}) {
+    auto statements = llvm::to_vector(llvm::make_pointer_range(*role));
+    ScalarBuilder b(kernel.getLoc(), statements.front());
+    auto loop =
+        scf::WhileOp::create(b, b.getI32Type(), kernel.getBody()->getArgument(0), nullptr, nullptr);
+    b.setInsertionPointToStart(loop.getBeforeBody());
+    scf::ConditionOp::create(b, b.less(loop.getBeforeArguments()[0], tiles),
+                             loop.getBeforeArguments());
+    b.setInsertionPointToStart(loop.getAfterBody());
+    workForTile(b, kernel, statements, loop.getAfterArguments()[0], reversed);
+    if (role == producer)
+      queue.draw(b);
+    scf::YieldOp::create(b, queue.take(b));
+  }
 }
 
 static LogicalResult persist(KernelOp kernel, const Chip &chip) {
   SmallVector<ProduceOp> loads = loadsAcrossRoles(kernel);
   auto roles = loads.empty() ? RolesOp() : dyn_cast<RolesOp>(kernel.getBody()->back());
-  if (!roles || roles.getNumRegions() != 2 || !chip.hasWarpgroupMma() || kernel.getPersistent() ||
-      collect<GemmOp>(kernel).empty() || llvm::all_of(kernel.getGrid(), isOneInteger))
+  if (!roles || roles.getNumRegions() != 2 || !(chip.hasWarpgroupMma() || chip.hasTensorMemory()) ||
+      kernel.getPersistent() || collect<GemmOp>(kernel).empty() ||
+      llvm::all_of(kernel.getGrid(), isOneInteger))
     return success();
   Block *producer = &loads.front()->getParentOfType<RolesOp>().getRoles().front().front();
   Block *consumer = roles.getBody(1);
@@ -148,7 +147,11 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
   if (kernel.getClusterSize() > 1 || containsOp(kernel, needsItsOwnBlock))
     return decline("synchronizes",
                    "it may wait for other threads or blocks, or orders its own copies");
-  if (!llvm::all_of(loads, [&](ProduceOp load) { return runsAlikeInAllBlocks(load, dependence); }))
+  bool isEven =
+      llvm::all_of(loads, [&](ProduceOp load) { return runsAlikeInAllBlocks(load, dependence); });
+  // The launch that clears the queue would keep a dependent one from starting early.
+  if (!isEven && (hasOption(kernel, "disable_tile_queue") || fitsInOneRound(kernel, chip) ||
+                  containsOp(kernel, llvm::IsaPred<AwaitPredecessorOp>)))
     return decline("uneven-loads", "some blocks may load more than others");
   SmallVector<ProduceOp> leading = leadingLoadsOf(consumer);
   Effects effects = Effects::of(kernel);
@@ -158,6 +161,10 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
   // Past this depth, a stage is worth less than persistence.
   constexpr int64_t kDeepEnough = 4;
   SharedBudget budget = SharedBudget::of(kernel, chip);
+  // The hardware balances unequal blocks too, and a second one on the processor fills the gaps.
+  if (!isEven && budget.bytes < chip.sharedBytes)
+    return decline("two-blocks", "they differ in work, and two of them share a processor");
+  budget.bytes -= isEven ? 0 : TileQueue::kSharedBytes;
   int64_t fitting = budget.depth;
   // The result has to fit beside the multi-buffers, if only in subtiles.
   Epilogue epilogue(kernel);
@@ -178,25 +185,26 @@ static LogicalResult persist(KernelOp kernel, const Chip &chip) {
   }
 
   remarkPassed(kernel, "persistent",
-               "kernel: persistent; each block loads for its next tile while it finishes one");
-  if (!kernel.getRasterGroup())
+               "kernel: persistent; each block loads for its next tile while it finishes one"
+               "[, and draws that from {source}]",
+               {{"source", isEven ? "" : "a queue"}});
+  std::optional<unsigned> reversed;
+  if (!isEven && !kernel.getRasterGroup() && !hasOption(kernel, "disable_block_reordering"))
+    reversed = orderLongestFirst(kernel);
+  if (!kernel.getRasterGroup() && !reversed)
     chooseTileOrder(kernel, onlyTmaLoads(loads));
   for (ProduceOp load : leading)
     handOver(load, producer->findAncestorOpInBlock(*loads.front()));
   if (!leading.empty())
     eraseUnusedBuffers(kernel);
-  ScalarBuilder b(kernel);
-  ValueRange grid = kernel.getGrid();
-  // The host multiplies without overflow, and launches nothing unless all three are positive.
-  Value tiles = b.i32(1);
-  for (Value extent : grid)
-    tiles = b.mul(tiles, b.max(extent, b.i32(0)));
-  repeatForTiles(kernel, producer, tiles);
-  repeatForTiles(kernel, consumer, tiles);
-  kernel.getGridMutable().assign({tiles, b.i32(1), b.i32(1)});
-  kernel.removeRasterGroupAttr();
-  kernel.setRasterColumns(false);
-  kernel.setPersistent(true);
+  Value tiles = countTiles(kernel);
+  if (isEven) {
+    dealTiles(kernel, producer, tiles);
+    dealTiles(kernel, consumer, tiles);
+  } else {
+    drawTiles(kernel, producer, consumer, tiles, reversed);
+  }
+  makePersistent(kernel, tiles);
   return success();
 }
 

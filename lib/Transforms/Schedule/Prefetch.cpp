@@ -1,4 +1,4 @@
-// Where the same threads fill and drain a multi-buffer of depth d, runs its loads d - 1 iterations
+// Where the same threads fill and drain a multi-buffer of depth d, plans its loads d - 1 stages
 // ahead:
 //
 //   for k: produce(k); wait; use(k)      for k in the first d - 1: produce(k)
@@ -19,66 +19,38 @@
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Layout/Layouts.h"
 #include "tile/Transforms/Passes.h"
+#include "tile/Transforms/Schedule/LoopPlan.h"
 
 namespace mlir::tile {
 
 #define GEN_PASS_DEF_TILEPREFETCH
 #include "tile/Transforms/Passes.h.inc"
 
-namespace {
-/// Builds a statement of a loop as it would run in another iteration.
-class Replay {
-public:
-  Replay(ScalarBuilder &b, scf::ForOp loop, Operation *op) : b(b), loop(loop), op(op) {}
-
-  void at(Value index) {
-    SmallVector<Block *> guarded;
-    for (Block *block = op->getBlock(); block != loop.getBody();
-         block = block->getParentOp()->getBlock())
-      guarded.insert(guarded.begin(), block);
-    orSkip(b.less(index, loop.getUpperBound()), [&] {
-      // The clamp changes nothing here, but keeps the index's range known.
-      bool hasUnitStep = isOneInteger(loop.getStep());
-      mapping.map(loop.getInductionVar(),
-                  hasUnitStep ? b.min(index, b.add(loop.getUpperBound(), -1)) : index);
-      under(guarded);
-    });
-  }
-
-private:
-  void under(ArrayRef<Block *> guarded) {
-    if (guarded.empty())
-      return (void)cloneWithInputs(b, loop, op, mapping);
-    auto branch = cast<scf::IfOp>(guarded.front()->getParentOp());
-    Value condition = valueOf(branch.getCondition());
-    orSkip(guarded.front() == branch.thenBlock() ? condition : b.negate(condition),
-           [&] { under(guarded.drop_front()); });
-  }
-
-  void orSkip(Value condition, function_ref<void()> body) {
-    auto produce = dyn_cast<ProduceOp>(op);
-    if (!produce || usesBarriers(channelOf(produce.getChannel())))
-      return b.when(condition, body);
-    auto branch = scf::IfOp::create(b, condition, /*withElseRegion=*/true);
-    OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPoint(branch.elseYield());
-    SkipOp::create(b, produce.getChannel());
-    b.setInsertionPoint(branch.thenYield());
-    body();
-  }
-
-  Value valueOf(Value value) {
-    if (Operation *input = value.getDefiningOp(); input && loop->isProperAncestor(input))
-      cloneWithInputs(b, loop, input, mapping);
-    return mapping.lookupOrDefault(value);
-  }
-
-  ScalarBuilder &b;
-  scf::ForOp loop;
-  Operation *op;
+/// Makes a statement of `loop` of an op that stands in its branches, under the same conditions.
+static Operation *separate(scf::ForOp loop, Operation *op) {
+  if (op->getBlock() == loop.getBody())
+    return op;
+  SmallVector<Block *> sides;
+  for (Block *side = op->getBlock(); side != loop.getBody(); side = side->getParentOp()->getBlock())
+    sides.push_back(side);
+  Operation *outermost = sides.back()->getParentOp();
+  ScalarBuilder b(op->getLoc(), outermost);
   IRMapping mapping;
-};
-} // namespace
+  std::function<void(ArrayRef<Block *>)> under = [&](ArrayRef<Block *> guarded) {
+    if (guarded.empty())
+      return (void)cloneWithInputs(b, outermost, op, mapping);
+    auto branch = cast<scf::IfOp>(guarded.back()->getParentOp());
+    Value condition = branch.getCondition();
+    if (Operation *test = condition.getDefiningOp(); test && outermost->isAncestor(test))
+      cloneWithInputs(b, outermost, test, mapping);
+    condition = mapping.lookupOrDefault(condition);
+    whenOrSkip(b, guarded.back() == branch.thenBlock() ? condition : b.negate(condition),
+               collect<ProduceOp>(op), [&] { under(guarded.drop_back()); });
+  };
+  under(sides);
+  op->erase();
+  return outermost->getPrevNode();
+}
 
 /// The slots that the consumer never holds, which loads can fill ahead of it.
 static int64_t spareSlotsOf(ProduceOp load) {
@@ -86,8 +58,17 @@ static int64_t spareSlotsOf(ProduceOp load) {
   return static_cast<int64_t>(channel.getDepth()) - slotsHeldAtOnce(channel);
 }
 
-static void prefetch(scf::ForOp loop, SmallVector<ProduceOp> loads) {
-  // Looked up first, since a channel has several produces once its load has been replayed.
+namespace {
+/// A statement that runs `distance` stages ahead, just before `next`, or last if that is null.
+struct EarlyStatement {
+  Operation *op, *next;
+  int64_t distance;
+};
+} // namespace
+
+static SmallVector<EarlyStatement> planAhead(scf::ForOp loop, SmallVector<ProduceOp> loads) {
+  if (loads.empty())
+    return {};
   DenseMap<Operation *, WaitOp> waits;
   for (ProduceOp load : loads)
     waits[load] = matchingWait(load);
@@ -99,18 +80,11 @@ static void prefetch(scf::ForOp loop, SmallVector<ProduceOp> loads) {
   });
   int64_t distance = *llvm::min_element(llvm::map_to_vector(loads, spareSlotsOf));
 
-  ScalarBuilder b(loop);
-  b.loop(b.i32(0), b.i32(distance), b.i32(1), [&](Value step) {
-    Value index = b.add(loop.getLowerBound(), b.mul(step, loop.getStep()));
-    for (ProduceOp load : loads)
-      Replay(b, loop, load).at(index);
-  });
-
   // A load is issued after the run of waits that its own belongs to, or before a guarded wait.
   bool computes = containsOp(loop, llvm::IsaPred<GemmOp>);
   auto issuedBefore = llvm::map_to_vector(loads, [&](ProduceOp load) {
     Operation *next = statementOf(load);
-    while (computes && isa<WaitOp>(next))
+    while (computes && (isa<WaitOp>(next) || isMemoryEffectFree(next)) && next->getNextNode())
       next = next->getNextNode();
     while (!computes && isa_and_present<WaitOp>(next->getPrevNode()))
       next = next->getPrevNode();
@@ -125,11 +99,10 @@ static void prefetch(scf::ForOp loop, SmallVector<ProduceOp> loads) {
     }
     waits[load].setAhead(ahead);
   }
-  for (auto [load, next] : llvm::zip(loads, issuedBefore)) {
-    b.setInsertionPoint(next);
-    Replay(b, loop, load).at(b.add(loop.getInductionVar(), b.mul(loop.getStep(), distance)));
-  }
-  llvm::for_each(loads, [](ProduceOp load) { load.erase(); });
+  SmallVector<EarlyStatement> early;
+  for (auto [load, next] : llvm::zip(loads, issuedBefore))
+    early.push_back({separate(loop, load), next, distance});
+  return early;
 }
 
 /// Makes a load of `produce` take its elements from a new fragment, declared before `loop`. Returns
@@ -169,50 +142,79 @@ static ParallelOp splitFetch(scf::ForOp loop, Operation *op, const Chip &chip) {
   return fetch;
 }
 
-static void stageInRegisters(scf::ForOp loop, ProduceOp produce, const Chip &chip) {
-  ScalarBuilder b(loop);
-  Replay(b, loop, produce).at(loop.getLowerBound());
-  auto replayNext = [&](Operation *op) {
-    Replay(b, loop, op).at(b.add(loop.getInductionVar(), loop.getStep()));
-    op->erase();
-  };
-  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(*produce.getBody()))) {
-    ParallelOp fetch = splitFetch(loop, op, chip);
-    if (!fetch)
-      continue;
-    remarkPassed(fetch, "prefetched-in-registers",
-                 "the next tile of {buffer} waits in registers while the loop uses this one",
-                 {{"buffer", Effects::of(fetch).writes.front()}});
-    b.setInsertionPointToStart(loop.getBody());
-    replayNext(fetch);
+/// Gives each loop that uses `fragment` one of its own, as nothing in it passes between iterations.
+static void declareInLoops(Value fragment) {
+  DenseMap<Operation *, Value> own;
+  for (OpOperand &use : llvm::make_early_inc_range(fragment.getUses())) {
+    auto loop = cast<scf::ForOp>(fragment.getParentBlock()->findAncestorOpInBlock(*use.getOwner()));
+    if (!own.contains(loop))
+      own[loop] =
+          OpBuilder::atBlockBegin(loop.getBody()).clone(*fragment.getDefiningOp())->getResult(0);
+    use.set(own[loop]);
   }
-  b.setInsertionPoint(loop.getBody()->getTerminator());
-  SetVector<Value> inputs = Effects::of(produce).reads;
-  replayNext(produce);
-  // Nothing in these passes from one iteration to the next.
-  for (Value staged : inputs)
-    if (spaceOf(staged) == Space::Fragment && Effects::of(loop).writes.contains(staged))
-      staged.getDefiningOp()->moveBefore(&loop.getBody()->front());
+  fragment.getDefiningOp()->erase();
+}
+
+static LogicalResult planLoads(scf::ForOp loop, const Chip *chip) {
+  SmallVector<ProduceOp> ahead, staged;
+  for (ProduceOp produce : collect<ProduceOp>(loop)) {
+    ChannelOp channel = channelOf(produce.getChannel());
+    if (produce->getParentOfType<scf::ForOp>() != loop || !isMultiBuffered(channel) ||
+        crossesRoles(channel) || !matchingWait(produce))
+      continue;
+    if (spareSlotsOf(produce) > 0)
+      ahead.push_back(produce);
+    else if (channel.getDepth() == 1 && chip && chip->stagesLoads() &&
+             channel.getEngine() == Engine::Threads)
+      staged.push_back(produce);
+  }
+  SmallVector<EarlyStatement> early = planAhead(loop, ahead);
+  SmallVector<Operation *> fetches;
+  SmallVector<Value> registers;
+  for (ProduceOp produce : staged) {
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(*produce.getBody())))
+      if (ParallelOp fetch = splitFetch(loop, op, *chip)) {
+        remarkPassed(fetch, "prefetched-in-registers",
+                     "the next tile of {buffer} waits in registers while the loop uses this one",
+                     {{"buffer", registers.emplace_back(Effects::of(fetch).writes.front())}});
+        fetches.push_back(separate(loop, fetch));
+      }
+    early.push_back({separate(loop, produce), nullptr, 1});
+  }
+  if (early.empty())
+    return success();
+
+  LoopPlan plan(loop);
+  for (Operation *fetch : fetches)
+    early.push_back({fetch, plan.statements.front().op, 1});
+  // Before each statement there is room for all the early ones. The waits count on their order.
+  int64_t room = std::ssize(early);
+  auto orderAt = [&](size_t position) { return static_cast<int64_t>(position) * (room + 1); };
+  for (PlannedStatement &statement : plan.statements)
+    statement.order = orderAt(statement.position) + room;
+  for (auto [rank, statement] : llvm::enumerate(early)) {
+    size_t next = statement.next ? plan[statement.next].position : plan.statements.size();
+    plan[statement.op].stage = -statement.distance;
+    plan[statement.op].order = orderAt(next) + static_cast<int64_t>(rank);
+  }
+  if (!plan.isSound())
+    return loop.emitOpError("has a load into a multi-buffer that cannot run ahead");
+  remarkPassed(loop, "loads-ahead", "loop: its own threads load ahead; a step runs lines {lines}",
+               {{"lines", plan.describe()}});
+  plan.expand(Ends::Apart);
+  llvm::for_each(registers, declareInLoops);
+  return success();
 }
 
 namespace {
 struct Prefetch : impl::TilePrefetchBase<Prefetch> {
   void runOnOperation() override {
-    llvm::MapVector<scf::ForOp, SmallVector<ProduceOp>> loops;
     const Chip *chip = findChip(getOperation());
-    for (ProduceOp produce : collect<ProduceOp>(getOperation())) {
-      ChannelOp channel = channelOf(produce.getChannel());
-      auto loop = produce->getParentOfType<scf::ForOp>();
-      if (!loop || !isMultiBuffered(channel) || crossesRoles(channel) || !matchingWait(produce))
-        continue;
-      if (spareSlotsOf(produce) > 0)
-        loops[loop].push_back(produce);
-      else if (channel.getDepth() == 1 && chip && chip->stagesLoads() &&
-               channel.getEngine() == Engine::Threads)
-        stageInRegisters(loop, produce, *chip);
-    }
-    for (auto &[loop, loads] : loops)
-      prefetch(loop, loads);
+    // Inner loops first, since an outer one copies them.
+    SmallVector<scf::ForOp> loops = collect<scf::ForOp>(getOperation());
+    for (scf::ForOp loop : llvm::reverse(loops))
+      if (failed(planLoads(loop, chip)))
+        return signalPassFailure();
   }
 };
 } // namespace

@@ -41,16 +41,19 @@ public:
                << "in a loop with a manual schedule, a statement cannot both write memory and set "
                   "a name; split it in two, or keep the value in a buffer";
     plan = LoopPlan(loop, statements);
+    dependences = plan.dependences();
     if (failed(readSchedule()) || failed(checkWithinIteration()))
       return failure();
     int64_t depth = plan.lastStage() + 1;
     joinLoadsToConsumers();
+    for (int64_t first = plan.firstStage(); PlannedStatement &statement : plan.statements)
+      statement.stage -= first;
     if (failed(makeVersions()))
       return failure();
     remarkPassed(loop, "manual-schedule", "loop: as you planned it, a step runs lines {lines}",
                  {{"lines", plan.describe()}});
-    plan.expandGuarded();
     loop->setAttr(kStagesAttr, Builder(loop).getI64IntegerAttr(depth));
+    plan.expand(Ends::Guarded);
     return success();
   }
 
@@ -132,7 +135,7 @@ private:
   }
 
   LogicalResult checkWithinIteration() {
-    for (const Dependence &dependence : plan.dependences)
+    for (const Dependence &dependence : dependences)
       if (!plan.keepsWithinIteration(dependence))
         return emitError(plan.statements[dependence.second].op->getLoc())
                << "the schedule runs this before line "
@@ -177,7 +180,7 @@ private:
   }
 
   LogicalResult makeVersions() {
-    for (const Dependence &dependence : plan.dependences) {
+    for (const Dependence &dependence : dependences) {
       if (plan.keepsBetweenIterations(dependence))
         continue;
       Value root = dependence.cause;
@@ -203,6 +206,7 @@ private:
   SetVector<Value> written;
   DenseSet<Value> waiting;
   LoopPlan plan;
+  std::vector<Dependence> dependences;
 };
 
 struct Schedule : impl::TileScheduleBase<Schedule> {

@@ -261,7 +261,12 @@ static LogicalResult specialize(KernelOp kernel, const Chip &chip) {
 
   auto usesTma = [](ProduceOp load) { return engineOf(load) == Engine::Tma; };
   auto threads = static_cast<int64_t>(kernel.getThreads());
-  if (!collect<RolesOp>(kernel).empty())
+  // Roles that only share out the arithmetic can stay among the consumers.
+  auto isArranged = [](Operation *op) {
+    return isa<RolesOp>(op) && (movesRegisters(op) || containsOp(op, isBlockHandshake) ||
+                                containsOp(op, llvm::IsaPred<ProduceOp>));
+  };
+  if (containsOp(kernel, isArranged))
     return decline("has-roles", "its threads already have roles");
   if (containsOp(kernel, [](Operation *op) { return syncScopeOf(op) == SyncScope::Cluster; }))
     return decline("cluster-barrier", "they would be missed at the cluster's barrier");

@@ -14,6 +14,7 @@
 // so a release is dropped, and engines other than TMA only count the loads that are in flight.
 
 #include "tile/Analysis/Channels.h"
+#include "tile/Analysis/Mma.h"
 #include "tile/Analysis/Storage.h"
 #include "tile/Transforms/Passes.h"
 
@@ -373,28 +374,49 @@ private:
 };
 } // namespace
 
-/// A gemm on tensor memory that its threads wait for is a channel of one slot, from the tensor
-/// cores to them.
-static void lowerWaitForGemm(GemmOp gemm) {
-  Value done = makeBarriers(gemm, bareNameOf(gemm.getC()) + ".done", 1, 1);
-  Value variable = declareVariable(gemm.getOperation(), "parity", 0);
-  gemm.setIsAsync(true);
-  gemm.removeOffsetAttr();
-  ScalarBuilder b(gemm);
-  b.setInsertionPointAfter(gemm);
-  Value first = b.i32(0), parity = b.read(variable);
-  elect(b, [&] {
-    gemm->moveBefore(b.getBlock(), b.getInsertionPoint());
-    ArriveOp::create(b, Arrival::Gemms, done, first, Value(), Value());
-  });
-  AwaitOp::create(b, done, first, parity);
-  b.write(variable, flip(b, parity));
+/// The gemms on tensor memory that a role waits for are a channel from the tensor cores to it. Each
+/// signals the next barrier of a ring, and they end in their order. `ops` are those, then their
+/// waits.
+static void lowerWaitsForGemms(ArrayRef<Operation *> ops) {
+  Value done = makeBarriers(ops.front(), "gemms.done", kMostGemmsInFlight, 1);
+  Value issued = declareVariable(ops, "issued", 0);
+  // Before the first gemm this wraps, to the phase that a fresh barrier counts as complete.
+  auto awaitAllBut = [&](ScalarBuilder &b, int64_t pending) {
+    Value last = b.add(b.read(issued), -1 - pending);
+    AwaitOp::create(b, done, b.rem(last, kMostGemmsInFlight),
+                    b.rem(b.div(last, kMostGemmsInFlight), 2));
+  };
+  for (Operation *op : ops) {
+    ScalarBuilder b(op);
+    if (auto wait = dyn_cast<GemmWaitOp>(op)) {
+      awaitAllBut(b, static_cast<int64_t>(wait.getPending()));
+      wait.erase();
+      continue;
+    }
+    // No thread may still be waiting for the barrier's last phase.
+    if (!isa_and_present<BarrierOp>(op->getPrevNode()))
+      BarrierOp::create(b);
+    b.setInsertionPointAfter(op);
+    Value count = b.read(issued), slot = b.rem(count, kMostGemmsInFlight);
+    elect(b, [&] {
+      op->moveBefore(b.getBlock(), b.getInsertionPoint());
+      ArriveOp::create(b, Arrival::Gemms, done, slot, Value(), Value());
+    });
+    b.write(issued, b.add(count, 1));
+    auto gemm = cast<GemmOp>(op);
+    if (!gemm.getIsAsync())
+      awaitAllBut(b, 0);
+    gemm.setIsAsync(true);
+    gemm.removeOffsetAttr();
+  }
 }
 
 static LogicalResult lowerChannels(KernelOp kernel, const Chip &chip) {
   SmallVector<ChannelOp> channels = collect<ChannelOp>(kernel);
   SmallVector<GemmOp> gemms = collect<GemmOp>(kernel);
-  llvm::erase_if(gemms, [](GemmOp gemm) { return !gemm.isOnTensorMemory() || gemm.getIsAsync(); });
+  llvm::erase_if(gemms, [](GemmOp gemm) {
+    return !gemm.isOnTensorMemory() || (gemm.getIsAsync() && !gemm.getOffset());
+  });
   if (channels.empty() && gemms.empty())
     return success();
   SmallVector<Operation *> owners(gemms.begin(), gemms.end());
@@ -414,7 +436,13 @@ static LogicalResult lowerChannels(KernelOp kernel, const Chip &chip) {
   for (ChannelOp channel : channels)
     lowerings.emplace_back(channel, chip, *counting);
   llvm::for_each(lowerings, std::mem_fn(&ChannelLowering::run));
-  llvm::for_each(gemms, lowerWaitForGemm);
+  std::map<ThreadRange, SmallVector<Operation *>> byRole;
+  for (GemmOp gemm : gemms)
+    byRole[threadsOf(gemm)].push_back(gemm);
+  for (GemmWaitOp wait : collect<GemmWaitOp>(kernel))
+    if (byRole.contains(threadsOf(wait)))
+      byRole[threadsOf(wait)].push_back(wait);
+  llvm::for_each(llvm::make_second_range(byRole), lowerWaitsForGemms);
 
   for (NoSlotOp none : collect<NoSlotOp>(kernel)) {
     none.replaceAllUsesWith(ScalarBuilder(none).i32(0));

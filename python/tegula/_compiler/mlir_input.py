@@ -141,6 +141,9 @@ def _check_recorded(module: ir.Module, recorded: Any, entry: str | None) -> None
             recorded["function_type"].inputs,
             _attributes_of(function)["function_type"].inputs,
         )
+        # A pass may have added workspaces.
+        marks = _attributes_of(function).get("arg_attrs", ())
+        new = list(new)[: len(new) - sum("tile.workspace" in each for each in marks)]
         pairs = zip(old, new, strict=False)
         if len(old) != len(new) or any(plain(x) not in (None, plain(y)) for x, y in pairs):
             raise _refusal(

@@ -56,6 +56,10 @@ class PassConfigKey(enum.StrEnum, metaclass=_OpenEnum):
     TEGULA_DISABLE_MASK_SKIPPING = "tegula.disable_mask_skipping"
     TEGULA_DISABLE_OVERLAP = "tegula.disable_overlap"
     TEGULA_DISABLE_TURNS = "tegula.disable_turns"
+    TEGULA_DISABLE_SPLIT_ACCUMULATORS = "tegula.disable_split_accumulators"
+    TEGULA_DISABLE_STREAM_K = "tegula.disable_stream_k"
+    TEGULA_DISABLE_TILE_QUEUE = "tegula.disable_tile_queue"
+    TEGULA_ALWAYS_STREAM_K = "tegula.always_stream_k"
 
 
 _SWITCHES = {
@@ -78,6 +82,10 @@ _SWITCHES = {
     PassConfigKey.TEGULA_DISABLE_MASK_SKIPPING: "disable_mask_skipping",
     PassConfigKey.TEGULA_DISABLE_OVERLAP: "disable_overlap",
     PassConfigKey.TEGULA_DISABLE_TURNS: "disable_turns",
+    PassConfigKey.TEGULA_DISABLE_SPLIT_ACCUMULATORS: "disable_split_accumulators",
+    PassConfigKey.TEGULA_DISABLE_STREAM_K: "disable_stream_k",
+    PassConfigKey.TEGULA_DISABLE_TILE_QUEUE: "disable_tile_queue",
+    PassConfigKey.TEGULA_ALWAYS_STREAM_K: "always_stream_k",
 }
 
 

@@ -1,5 +1,6 @@
 """What a caller in C passes, and the header that tells it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tegula._export import spelling
@@ -50,8 +51,11 @@ def _dynamic_sizes(func: PrimFunc, listed: tuple[int, ...]) -> list[Parameter]:
 
 
 class Interface:
-    def __init__(self, func: PrimFunc, accesses: Accesses, prefix: str) -> None:
-        self.parameters, self.accesses, self.prefix = func._parameters, accesses, prefix
+    def __init__(
+        self, func: PrimFunc, parameters: Sequence[Parameter], accesses: Accesses, prefix: str
+    ) -> None:
+        """`parameters` are the function's, and then its workspaces."""
+        self.parameters, self.accesses, self.prefix = parameters, accesses, prefix
         listed = func._declared + func._returned
         passed: list[tuple[Parameter, int | None]] = [(func._parameters[n], n) for n in listed]
         passed += [(size, None) for size in _dynamic_sizes(func, listed)]

@@ -77,6 +77,7 @@ def _function(launch: dict[str, Any], chip: Chip) -> str:
         "cluster": braced(map(integer, plan.cluster_of(launch))),
         "has_clusters": boolean("cluster" in launch),
         "is_persistent": boolean(launch.get("persistent")),
+        "shares_work": boolean("workspaces" in launch),
         "is_cooperative": boolean(launch.get("cooperative")),
         "starts_early": boolean(launch.get("starts_early")),
         "blocks_in_tensor_memory": integer(chip.tensor_memory_columns // columns if columns else 0),

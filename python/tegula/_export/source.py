@@ -11,7 +11,7 @@ from tegula._drivers import cuda_driver
 from tegula._export import checks, plans, spelling
 from tegula._export.interface import MARK, Interface
 from tegula._export.spelling import boolean, string
-from tegula._launch import plan
+from tegula._launch import plan, workspaces
 from tegula._launch.accesses import accesses_of
 from tegula._runtime import archive
 from tegula._runtime.archive import SavedProgram
@@ -141,8 +141,15 @@ def export(saved: UserPath, directory: UserPath, name: str | None = None) -> lis
     programs = {chip: found[chip] for chip in sorted(found, key=targets.capability_of)}
     func = next(iter(programs.values())).func
     launches = [x for each in programs.values() for x in each.compiled.launches]
-    accesses = accesses_of(launches, func._parameters, func._declared, func._returned)
-    interface = Interface(func, accesses, name or spelling.plain(func.name))
+    variants = [x for each in programs.values() for x in each.variants.values()]
+    added = workspaces.parameters_of(x for each in variants for x in each.launches)
+    parameters = (*func._parameters, *added)
+    accesses = accesses_of(launches, parameters, func._declared, func._returned)
+    # Any variant may use a workspace.
+    accesses = accesses._replace(
+        used=accesses.used.union(range(len(func._parameters), len(parameters)))
+    )
+    interface = Interface(func, parameters, accesses, name or spelling.plain(func.name))
     texts = {"h": interface.header(list(programs)), "c": _source(programs, interface)}
     paths = [Path(os.path.expanduser(directory), f"{interface.prefix}.{kind}") for kind in texts]
     for path in paths:

@@ -33,7 +33,8 @@ def accesses_of(
 ) -> Accesses:
     used, written, reached = set(), set(), set()
     for entry in (entry for launch in launches for entry in launch["parameters"]):
-        if (position := plan.passed_position(entry)) is None:
+        # The compiler's workspaces follow the parameters.
+        if (position := plan.passed_position(entry)) is None or position >= len(parameters):
             continue
         parameter = parameters[position]
         if parameter.shape is not None or parameter._is_pointer:

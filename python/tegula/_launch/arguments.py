@@ -39,6 +39,8 @@ class Call(NamedTuple):
     neighbours: Sequence[overlap.Neighbours] = ()
     #: The arguments as the kernel takes them, of which some may be stand-ins made for this call.
     inputs: Sequence[Any] = ()
+    #: The tensors behind the last arguments, which are the compiler's, and whether each is cleared.
+    workspaces: Sequence[tuple[Any, bool]] = ()
 
 
 class _Checked(NamedTuple):

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from tegula._drivers import streams
 from tegula._drivers.entry_points import EntryPoints
-from tegula._launch import limits, plan
+from tegula._launch import limits, plan, workspaces
+from tegula._launch.arguments import Call
 from tegula._launch.devices import Driver
 
 _MOST_PREPARED = 4096
@@ -114,6 +115,13 @@ class GpuProgram(abc.ABC):
                 f"holds {resident} on its {self._driver.processors_of(self._device)} processors; "
                 "launch fewer, and let each loop over its share of the work"
             )
+
+    def with_workspaces(self, call: Call) -> Call:
+        def is_one_round(launch: dict[str, Any]) -> bool:
+            function = next(function for each, function in self._kernels if each is launch)
+            return plan.grid_of(launch, call.arguments)[0] <= self._resident(launch, function)
+
+        return workspaces.provide(call, (launch for launch, _ in self._kernels), is_one_round)
 
     def _prepare(self, arguments: Sequence[Any]) -> list[Prepared]:
         prepared = []

@@ -55,9 +55,9 @@ class KernelShortcuts(Shortcuts):
         given = zip(binder.inputs, args, self._freedoms, strict=True)
         varying = [position for position, x, freedom in given if freedom or arrays.is_torch(x)]
         scratch = [n for n, x in enumerate(binder.parameters) if isinstance(x, Scratch)]
-        sources = {
-            n: Source(value) for value, n in enumerate((*varying, *binder.outputs, *scratch))
-        }
+        added = range(len(binder.parameters), len(call.arguments))
+        positions = *varying, *binder.outputs, *scratch, *added
+        sources = {n: Source(value) for value, n in enumerate(positions)}
         for position, each in enumerate(binder.parameters):
             if isinstance(each, Pointee) and each.pointer_position in sources:
                 sources[position] = sources[each.pointer_position]
@@ -66,6 +66,7 @@ class KernelShortcuts(Shortcuts):
             Allocation(tensor, 0 if self._accesses.needs_zeros(n, binder.parameters[n]) else None)
             for n, tensor in made
         ]
+        allocations += [Allocation(x, 0 if is_zeroed else None) for x, is_zeroed in call.workspaces]
         steps, results = [Step(program, launches, sources)], range(len(call.outputs))
         self.record(
             args, steps, allocations, results, self._is_tuple, self._duties(args, call, sources)

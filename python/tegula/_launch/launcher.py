@@ -136,7 +136,7 @@ class Launcher:
         if (loaded := self.loaded.get(key)) is None:
             request = self.program.request_for(call.aligned, call.aliased)
             loaded = self.loaded[key] = self._load(request, call.device)
-        return loaded, call
+        return loaded, loaded.with_workspaces(call) if isinstance(loaded, GpuProgram) else call
 
     def to_time(self, kernel: Callable[..., Any], args: Sequence[Any]) -> Callable[[], object]:
         """The call, without any copies between the host and the device."""

@@ -97,6 +97,9 @@ def persistent_grid(launch: dict[str, Any], tiles: int, resident: int) -> tuple[
     """The blocks that share out `tiles`, where `resident` blocks can run at once."""
     if tiles + resident >= 2**31:
         raise ValueError(f"these arguments give a grid of {tiles} blocks, which is too many")
+    if "workspaces" in launch:
+        # Its blocks share out the work among themselves.
+        return min(tiles, max(1, resident)), 1, 1
     cluster = cluster_of(launch)[0]
     clusters = tiles // cluster
     rounds = -(-clusters // max(1, resident // cluster))

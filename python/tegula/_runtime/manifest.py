@@ -11,13 +11,14 @@ from tegula._ir.expr import Expr
 from tegula._ir.parameters import Parameter, Pointee
 from tegula._ir.program import PrimFunc
 from tegula._ir.sizes import symbols_in
-from tegula._launch import plan
+from tegula._launch import plan, workspaces
 
 #: A launch that ignored an entry of a later release's plan might give a wrong result.
 _LAUNCH_ENTRIES = {
     **{"name": str, "grid": list, "parameters": list, "threads": int, "shared_bytes": int},
     **{"cooperative": bool, "cluster": list, "persistent": bool, "prints": bool},
     **{"assertions": list, "tensor_memory_columns": int, "starts_early": bool},
+    "workspaces": list,
 }
 _PARAMETER_ENTRIES = {"type", "value", "written", "binding"}
 _MAP_ENTRIES = {"address", "element_bytes", "sizes", "strides", "box", "swizzle"}
@@ -128,6 +129,13 @@ def _check_binary(binary: bytes, chip: str) -> None:
 def check_variant(compiled: Compiled, parameters: Sequence[Parameter], chip: str) -> None:
     _check_binary(binary := compiled.binary, chip)
     _require(isinstance(compiled.launches, list), "the launch plan", compiled.launches)
+    added = [each for launch in compiled.launches for each in launch.get("workspaces", ())]
+    for position, each in enumerate(added, len(parameters)):
+        _require_known(each, {"position", "name", "bytes", "contents"})
+        _require_known([each["contents"]], {"undefined", "zeroed", "tickets"})
+        is_sound = each["position"] == position and isinstance(each["name"], str)
+        _require(is_sound and type(each["bytes"]) is int and each["bytes"] > 0, "a workspace", each)
+    parameters = [*parameters, *workspaces.parameters_of(compiled.launches)]
     for launch in compiled.launches:
         _check_launch(launch, parameters, chip)
         if launch["name"].encode() + b"\0" not in binary:

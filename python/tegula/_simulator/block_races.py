@@ -119,7 +119,7 @@ class BlockRaces:
 
     def __init__(self, ledger: Ledger, order: BlockOrder, tile_step: int | None) -> None:
         self._ledger, self.order = ledger, order
-        #: How far apart the tiles of this block lie, if the kernel is persistent.
+        #: How far apart the tiles of this block lie, if the kernel is persistent. Zero if it draws them.
         self._tile_step, self.has_tiles = tile_step, tile_step is not None
         #: How many tiles each thread has finished.
         self._rounds = np.zeros(order.clocks.width, np.int32)
@@ -172,9 +172,9 @@ class BlockRaces:
             index = self.order.clocks.block
             block = _Block(f"block {index}", self.order.cluster.releases)
             if self._tile_step is not None:
-                block = _Block(
-                    f"tile {index[0] + finished * self._tile_step} of {block.name}", None
-                )
+                number = index[0] + finished * self._tile_step
+                tile = f"tile {number}" if self._tile_step else f"round {finished}"
+                block = _Block(f"{tile} of {block.name}", None)
             self._numbers[finished] = len(self._ledger.blocks)
             self._ledger.blocks.append(block)
         return self._numbers[finished]

@@ -38,6 +38,14 @@ def indices(extents: Index, steps: Index = (1, 1, 1)) -> Iterator[Index]:
     return ((x, y, z) for z in zs for y in ys for x in xs)
 
 
+def _tile_step_of(launch: dict[str, Any], grid: Index) -> int | None:
+    """See `BlockRaces`. Under stream-K the blocks hand sums to each other, and so count as blocks."""
+    contents = {each["contents"] for each in launch.get("workspaces", ())}
+    if not launch.get("persistent") or "zeroed" in contents:
+        return None
+    return 0 if "tickets" in contents else grid[0]
+
+
 class Grid:
     def __init__(
         self,
@@ -70,7 +78,7 @@ class Grid:
         )
         #: The shadows that finished clusters have left for reuse, and the time that they reached.
         self._vacant: list[tuple[list[Memory], int]] = []
-        self._tile_step = grid[0] if launch.get("persistent") else None
+        self._tile_step = _tile_step_of(launch, grid)
         has_rivals = math.prod(grid) > 1 or self._tile_step is not None
         self._ledger = Ledger(self._written(launch)) if compares_blocks and has_rivals else None
 

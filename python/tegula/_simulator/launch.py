@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tegula._compiler import lowered_ir, pipeline, targets
-from tegula._launch import arrays, limits, plan
+from tegula._launch import arrays, limits, plan, workspaces
 from tegula._launch.arguments import Call
 from tegula._launch.launcher import Launcher
 from tegula._mlir import ir
@@ -63,6 +63,9 @@ class Executable:
             raise ValueError(
                 f"order is one of {', '.join(map(repr, ORDERS))}, not {options.order!r}"
             )
+        # A profile's records follow the workspaces, so such a call has them already.
+        call = call if call.workspaces else workspaces.provide(call, self._launches)
+        names = [*names, *(each.name for each in workspaces.parameters_of(self._launches))]
         grids = [_grid_of(launch, call.arguments) for launch in self._launches]
         clusters = list(map(plan.cluster_of, self._launches))
         selections = _select(grids, clusters, options.blocks)

@@ -52,8 +52,9 @@ def _int4_linear(
             levels = T.alloc_shared((tile.n, tile.k), T.uint4)
             y = T.alloc_shared((tile.m, tile.n), dtype)
             w = T.alloc_fragment((tile.n, tile.k), dtype)
-            scale = T.alloc_fragment((tile.n, tile.k // span), T.float32)
-            zero = T.alloc_fragment((tile.n, tile.k // span), T.float32)
+            # Without zeros the difference is exact, so 16-bit arithmetic rounds only once too.
+            scale = T.alloc_fragment((tile.n, tile.k // span), T.float32 if has_zeros else dtype)
+            zero = T.alloc_fragment(scale.shape, T.float32)
             acc = T.alloc_fragment((tile.n, tile.m), T.float32)
             down, across = locate_block(block, rows, columns)
             row, column = down * tile.m, across * tile.n
@@ -64,9 +65,13 @@ def _int4_linear(
                 for i, j in T.Parallel(*scale.shape):
                     group = (step * tile.k + j * span) // group_size
                     scale[i, j] = Scales[column + i, group]
-                    zero[i, j] = Zeros[column + i, group] if has_zeros else 8
+                    if has_zeros:
+                        zero[i, j] = Zeros[column + i, group]
                 for i, j in T.Parallel(tile.n, tile.k):
-                    w[i, j] = (levels[i, j] - zero[i, j // span]) * scale[i, j // span]
+                    level = levels[i, j].astype(scale.dtype)
+                    w[i, j] = (level - (zero[i, j // span] if has_zeros else 8)) * scale[
+                        i, j // span
+                    ]
                 if K % tile.k and step == K // tile.k:
                     # The padding could be infinite, and zero times that is NaN.
                     for i, j in T.Parallel(tile.n, tile.k):

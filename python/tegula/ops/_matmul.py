@@ -5,7 +5,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -14,7 +14,6 @@ from tegula.math import cdiv
 from tegula.ops._autocast import lower_precision
 from tegula.ops._checks import (
     FLOATS,
-    INT32_MAX,
     check_count,
     check_dtype,
     check_shape,
@@ -36,6 +35,9 @@ from tegula.ops._tiles import (
     operand_type,
     oriented,
 )
+
+#: The parts that are loaded together. One at a time, each would wait for memory.
+_PARTS_AT_ONCE = 16
 
 
 def _gelu_tanh(x: Any) -> Any:
@@ -70,15 +72,16 @@ class _Epilogue(NamedTuple):
 
 @T.macro
 def _multiply(
-    A: Any, B: Any, acc: Any, at: Any, first: Any, last: Any, product: _Product, tile: Tile
+    A: Any, B: Any, acc: Any, at: Any, first: Any, count: Any, product: _Product, tile: Tile
 ) -> None:
-    """Sets `acc` to the sum over the steps from `first` to `last`, for the tile `at`."""
+    """Sets `acc` to the sum over `count` steps from `first`, for the tile `at`."""
     a_matrix, b_matrix, row, column = at
     _, operand_dtype, transpose_a, transpose_b, exact, _ = product
     a = T.alloc_shared(oriented((tile.m, tile.k), transpose_a), operand_dtype)
     b = T.alloc_shared(oriented((tile.k, tile.n), transpose_b), operand_dtype)
     T.clear(acc)
-    for step in T.Pipelined(first, last, num_stages=tile.stages):
+    for done in T.Pipelined(count, num_stages=tile.stages):
+        step = first + done
         T.copy(A[a_matrix, *oriented((row, step * tile.k), transpose_a)], a)
         T.copy(B[b_matrix, *oriented((step * tile.k, column), transpose_b)], b)
         if exact and operand_dtype in FP8:
@@ -123,7 +126,10 @@ def _finish(
 
 
 @kernels(fast_math=True)
-def _matmul(product: _Product, epilogue: _Epilogue, is_split: bool, tile: Tile) -> Any:
+def _matmul(
+    product: _Product, epilogue: _Epilogue, result: Literal["set", "added", "parts"], tile: Tile
+) -> Any:
+    """For "parts", `C` has `split_k` matrices for each of the batch."""
     batch, M, N, K, padded_n = T.dynamic("batch, M, N, K, padded_n")
     a_scales, b_scales, biases = T.dynamic("a_scales, b_scales, biases")
     dtype, wide = product.dtype, accumulator_type(product.dtype)
@@ -144,25 +150,24 @@ def _matmul(product: _Product, epilogue: _Epilogue, is_split: bool, tile: Tile) 
         b_span: T.int32,
         b_inner: T.int32,
     ) -> None:
-        splits = split_k if is_split else 1
-        with T.Kernel(batch * splits * rows * columns, threads=tile.threads) as block:
+        with T.Kernel(batch * rows * columns, threads=tile.threads) as block:
             acc = T.alloc_fragment((tile.m, tile.n), wide)
             layer, y, x = locate_in_batch(block, rows, columns)
-            matrix, split = divmod(layer, splits)
+            matrix, split = divmod(layer, split_k) if result == "parts" else (layer, 0)
             # Where no index can be negative, TMA needs no second way to store a tile.
-            at = matrix, row, column = matrix, T.max(y * tile.m, 0), T.max(x * tile.n, 0)
+            at = layer, row, column = layer, T.max(y * tile.m, 0), T.max(x * tile.n, 0)
             a_matrix = b_matrix = matrix
             if product.is_broadcast:
                 a_matrix = (matrix // a_span * a_inner + matrix % a_inner) % A.shape[0]
                 b_matrix = (matrix // b_span * b_inner + matrix % b_inner) % B.shape[0]
             source = a_matrix, b_matrix, row, column
-            if is_split:
-                share = T.ceildiv(steps, splits)
-                last = T.min((split + 1) * share, steps)
-                _multiply(A, B, acc, source, split * share, last, product, tile)
-                T.atomic_add(C[matrix, row, column], acc)
+            share = T.ceildiv(steps, split_k) if result == "parts" else steps
+            if result == "parts":
+                T.pdl_trigger()
+            _multiply(A, B, acc, source, split * share, share, product, tile)
+            if result == "added":
+                T.atomic_add(C[at], acc)
             else:
-                _multiply(A, B, acc, source, 0, steps, product, tile)
                 _finish(acc, ScaleA, ScaleB, Bias, C, at, epilogue)
 
     return matmul
@@ -170,16 +175,16 @@ def _matmul(product: _Product, epilogue: _Epilogue, is_split: bool, tile: Tile) 
 
 @kernels(fast_math=True)
 def _finish_sums(dtype: torch.dtype, epilogue: _Epilogue) -> Any:
-    """The epilogue of a split product, which has to wait for every part."""
-    batch, M, N, padded_n = T.dynamic("batch, M, N, padded_n")
+    """Adds up the parts of a split product, in a fixed order, and applies the epilogue."""
+    batch, splits, M, N, padded_n = T.dynamic("batch, splits, M, N, padded_n")
     a_scales, b_scales, biases = T.dynamic("a_scales, b_scales, biases")
     a_scale_dtype, b_scale_dtype, bias_dtype = epilogue.vectors
-    wide, shape = accumulator_type(dtype), (8, 128)
+    wide, shape = accumulator_type(dtype), (4, 128)
     rows, columns = T.ceildiv(M, shape[0]), T.ceildiv(N, shape[1])
 
     @T.prim_func
     def finish_sums(
-        Sums: T.Tensor((batch, M, N), wide),
+        Parts: T.Tensor((batch, splits, M, N), wide),
         ScaleA: T.Tensor(a_scales, a_scale_dtype or dtype),
         ScaleB: T.Tensor(b_scales, b_scale_dtype or dtype),
         Bias: T.Tensor(biases, bias_dtype or dtype),
@@ -188,8 +193,13 @@ def _finish_sums(dtype: torch.dtype, epilogue: _Epilogue) -> Any:
         with T.Kernel(batch * rows * columns) as block:
             acc = T.alloc_fragment(shape, wide)
             matrix, y, x = locate_in_batch(block, rows, columns)
-            at = matrix, y * shape[0], x * shape[1]
-            T.copy(Sums[at], acc)
+            at = matrix, row, column = matrix, y * shape[0], x * shape[1]
+            T.clear(acc)
+            T.pdl_sync()
+            for first in range(0, splits, _PARTS_AT_ONCE):
+                for i, j in T.Parallel(*shape):
+                    parts = range(_PARTS_AT_ONCE)
+                    acc[i, j] += sum(Parts[matrix, first + n, row + i, column + j] for n in parts)
             _finish(acc, ScaleA, ScaleB, Bias, C, at, epilogue)
 
     return finish_sums
@@ -228,9 +238,9 @@ def _distinct_matrices(x: torch.Tensor) -> tuple[torch.Tensor, int, int]:
     return x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]), span, inner
 
 
-def _count_splits(split_k: int, steps: int, tiles: int) -> int:
-    """At most `split_k`, and so few that each has a step to do and the grid holds them all."""
-    most = min(split_k, steps, INT32_MAX // tiles)
+def _count_splits(split_k: int, steps: int, tiles: int, processors: int) -> int:
+    """At most `split_k`. Each has a step to do, and more than fill the chip would only take memory."""
+    most = min(split_k, steps, 4 * processors // tiles)
     return cdiv(steps, cdiv(steps, most)) if most > 1 else 1
 
 
@@ -283,7 +293,8 @@ def multiply_into(
     epilogue = _Epilogue(c.dtype, (None, None, None if bias is None else bias.dtype))
     tile = choose_tile(chip, a.dtype, exact, rows, columns, processors(a.device))
     vectors = [optional_vector(vector, a) for vector in (None, None, bias)]
-    _matmul(chip, product, epilogue, adds, tile)(a, b, *vectors, c[None], 1, 1, 1, 1, 1)
+    result = "added" if adds else "set"
+    _matmul(chip, product, epilogue, result, tile)(a, b, *vectors, c[None], 1, 1, 1, 1, 1)
 
 
 def _gradients(*args: Any, **options: Any) -> dict[str, torch.Tensor | None]:
@@ -340,20 +351,19 @@ def matmul(
     product = _Product(
         dtype, operand_type(chip, dtype), transpose_a, transpose_b, exact, is_broadcast
     )
-    # The parts are added in no fixed order.
-    if dtype.is_floating_point and torch.are_deterministic_algorithms_enabled():
-        split_k = 1
     workers = processors(a.device) / (count * min(split_k, max(depth, 1)))
     tile = choose_tile(chip, product.operand_dtype, exact, rows, columns, workers)
     tiles = count * cdiv(rows, tile.m) * cdiv(columns, tile.n)
-    splits = _count_splits(split_k, cdiv(depth, tile.k), tiles)
+    splits = _count_splits(split_k, cdiv(depth, tile.k), tiles, processors(a.device))
     scalars = splits, *a_repeats, *b_repeats
     if splits == 1:
-        _matmul(chip, product, epilogue, False, tile)(a, b, *vectors, c, *scalars)
+        _matmul(chip, product, epilogue, "set", tile)(a, b, *vectors, c, *scalars)
     else:
-        sums = empty_padded(a, (count, rows, columns), accumulator_type(dtype)).zero_()
+        parts = empty_padded(a, (count * splits, rows, columns), accumulator_type(dtype))
         absent = [optional_vector(None, a)] * len(vectors)
-        _matmul(chip, product, _Epilogue(sums.dtype), True, tile)(a, b, *absent, sums, *scalars)
-        _finish_sums(chip, dtype, epilogue)(sums, *vectors, c)
+        _matmul(chip, product, _Epilogue(parts.dtype), "parts", tile)(
+            a, b, *absent, parts, *scalars
+        )
+        _finish_sums(chip, dtype, epilogue)(parts.unflatten(0, (count, splits)), *vectors, c)
     c = (c if c.shape[-1] == columns else c[..., :columns].contiguous()).view(distinct_shape)
     return c if distinct_shape == shape else c.expand(shape).contiguous()

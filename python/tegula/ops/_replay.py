@@ -157,6 +157,7 @@ class _Recorder(TorchDispatchMode):
             return
         program, call = kernel._launcher.bind(args)
         program.launch(call.arguments)
+        numbers += [self._seen[id(tensor)][0] for tensor, _ in call.workspaces]
         given = [(n, each) for n, each in enumerate(call.arguments) if isinstance(each, Array)]
         places = [
             _Place(position, number, array.address - self._buffers[number].data_ptr(), array[1:])

@@ -9,7 +9,7 @@
 // With no gemm to hide behind, the load comes before the wait.
 // CHECK-LABEL: @three_slots_run_two_iterations_ahead(
 // CHECK: %[[LOADS:.*]] = tile.channel
-// CHECK: scf.for %[[FIRST:.*]] = %c0{{.*}} to %c2
+// CHECK: scf.for %{{.*}} = %c-2{{.*}} to %c0
 // CHECK:   scf.if
 // CHECK:     tile.produce %[[LOADS]]
 // CHECK:   } else {

@@ -218,15 +218,16 @@ func.func @a_role_in_a_loop_keeps_its_place(%n: i32) {
 
 module attributes {tile.target = "sm_100a"} {
 
-// CHECK-LABEL: @a_gemm_on_tensor_memory_is_awaited_on_a_barrier_of_its_own(
-// CHECK: %c.done = tile.barriers "c.done" [1] {generated, offset = 16384 : i64}
-// CHECK: scf.for {{.*}} iter_args(%[[PARITY:.*]] = %c0
+// CHECK-LABEL: @gemms_on_tensor_memory_are_awaited_on_a_ring_of_barriers(
+// CHECK: %gemms.done = tile.barriers "gemms.done" [1, 1, 1, 1, 1, 1, 1, 1] {generated, offset = 16384 : i64}
+// CHECK: scf.for {{.*}} iter_args(%[[ISSUED:.*]] = %c0
+// CHECK:   tile.barrier
+// CHECK:   %[[SLOT:.*]] = arith.remui %[[ISSUED]], %c8
 // CHECK:   tile.elect {
 // CHECK-NEXT: tile.gemm async
-// CHECK-NEXT: tile.arrive <gemms> %c.done
-// CHECK:   tile.await %c.done[%{{.*}}] parity %[[PARITY]]
-// CHECK:   arith.xori %[[PARITY]], %c1
-func.func @a_gemm_on_tensor_memory_is_awaited_on_a_barrier_of_its_own(%n: i32) {
+// CHECK-NEXT: tile.arrive <gemms> %gemms.done[%[[SLOT]]]
+// CHECK:   tile.await %gemms.done
+func.func @gemms_on_tensor_memory_are_awaited_on_a_ring_of_barriers(%n: i32) {
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
     %s = tile.alloc "s" {offset = 0} : !shared
     %c = tile.alloc "c" {offset = 0} : !sums

@@ -11,9 +11,9 @@ import torch
 import tegula
 import tegula.language as T
 
-CHIPS = (*["sm_90a"] * 7, "sm_80", "sm_100a", "gfx950")
+CHIPS = (*["sm_90a"] * 7, "sm_80", "sm_100a", "sm_100a", "gfx950")
 MASK_FORMS = ("before", "after", "if", "guarded", "weights")
-SWITCHES = ("", "", "", "overlap", "turns", "mask_skipping", "persistence", "longest_first")
+SWITCHES = ("", "", "", "overlap", "turns", "mask_skipping", "persistence", "tile_queue")
 LOWEST, FLOOR = -64.0, -3
 
 
@@ -41,13 +41,17 @@ class Chain:
     carries: bool = False
     passes: int = 1
     without: str = ""
+    #: Plain exponentials under fast math, from which it follows that a hidden tile changes nothing.
+    is_softmax: bool = False
+    #: The width of the values and the sums, if it is not that of the keys.
+    value_width: int = 0
 
     @staticmethod
     def draw(seed):
         pick = random.Random(seed).choice
         rows = pick([64, 128, 128, 128, 192])
         tile = rows, pick([64, 96, 128, 128]), pick([64, 128, 128])
-        return Chain(
+        chain = Chain(
             chip=pick(CHIPS if rows < 192 else CHIPS[:1]),
             tile=tile,
             threads=pick([2 * rows] * 5 + [256 if rows == 64 else 2 * rows]),
@@ -65,7 +69,17 @@ class Chain:
             carries=pick([False, True]),
             passes=pick([1, 1, 1, 2]),
             without=pick(SWITCHES),
+            is_softmax=pick([False, True]),
         )
+        if chain.chip == "sm_90a" and pick([True, False, False, False, False]):
+            values, width = pick([(chain.values, 64), ("keys", 512)])
+            wide = {"tile": (64, pick([32, 64]), width), "value_width": 512, "values": values}
+            return dataclasses.replace(chain, threads=256, **wide)
+        return chain
+
+    @property
+    def sums_width(self):
+        return self.value_width if self.value_width and self.values != "keys" else self.tile[2]
 
     def steps_of(self, row, most):
         """The first step of the block that starts at `row`, and the end of its steps."""
@@ -76,19 +90,19 @@ class Chain:
 
     def program(self):
         heads, queries, keys = T.dynamic("heads, queries, keys")
-        rows, step, width = self.tile
+        (rows, step, depth), width = self.tile, self.sums_width
         masked, half = -T.infinity("float32"), "float16"
 
         @T.prim_func
         def main(
-            Q: T.Tensor((heads, queries, width), half),
-            K: T.Tensor((heads, keys, width), half),
+            Q: T.Tensor((heads, queries, depth), half),
+            K: T.Tensor((heads, keys, depth), half),
             V: T.Tensor((heads, keys, width), half),
             Out: T.Tensor((heads, queries, width), "float32"),
         ):
             with T.Kernel(T.ceildiv(queries, rows), heads, threads=self.threads) as (block, h):
-                q, k = T.alloc_shared((rows, width), half), T.alloc_shared((step, width), half)
-                v = k if self.values == "keys" else T.alloc_shared(k.shape, half)
+                q, k = T.alloc_shared((rows, depth), half), T.alloc_shared((step, depth), half)
+                v = k if self.values == "keys" else T.alloc_shared((step, width), half)
                 s, sums = (T.alloc_fragment((rows, n), "float32") for n in (step, width))
                 p = getattr(T, f"alloc_{self.weights}")(s.shape, half)
                 top, decay = (T.alloc_fragment(rows, "float32") for _ in range(2))
@@ -132,11 +146,13 @@ class Chain:
                         T.copy(top, decay)
                         T.reduce_max(s, top, clear=False)
                         for i in T.Parallel(rows):
-                            decay[i] = T.exp2(T.max(decay[i] - top[i], -1))
+                            fall = decay[i] - top[i]
+                            decay[i] = T.exp2(fall if self.is_softmax else T.max(fall, -1))
                         if self.rescales == "early":
                             rescale()
                         for i, j in T.Parallel(rows, step):
                             weight = T.exp2(T.max(s[i, j] - top[i], FLOOR)) - 2.0**FLOOR
+                            weight = T.exp2(s[i, j] - top[i]) if self.is_softmax else weight
                             s[i, j] = weight if self.mask != "weights" or sees(i, j) else 0
                         T.copy(s, p)
                         if self.rescales != "early":
@@ -165,7 +181,8 @@ class Chain:
         v, blocks = k if self.values == "keys" else v, []
         for row in range(0, self.queries, rows):
             own = q[:, row : row + rows].double()
-            sums, top, count = torch.zeros_like(own), torch.full_like(own[..., :1], LOWEST), 0
+            sums, count = own.new_zeros(*own.shape[:2], self.sums_width), 0
+            top = torch.full_like(own[..., :1], LOWEST)
             first, last = self.steps_of(row, max) if self.is_bounded else (0, self.keys)
             for n in [*range(first, min(last, k.shape[1] // step))] * self.passes:
                 key = torch.arange(n * step, (n + 1) * step)
@@ -175,20 +192,27 @@ class Chain:
                 s = s if self.mask == "weights" else s.masked_fill(~is_seen, -torch.inf)
                 before, top = top, top.maximum(s.amax(-1, keepdim=True))
                 p = ((s - top).clamp(min=FLOOR).exp2() - 2.0**FLOOR) * is_seen
-                sums = sums * (before - top).clamp(min=-1).exp2() + p @ v[:, key]
+                decay = (before - top).clamp(min=-1).exp2()
+                if self.is_softmax:
+                    p, decay = (s - top).exp2() * is_seen, (before - top).exp2()
+                sums = sums * decay + p @ v[:, key]
                 count += (n + 1) * self.carries
             blocks.append(sums + count)
         return torch.cat(blocks, 1).float()
 
     def compile(self):
         configs = {f"tegula.disable_{self.without}": True} if self.without else {}
+        configs["tl.enable_fast_math"] = self.is_softmax
         return tegula.compile(self.program(), target=self.chip, pass_configs=configs)
 
     def arguments(self):
         """Sparse queries keep many scores within reach of the highest."""
-        shapes = [(self.heads, n, self.tile[2]) for n in (self.queries, self.keys, self.keys)]
-        q, k, v = (torch.randint(-1, 2, shape).half() for shape in shapes)
-        return [q * (torch.rand(q.shape) < 0.05), k, v, torch.full(q.shape, torch.nan)]
+        depth, width = self.tile[2], self.sums_width
+        sizes = (self.queries, depth), (self.keys, depth), (self.keys, width)
+        q, k, v = (torch.randint(-1, 2, (self.heads, *size)).half() for size in sizes)
+        # Plain exponentials stay exact only if the scores are very near each other.
+        kept = torch.rand(q.shape).argsort(-1) < (2 if self.is_softmax else 6)
+        return [q * kept, k, v, torch.full((self.heads, self.queries, width), torch.nan)]
 
     def check(self, run):
         """`run` takes the kernel and its arguments. Gives the kernel."""

@@ -27,12 +27,15 @@ class Gemm:
     start: str
     end: str
     dtype: str
+    is_streamed: bool
 
     @staticmethod
     def draw(seed):
         pick = random.Random(seed).choice
         tile = pick([64, 128]), pick([32, 64, 128]), pick([16, 32, 64])
         sizes = [extent * pick([1, 2, 3]) - pick([0, 0, 8]) for extent in tile]
+        if is_streamed := pick([False, False, True]):
+            sizes[2] += tile[2] * pick([0, 5, 14, 25])
         return Gemm(
             chip=pick(CHIPS),
             sizes=tuple(sizes),
@@ -44,6 +47,7 @@ class Gemm:
             start=pick(STARTS),
             end=pick(ENDS),
             dtype=pick(["float16", "float32"]),
+            is_streamed=is_streamed,
         )
 
     def program(self):
@@ -137,6 +141,7 @@ class Gemm:
         dtypes = 3 * [torch.float16] + 2 * [getattr(torch, self.dtype)]
         tensors = [torch.randint(-2, 3, s).to(t) for s, t in zip(shapes, dtypes, strict=True)]
         expected = self.expected(*tensors)
-        run(tegula.compile(self.program(), target=self.chip), *tensors)
+        configs = {"tegula.always_stream_k": self.is_streamed}
+        run(tegula.compile(self.program(), target=self.chip, pass_configs=configs), *tensors)
         for actual, wanted in zip(tensors[3:], expected, strict=True):
             torch.testing.assert_close(actual.float(), wanted, rtol=0, atol=0)

@@ -142,3 +142,82 @@ def test_the_usual_form_assembles_without_spills_or_serialized_gemms():
     fast = {"tl.enable_fast_math": True}
     report = tegula.compile(CAUSAL.program(), target="sm_90a", pass_configs=fast).explain()
     assert " 0 bytes spilled" in report and "C75" not in report
+
+
+def test_a_loop_that_loads_for_itself_prints_its_plan():
+    kernel = replace(PLAIN, chip="sm_80", tile=(64, 64, 64), threads=128, stages=3).compile()
+    (plan,) = remarks(kernel, "loads-ahead")
+    assert plan.fields["lines"].count("(2 ahead)") == 2
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("keys", [0, 100, 640])
+def test_tcgen05_runs_during_the_next_iteration(keys, order):
+    kernel = check(replace(PLAIN, chip="sm_100a", keys=keys, queries=500, carries=True), order)
+    assert all(has_remark(kernel, x) for x in ("overlapped", "gemm-overlaps-compute", "persistent"))
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("chip", ["sm_90a", "sm_100a"])
+def test_tiles_of_unequal_work_are_drawn_from_a_queue(chip, order):
+    # The first tiles have no steps at all.
+    kernel = check(replace(CAUSAL, chip=chip, heads=2, queries=500, ahead=-130), order)
+    assert has_remark(kernel, "persistent", source="a queue")
+    assert has_remark(kernel, "longest-first")
+
+
+def test_tiles_of_unequal_work_can_keep_their_blocks():
+    kernel = check(replace(CAUSAL, without="tile_queue"))
+    assert has_remark(kernel, "not-persistent", cause="uneven-loads")
+
+
+UNBOUNDED = replace(CAUSAL, is_bounded=False, is_softmax=True, tile=(64, 64, 64), threads=128)
+
+
+@pytest.mark.parametrize("mask", ["before", "after", "if"])
+@pytest.mark.parametrize("rescales", ["early", "late"])
+def test_tiles_that_the_mask_hides_are_left_out(gpu_target, mask, rescales):
+    threads = 128 * gpu_target.lanes // 32
+    chain = replace(UNBOUNDED, chip=gpu_target.name, threads=threads, window=70, keys=250)
+    kernel = check(replace(chain, mask=mask, rescales=rescales))
+    assert has_remark(kernel, "masked-tiles-skipped") and has_remark(kernel, "longest-first")
+
+
+def test_a_hidden_tile_is_not_read():
+    chain = replace(UNBOUNDED, queries=64, keys=256)
+    q, k, v, out = chain.arguments()
+    expected = chain.expected(q, k, v)
+    v[:, 64:] = torch.nan
+    simulate_and_launch(chain.compile(), q, k, v, out)
+    assert_equal(out, expected)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"carries": True}, {"mask": "weights"}, {"is_softmax": False}, {"without": "mask_skipping"}],
+    ids=str,
+)
+def test_a_hidden_tile_that_may_change_something_is_kept(change):
+    assert not has_remark(check(replace(UNBOUNDED, **change)), "masked-tiles-skipped")
+
+
+WIDE = replace(PLAIN, tile=(64, 64, 512), values="keys", queries=100, keys=200)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"weights": "shared", "mask": "guarded"}, {"stages": 0, "rescales": "early"}],
+    ids=str,
+)
+def test_one_warpgroup_computes_the_scores_of_a_split_accumulator(change, order):
+    kernel = check(replace(WIDE, **change), order)
+    assert has_remark(kernel, "accumulator-split")
+    assert has_remark(kernel, "gemm", n=64, groups_n=1)
+    assert has_remark(kernel, "gemm", n=512, groups_n=2)
+    assert has_remark(kernel, "warp-specialized") == ("stages" not in change)
+
+
+def test_the_scores_can_be_split_as_well():
+    kernel = check(replace(WIDE, without="split_accumulators"))
+    assert has_remark(kernel, "gemm", n=64, groups_n=2)

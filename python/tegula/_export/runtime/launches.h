@@ -7,6 +7,8 @@ typedef struct {
   const char *name;
   int threads, shared_bytes, cluster[3];
   bool has_clusters, is_persistent, is_cooperative, starts_early;
+  // Whether its persistent blocks share out the work among themselves.
+  bool shares_work;
   // How many blocks the tensor memory of one processor holds, or zero if they take none.
   int blocks_in_tensor_memory;
 } Function;
@@ -103,6 +105,8 @@ static void make_persistent(Launch *launch) {
     REFUSE("these arguments give a grid of %lld blocks, which is too many", (long long)tiles);
   Wide rounds = op_ceildiv(tiles / cluster, op_max(1, resident / cluster));
   launch->grid[0] = op_ceildiv(tiles / cluster, rounds) * cluster;
+  if (launch->loaded->function->shares_work)
+    launch->grid[0] = op_min(tiles, op_max(1, resident));
   launch->grid[1] = launch->grid[2] = 1;
 }
 
