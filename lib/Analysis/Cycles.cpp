@@ -1,8 +1,12 @@
 #include "tile/Analysis/Cycles.h"
 
 #include "tile/Analysis/Buffers.h"
+#include "tile/Analysis/Effects.h"
+#include "tile/Analysis/Mma.h"
 
 namespace mlir::tile {
+
+constexpr double kWarpgroup = 128;
 
 Cycles &Cycles::operator+=(const Cycles &other) {
   tensorCores += other.tensorCores;
@@ -14,7 +18,7 @@ Cycles &Cycles::operator+=(const Cycles &other) {
 Cycles Cycles::of(Operation *statement) {
   // Hopper's tensor cores take this many bytes of products in a cycle. A special-function unit has
   // four lanes, and a warpgroup waits for two shuffles at the end of each reduction.
-  constexpr double kProductBytes = 4096, kSpecial = 8, kShuffles = 50, kWarpgroup = 128;
+  constexpr double kProductBytes = 4096, kSpecial = 8, kShuffles = 50;
   Cycles cycles;
   if (auto gemm = dyn_cast<GemmOp>(statement)) {
     auto bytes = gemm.getM() * gemm.getN() * gemm.getK() * elementBytes(gemm.getA());
@@ -44,6 +48,22 @@ double periodOf(const Cycles &iteration, int64_t groups, double hidden) {
   double alone = iteration.tensorCores + iteration.arithmetic() - hidden;
   double busiest = std::max({iteration.tensorCores, iteration.issue, iteration.special});
   return std::max(static_cast<double>(groups) * busiest, alone * (groups == 2 ? kContention : 1));
+}
+
+double tensorCyclesOf(scf::ForOp loop) {
+  double cycles = 0;
+  for (Operation *gemm : collectIf(loop, [](Operation *op) { return !!asWarpgroupGemm(op); }))
+    cycles +=
+        Cycles::of(gemm).tensorCores * static_cast<double>(threadsOf(gemm).size()) / kWarpgroup;
+  return cycles;
+}
+
+double bytesLoadedIn(scf::ForOp loop) {
+  int64_t bytes = 0;
+  for (ProduceOp load : loop.getOps<ProduceOp>())
+    for (Value buffer : Effects::of(load).writes)
+      bytes += totalBytes(buffer);
+  return static_cast<double>(bytes);
 }
 
 } // namespace mlir::tile

@@ -1,6 +1,7 @@
 #include "tile/Analysis/Hazards.h"
 
 #include "tile/Analysis/Aliases.h"
+#include "tile/Analysis/Workspace.h"
 
 namespace mlir::tile {
 
@@ -203,8 +204,11 @@ StatementAccesses Hazards::describeAlone(Operation *op) {
     return {
         accesses, ofAsyncProxy.footprints.empty() ? AccessSet() : accesses, {accesses, accesses}};
   if (containsOp(op, [](Operation *o) { return syncScopeOf(o) == SyncScope::Device; })) {
-    accesses.add(published.footprints);
-    return {accesses, hasTma ? published : AccessSet(), {accesses, accesses}};
+    bool isOfWorkspace = containsOp(op, countsInWorkspace);
+    for (const Footprint &footprint : published.footprints)
+      if (!isOfWorkspace || !contentsOfWorkspace(footprint.root).empty())
+        accesses.add(footprint);
+    return {accesses, hasTma && !isOfWorkspace ? published : AccessSet(), {accesses, accesses}};
   }
   if (usesAsyncProxy(op))
     return {accesses, accesses, {isLeftInFlight(op) ? AccessSet() : accesses, {}}};

@@ -24,6 +24,14 @@ struct Cycles {
 /// does `hidden` cycles of its arithmetic while its own gemms run.
 double periodOf(const Cycles &iteration, int64_t groups, double hidden);
 
+/// What one processor can load from L2.
+constexpr double kLoadBytesPerCycle = 48;
+
+/// The cycles that a block's wgmma keep the tensor cores busy in an iteration.
+double tensorCyclesOf(scf::ForOp loop);
+/// What the loop's own `tile.produce` ops fill in an iteration.
+double bytesLoadedIn(scf::ForOp loop);
+
 } // namespace mlir::tile
 
 #endif // TILE_ANALYSIS_CYCLES_H

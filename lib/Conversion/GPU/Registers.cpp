@@ -212,6 +212,26 @@ SmallVector<Value> GpuEmitter::readWithoutPadding(Operation *op, Value fragment,
   });
 }
 
+/// The total of each row. Short of registers, ptxas works through one tree after another, and waits
+/// for most results. Extrema do not round, so they take a few chains side by side instead.
+static SmallVector<Value> combineEach(ScalarBuilder &b, Combiner combiner,
+                                      SmallVector<SmallVector<Value>> rows) {
+  constexpr size_t kChainsInAll = 4;
+  size_t chains = llvm::divideCeil(kChainsInAll, rows.size()), longest = 0;
+  for (ArrayRef<Value> row : rows)
+    longest = std::max(longest, row.size());
+  bool isExtremum = (combiner == Combiner::Max || combiner == Combiner::Min) && !getenv("X_TREE");
+  if (getenv("X_CHAINS"))
+    chains *= 2;
+  for (size_t next = chains; isExtremum && next < longest; ++next)
+    for (SmallVector<Value> &row : rows)
+      if (next < row.size())
+        row[next % chains] = b.combine(combiner, row[next % chains], row[next]);
+  return llvm::map_to_vector(rows, [&](ArrayRef<Value> row) {
+    return combineAsTree(b, combiner, llvm::to_vector(isExtremum ? row.take_front(chains) : row));
+  });
+}
+
 void GpuEmitter::emitReduce(ReduceOp reduce) {
   Value source = reduce.getSource(), dest = reduce.getDest();
   const Layout &layout = *layoutOf(source);
@@ -226,16 +246,46 @@ void GpuEmitter::emitReduce(ReduceOp reduce) {
   SmallVector<Value> held = readWithoutPadding(reduce, source, dim, identity);
   for (int64_t reg : llvm::seq(layout.numRegisters()))
     terms[layoutOf(dest)->registerOf(layout.elementAt(0, reg, rank))].push_back(held[reg]);
-  for (auto [reg, values] : llvm::enumerate(terms)) {
-    Value total = combineAsTree(b, reduce.getCombiner(), values);
-    int64_t lanes = layout.shuffledLaneBits(dim, chip.warpSize);
-    Value atOnce = lanes == chip.warpSize - 1 ? combineLanes(reduce.getCombiner(), total) : Value();
-    for (int64_t bit = 1; !atOnce && bit < chip.warpSize; bit *= 2)
-      if (lanes & bit)
-        total = b.combine(reduce.getCombiner(), total,
-                          shuffle(ShuffleMode::Xor, total, b.i32(bit), chip.warpSize));
-    writeRegister(dest, static_cast<int64_t>(reg), atOnce ? atOnce : total);
+  Combiner combiner = reduce.getCombiner();
+  SmallVector<Value> totals = combineEach(b, combiner, std::move(terms));
+  int64_t lanes = layout.shuffledLaneBits(dim, chip.warpSize);
+  SmallVector<Value *> unfinished;
+  for (Value &total : totals) {
+    if (Value atOnce = lanes == chip.warpSize - 1 ? combineLanes(combiner, total) : Value())
+      total = atOnce;
+    else
+      unfinished.push_back(&total);
   }
+  if (getenv("X_PM") && combiner == Combiner::Max && totals.size() == 2) {
+    auto op = LLVM::InlineAsmOp::create(
+        b, LLVM::LLVMStructType::getLiteral(b.getContext(), {b.getF32Type(), b.getF32Type()}),
+        totals, "pmevent.mask 0;", "=f,=f,0,1", true, false, LLVM::TailCallKind::None,
+        LLVM::AsmDialectAttr(), ArrayAttr());
+    for (int i : {0, 1})
+      totals[i] = LLVM::ExtractValueOp::create(b, op.getResult(0), i);
+  }
+  if (getenv("X_GATHER") && combiner == Combiner::Max && lanes == 3) {
+    SmallVector<SmallVector<Value>> all;
+    for (Value total : totals)
+      all.push_back({total, shuffle(ShuffleMode::Xor, total, b.i32(1), 32),
+                     shuffle(ShuffleMode::Xor, total, b.i32(2), 32),
+                     shuffle(ShuffleMode::Xor, total, b.i32(3), 32)});
+    for (auto [total, each] : llvm::zip(totals, all))
+      total = combineAsTree(b, combiner, each);
+    lanes = 0;
+  }
+  // The rows' shuffles are in flight together.
+  for (int64_t bit = 1; bit < chip.warpSize; bit *= 2) {
+    if (!(lanes & bit))
+      continue;
+    auto others = llvm::map_to_vector(unfinished, [&](Value *total) {
+      return shuffle(ShuffleMode::Xor, *total, b.i32(bit), chip.warpSize);
+    });
+    for (auto [total, other] : llvm::zip(unfinished, others))
+      *total = b.combine(combiner, *total, other);
+  }
+  for (auto [reg, total] : llvm::enumerate(totals))
+    writeRegister(dest, static_cast<int64_t>(reg), total);
 }
 
 } // namespace mlir::tile

@@ -7,6 +7,7 @@
 // How the addresses are computed suggests which loads to try. Whether two tiles really make the
 // same load is tested as the kernel runs, so a wrong guess costs only time.
 
+#include "tile/Analysis/Cycles.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Analysis/Resources.h"
 #include "tile/Analysis/Sharing.h"
@@ -116,6 +117,15 @@ static bool isLikelyInVain(KernelOp kernel, Value index) {
          !getConstantIntValue(index == place.getRow() ? place.getRows() : place.getColumns());
 }
 
+/// Whether the consumers work so long on each load that L2 has little to do anyway.
+static bool loadsLittle(scf::ForOp tiles, ArrayRef<TmaLoadOp> loads) {
+  constexpr double kShareOfL2 = 0.5;
+  return llvm::any_of(tiles.getOps<scf::ForOp>(), [&](scf::ForOp loop) {
+    return static_cast<double>(bytesLoadedBy(loads)) <
+           kShareOfL2 * kLoadBytesPerCycle * tensorCyclesOf(loop);
+  });
+}
+
 static LogicalResult multicast(KernelOp kernel, const Chip &chip) {
   // A cluster takes longer to start, which a single round of tiles does not repay.
   if (!kernel.getPersistent() || kernel.getClusterSize() > 1 || !chip.has(Feature::TmaMulticast) ||
@@ -131,7 +141,8 @@ static LogicalResult multicast(KernelOp kernel, const Chip &chip) {
   Value index = fastestIndex(loops[0]);
   SmallVector<TmaLoadOp> shared = index ? sharedAlong(index, loads) : SmallVector<TmaLoadOp>();
   // The blocks of a pair wait for each other, which a small saving does not repay.
-  if (3 * bytesLoadedBy(shared) < bytesLoadedBy(loads) || isLikelyInVain(kernel, index))
+  if (3 * bytesLoadedBy(shared) < bytesLoadedBy(loads) || isLikelyInVain(kernel, index) ||
+      loadsLittle(loops[1], loads))
     return success();
 
   pairBlocks(kernel, shared, loops[0], loops[1]);

@@ -80,6 +80,10 @@ static bool gainsByHiding(scf::ForOp loop, int64_t groups, double hidden) {
              facts.rangeOf(loop.getLowerBound()).lo;
 }
 
+bool mayBePutOff(Operation *statement, scf::ForOp loop) {
+  return llvm::is_contained(lastGemmsOf(loop), statement);
+}
+
 int64_t registersToOverlap(KernelOp kernel, const Chip &chip) {
   int64_t most = 0;
   for (scf::ForOp loop : collect<scf::ForOp>(kernel)) {

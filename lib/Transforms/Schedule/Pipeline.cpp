@@ -8,12 +8,14 @@
 //  4. the loop has no handshake, after which others may have changed the source.
 
 #include "tile/Analysis/Channels.h"
+#include "tile/Analysis/Cycles.h"
 #include "tile/Analysis/Explicit.h"
 #include "tile/Analysis/Integers.h"
 #include "tile/Analysis/Remarks.h"
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Passes.h"
 #include "tile/Transforms/Schedule/MultiBuffers.h"
+#include "tile/Transforms/Schedule/Overlap.h"
 
 namespace mlir::tile {
 
@@ -79,17 +81,30 @@ static std::optional<Obstacle> multiBufferRefusal(scf::ForOp loop, ProduceOp pro
   return std::nullopt;
 }
 
-/// Whether two loads are first needed by the same statement, and so may as well share a channel.
-static bool canMerge(ProduceOp first, ProduceOp second) {
-  if (first->getBlock() != second->getBlock() || !second->isBeforeInBlock(matchingWait(first)) ||
+/// Whether an iteration multiplies for so long that all the next one's loads land meanwhile.
+static bool outlastsItsLoads(scf::ForOp loop) {
+  constexpr double kLatency = 1024;
+  return !getenv("X_NOMERGE") && loop->getAttrOfType<IntegerAttr>(kStagesAttr).getInt() > 1 &&
+         tensorCyclesOf(loop) >= std::max(kLatency, bytesLoadedIn(loop) / kLoadBytesPerCycle);
+}
+
+/// Whether two loads may as well share a channel. Each wait stalls its warp, even for a slot that
+/// is full, so they do if one statement needs both first, or if neither is likely to be late.
+static bool canMerge(ProduceOp first, ProduceOp second, scf::ForOp loop) {
+  WaitOp earlier = matchingWait(first), later = matchingWait(second);
+  if (first->getBlock() != second->getBlock() || !second->isBeforeInBlock(earlier) ||
       engineOf(first) != engineOf(second))
     return false;
-  return statementAfter(matchingWait(first)) == statementAfter(matchingWait(second));
+  return statementAfter(earlier) == statementAfter(later) ||
+         (outlastsItsLoads(loop) && !mayBePutOff(statementAfter(earlier), loop) &&
+          !mayBePutOff(statementAfter(later), loop));
 }
 
 /// Moves the loads of `first` into `second`, where all their operands are defined.
 static void merge(ProduceOp first, ProduceOp second) {
   ChannelOp channel = channelOf(first.getChannel());
+  if (matchingWait(first)->isBeforeInBlock(matchingWait(second)))
+    matchingWait(second)->moveBefore(matchingWait(first));
   matchingWait(first).erase();
   second.getBody()->getOperations().splice(second.getBody()->begin(),
                                            first.getBody()->getOperations());
@@ -125,7 +140,7 @@ static void pipeline(scf::ForOp loop) {
                    {{"buffer", buffer}, {"cause", obstacle->cause}, {"reason", obstacle->reason}});
       continue;
     }
-    if (!loads.empty() && canMerge(loads.back(), produce))
+    if (!loads.empty() && canMerge(loads.back(), produce, loop))
       merge(loads.pop_back_val(), produce);
     loads.push_back(produce);
   }

@@ -1,13 +1,18 @@
-// Where the tiles of a matrix product leave many processors idle in the last round, the steps of
-// those tiles are shared out evenly instead (stream-K). With three tiles and four blocks:
+// Where the tiles of a matrix product leave many processors idle in the last round, all the blocks
+// share the steps of those tiles (stream-K). If there are blocks enough, each tile is cut in equal
+// parts. Otherwise the spare blocks take the ends of the tiles. With three tiles and four blocks:
 //
-//   steps of the tiles    0 0 0 0 1 1 1 1 2 2 2 2
-//   their blocks          a a a b b b c c c d d d
+//   steps of the tiles    0 0 0 0   1 1 1 1   2 2 2 2
+//   their blocks          a a a d   b b b d   c c c d
+//
+// Even runs through all the steps would have the blocks at different depths, where they share
+// nothing in L2.
 //
 // A block that has only a part of a tile's sums leaves it in a workspace. Whichever arrives last
 // adds up all the parts in their order, and goes on with the rest of the program. So no block waits
 // for another, and the bits are the same on every run. Many parts are added in a tree.
 
+#include "tile/Analysis/Cycles.h"
 #include "tile/Analysis/Divergence.h"
 #include "tile/Analysis/Integers.h"
 #include "tile/Analysis/Remarks.h"
@@ -76,8 +81,8 @@ static bool canBeShared(KernelOp kernel, scf::ForOp loop) {
 /// none.
 static bool gainsByStreaming(KernelOp kernel, scf::ForOp loop, ArrayRef<Value> sums,
                              const Chip &chip) {
-  // In a cycle: the bytes of products and of loads for one processor, and of memory for all.
-  constexpr double kProducts = 4096, kLoads = 48, kMemory = 1700;
+  // In a cycle: the bytes of products for one processor, and of memory for all.
+  constexpr double kProducts = 4096, kMemory = 1700;
   constexpr double kCyclesToStart = 6000, kLeastGain = 1.25, kLargeTile = 64 << 10;
   std::optional<APInt> trips = loop.getStaticTripCount();
   std::optional<SmallVector<int64_t>> grid =
@@ -105,13 +110,16 @@ static bool gainsByStreaming(KernelOp kernel, scf::ForOp loop, ArrayRef<Value> s
   // Small blocks that share a processor fill each other's gaps, which one alone could not.
   if (rest == 0 || (tiles > processors && sum < kLargeTile))
     return false;
-  double tile = steps * std::max(products / kProducts, loads / kLoads);
+  double tile = steps * std::max(products / kProducts, loads / kLoadBytesPerCycle);
   double least = std::min(tensors, tiles * steps * loads) / kMemory;
-  auto parts = static_cast<int64_t>(std::ceil(processors / rest));
-  double adding =
-      static_cast<double>(levelsToAdd(parts) * (1 + std::min(parts, kFanIn))) * sum / kLoads;
+  auto parts = std::max<int64_t>(static_cast<int64_t>(processors / rest), 2);
+  double ends = std::ceil(rest / (processors - rest));
+  double share = 2 * rest > processors ? ends / (ends + 1) : 1 / static_cast<double>(parts);
+  double adding = static_cast<double>(levelsToAdd(parts) * (1 + std::min(parts, kFanIn))) * sum /
+                  kLoadBytesPerCycle;
   return std::max(std::ceil(tiles / processors) * tile, least) >=
-         kLeastGain * (std::max(tiles / processors * tile, least) + kCyclesToStart + adding);
+         kLeastGain * (std::max((std::floor(tiles / processors) + share) * tile, least) +
+                       kCyclesToStart + adding);
 }
 
 namespace {
@@ -122,54 +130,47 @@ struct Piece {
   Value part, parts, firstSlot;
 };
 
-/// How the blocks share the work. Each has some whole tiles, and then a run of the others' steps.
+/// How the blocks share the work. Each has some whole tiles, and then parts of the remaining ones.
 class Shares {
 public:
-  Shares(ScalarBuilder &b, Value block, Value tiles, Value trips)
-      : b(b), block(wide(block)), blocks(wide(NumBlocksOp::create(b))),
-        steps(b.max(wide(trips), b.i64(1))), rounds(b.div(wide(tiles), blocks)) {
-    constexpr int64_t kFewestSteps = 4, kFewestEqualParts = 4;
-    Value rest = b.rem(wide(tiles), blocks), equalParts = b.div(blocks, b.max(rest, b.i64(1)));
-    // Equal parts start at the same steps in all tiles, and so share L2. With many, few blocks
-    // idle.
-    Value areUnequal = b.less(equalParts, kFewestEqualParts);
-    share = b.select(areUnequal, ceilDiv(b.mul(rest, steps), blocks), ceilDiv(steps, equalParts));
-    share = b.min(b.max(share, b.i64(kFewestSteps)), steps);
-    pitch = b.select(areUnequal, steps, b.mul(ceilDiv(steps, share), share));
-    from = b.mul(this->block, share);
-    to = b.min(b.add(from, share), b.mul(rest, pitch));
-    firstShared = b.div(from, pitch);
+  Shares(ScalarBuilder &b, Value block, Value blocks, Value tiles, Value trips)
+      : b(b), block(block), blocks(blocks), steps(atLeastOne(trips)), rounds(b.div(tiles, blocks)),
+        rest(b.rem(tiles, blocks)), spare(b.sub(blocks, rest)) {
+    constexpr int64_t kFewestSteps = 4;
+    Value equalParts = b.div(blocks, atLeastOne(rest));
+    Value end = b.div(steps, b.add(ceilDiv(rest, spare), 1));
+    share = b.select(b.less(equalParts, 2), b.sub(steps, end), ceilDiv(steps, equalParts));
+    share = b.max(share, b.i32(kFewestSteps));
+    parts = ceilDiv(steps, share);
   }
 
+  /// Of the parts, a block has the one with its number. A spare one also has every `spare`th after.
   Value countPieces() {
-    return narrow(b.add(rounds, b.max(b.sub(ceilDiv(to, pitch), firstShared), b.i64(0))));
+    Value left = b.max(b.sub(b.mul(rest, parts), block), b.i32(0));
+    return b.add(rounds, b.select(b.less(block, rest), b.i32(1), ceilDiv(left, spare)));
   }
 
   Piece piece(Value number) {
-    Value isWhole = b.less(number, rounds), shared = b.add(firstShared, b.sub(number, rounds));
-    Value start = b.mul(shared, pitch), firstBlock = b.div(start, share);
-    auto either = [&](Value ifWhole, Value ifShared) {
-      return narrow(b.select(isWhole, ifWhole, ifShared));
-    };
-    Value zero = b.i64(0);
-    return {either(b.add(b.mul(number, blocks), block), b.add(b.mul(rounds, blocks), shared)),
-            either(zero, b.max(b.sub(from, start), zero)),
-            either(steps, b.min(b.sub(to, start), steps)),
-            either(zero, b.sub(block, firstBlock)),
-            either(b.i64(1), b.sub(ceilDiv(b.add(start, pitch), share), firstBlock)),
-            either(zero, b.add(shared, firstBlock))};
+    Value isWhole = b.less(number, rounds), zero = b.i32(0);
+    Value own = b.add(block, b.mul(b.max(b.sub(number, rounds), zero), spare));
+    Value tile = b.rem(own, atLeastOne(rest));
+    Value part = b.select(isWhole, zero, b.div(own, atLeastOne(rest))), first = b.mul(part, share);
+    return {b.add(b.mul(b.min(number, rounds), blocks), b.select(isWhole, block, tile)),
+            first,
+            b.select(isWhole, steps, b.add(first, b.min(share, b.sub(steps, first)))),
+            part,
+            b.select(isWhole, b.i32(1), parts),
+            b.mul(tile, parts)};
   }
 
 private:
-  Value wide(Value value) { return b.resize(value, b.getI64Type()); }
-  Value narrow(Value value) { return b.resize(value, b.getI32Type()); }
+  Value atLeastOne(Value value) { return b.max(value, b.i32(1)); }
   Value ceilDiv(Value lhs, Value rhs) { return b.div(b.add(lhs, b.add(rhs, -1)), rhs); }
 
   ScalarBuilder &b;
-  Value block, blocks, steps, rounds;
-  /// The shared tiles lie `pitch` steps apart, and this block has `from` to `to` of all those
-  /// steps.
-  Value share, pitch, from, to, firstShared;
+  Value block, blocks, steps, rounds, rest, spare;
+  /// The steps of each part but the last, and the parts of each remaining tile.
+  Value share, parts;
 };
 } // namespace
 
@@ -181,20 +182,27 @@ static void clearSums(ScalarBuilder &b, ArrayRef<Value> sums) {
 /// Gives whether this block has come to hold the sums of the whole tile.
 static Value addUpParts(ScalarBuilder &b, KernelOp kernel, ArrayRef<Value> sums, Piece piece,
                         int64_t slots, int64_t levels) {
+  // One access of a warp covers such a patch of an accumulator.
+  constexpr int64_t kPatch = 8;
   Value arrivals =
       addWorkspace(kernel, MemRefType::get({levels, slots}, b.getI32Type()), "arrivals", kZeroed);
   auto workspaces = llvm::map_to_vector(sums, [&](Value each) {
     ShapedType type = shapedTypeOf(each);
+    auto patches = [&](unsigned dim) {
+      return llvm::divideCeilSigned(type.getDimSize(dim), kPatch);
+    };
     return addWorkspace(
         kernel,
-        MemRefType::get({slots, type.getDimSize(0), type.getDimSize(1)}, type.getElementType()),
+        MemRefType::get({slots, patches(0), patches(1), kPatch, kPatch}, type.getElementType()),
         bareNameOf(each) + " (parts)", kUndefined);
   });
   auto forEachElement = [&](Value slot, auto body) {
     Value known = b.createOrFold<arith::MinUIOp>(slot, b.i32(slots - 1));
     for (auto [own, parts] : llvm::zip(sums, workspaces))
       b.parallel(shapedTypeOf(own).getShape(), [&](ValueRange at) {
-        body(own, at, parts, SmallVector<Value>{known, at[0], at[1]});
+        body(own, at, parts,
+             SmallVector<Value>{known, b.div(at[0], kPatch), b.div(at[1], kPatch),
+                                b.rem(at[0], kPatch), b.rem(at[1], kPatch)});
       });
   };
   Value earlier = allocShared(b, 1, b.getI32Type(), "arrivals");
@@ -247,8 +255,8 @@ static void stream(KernelOp kernel, scf::ForOp loop, ArrayRef<Value> sums, const
     return early.lookupOrDefault(bound);
   };
   Value begin = atStart(loop.getLowerBound()), end = atStart(loop.getUpperBound());
-  Shares shares(b, kernel.getBody()->getArgument(0), tiles,
-                b.sub(b.resize(end, b.getI64Type()), begin));
+  Shares shares(b, kernel.getBody()->getArgument(0), NumBlocksOp::create(b), tiles,
+                b.sub(b.max(end, begin), begin));
   b.loop(b.i32(0), shares.countPieces(), b.i32(1), [&](Value number) {
     Piece piece = shares.piece(number);
     workForTile(b, kernel, statements, piece.tile);
@@ -258,8 +266,9 @@ static void stream(KernelOp kernel, scf::ForOp loop, ArrayRef<Value> sums, const
     loop.setLowerBound(b.max(b.add(begin, piece.firstStep), begin));
     loop.setUpperBound(b.min(b.add(begin, piece.endStep), end));
     b.setInsertionPointAfter(loop);
-    // Each tile and each block can start a part.
-    int64_t slots = chip.processors + std::min(IntegerFacts().rangeOf(tiles).hi, chip.processors);
+    // There is a part for each block, or there are two for each tile.
+    int64_t most = std::min(IntegerFacts().rangeOf(tiles).hi, chip.processors);
+    int64_t slots = std::max(chip.processors, 2 * most);
     Value holds = addUpParts(b, kernel, sums, piece, slots, levelsToAdd(chip.processors));
     b.when(holds, [&] {
       for (Operation *op : llvm::make_range(llvm::find(statements, loop) + 1, statements.end()))

@@ -134,6 +134,9 @@ private:
       // What only one path makes necessary is paid for on that path.
       if (isa<scf::IfOp>(op) && takesBarriers(op) && !missingSyncAfter(op, entry))
         insertSync(region.front().getTerminator(), missingSyncAfter(op, inner), inner);
+      // So is the slow fence after the few tiles that threads store in place of TMA.
+      if (standsInForTma(region) && op->getParentOfType<LoopLikeOpInterface>())
+        insertSync(region.front().getTerminator(), {.globalFence = true}, inner);
       state.join(inner);
     }
     // A role's barriers do not order its accesses for the threads outside it.
@@ -164,6 +167,12 @@ private:
     if (!next || hasStatements(next) || !branch->getRegion(1).empty())
       return {};
     return hazards.missingSyncOf(hazards.describe(next), state);
+  }
+
+  static bool standsInForTma(Region &side) {
+    auto branch = dyn_cast<scf::IfOp>(side.getParentOp());
+    return branch && &side == &branch.getElseRegion() &&
+           !branch.thenBlock()->getOps<TmaStoreOp>().empty() && side.getOps<TmaStoreOp>().empty();
   }
 
   /// Whether the branch is a prefetch, which is skipped only in the last iterations.

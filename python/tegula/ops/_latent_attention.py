@@ -164,7 +164,7 @@ def tiling(chip: str, heads: int) -> Tiling:
     if is_amd(chip):
         return Tiling(16, 32 if is_roomy else 16, 2, 256)
     if CHIPS[chip].has("wgmma"):
-        return Tiling(64, 64, 2, 256)
+        return Tiling(64, 64, 2, 256, period=8)
     return Tiling(16 if heads <= 16 else 32, 32 if is_roomy or heads <= 16 else 16, 2, 128)
 
 
@@ -207,7 +207,7 @@ def attend(problem: Problem, tile: Tiling) -> Any:
 
             for q, column in zip(qs, (0, split_at), strict=False):
                 T.copy(Q[b, head, column], q)
-            running = softmax.start(tile.queries, split_at, scale)
+            running = softmax.start(tile.queries, split_at, scale, tile.period)
             end = T.min((split + 1) * share, steps)
             for step in T.Pipelined(split * share, end, num_stages=tile.stages):
                 key = step * tile.keys

@@ -117,7 +117,7 @@ def span_of(offsets: Any, sequence: Any, length: Any, is_packed: bool) -> Span:
 def locate(offsets: Any, tile: Any, rows: int, is_packed: bool) -> tuple[Any, Any]:
     """The sequence that a tile belongs to, and its first row there. That may be past the end."""
     if not is_packed:
-        return 0, tile * rows
+        return 0, T.max(tile * rows, 0)
     sequence, past = T.int32(0), offsets.shape[0] - 1
     while sequence + 1 < past:
         middle = (sequence + past) // 2
@@ -140,8 +140,8 @@ def split_block(block: Any, batch: Any, heads: Any, tiles: Any, causal: bool) ->
     first, within = block // (together * tiles) * together, block % (together * tiles)
     members = T.min(together, batch * heads - first) if causal else 1
     # Where no index can be negative, TMA needs no second way to store a tile.
-    member = T.max(first + within % members, 0)
-    return member // heads, member % heads, within // members
+    member = first + within % members
+    return T.max(member // heads, 0), T.max(member % heads, 0), within // members
 
 
 @T.macro

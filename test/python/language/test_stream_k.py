@@ -52,7 +52,7 @@ def check(kernel, rows, columns, depth, order="random", dtype=torch.float16):
 # The simulator has 44 blocks.
 @pytest.mark.parametrize(
     ("rows", "depth"),
-    [(0, 64), (64, 0), (60, 8), (64, 64 * 171), (3 * 64, 64 * 30), (19 * 64, 600), (46 * 64, 520)],
+    [(0, 64), (64, 0), (60, 8), (64, 64 * 171), (3 * 64, 64 * 30), (35 * 64, 64 * 25), (46 * 64, 520)],
     ids=["no tile", "no step", "one step", "three levels", "equal", "unequal", "a whole round"],
 )
 def test_every_step_counts_once(rows, depth):
