@@ -119,7 +119,7 @@ class BlockRaces:
 
     def __init__(self, ledger: Ledger, order: BlockOrder, tile_step: int | None) -> None:
         self._ledger, self.order = ledger, order
-        #: How far apart the tiles of this block lie, if the kernel is persistent. Zero if it draws them.
+        #: How far apart a persistent block's tiles lie, or zero if it draws them from a queue.
         self._tile_step, self.has_tiles = tile_step, tile_step is not None
         #: How many tiles each thread has finished.
         self._rounds = np.zeros(order.clocks.width, np.int32)

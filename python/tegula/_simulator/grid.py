@@ -39,7 +39,7 @@ def indices(extents: Index, steps: Index = (1, 1, 1)) -> Iterator[Index]:
 
 
 def _tile_step_of(launch: dict[str, Any], grid: Index) -> int | None:
-    """See `BlockRaces`. Under stream-K the blocks hand sums to each other, and so count as blocks."""
+    """See `BlockRaces`. Under stream-K it is the blocks, not the tiles, that hand sums over."""
     contents = {each["contents"] for each in launch.get("workspaces", ())}
     if not launch.get("persistent") or "zeroed" in contents:
         return None

@@ -68,10 +68,8 @@ def _int4_linear(
                     if has_zeros:
                         zero[i, j] = Zeros[column + i, group]
                 for i, j in T.Parallel(tile.n, tile.k):
-                    level = levels[i, j].astype(scale.dtype)
-                    w[i, j] = (level - (zero[i, j // span] if has_zeros else 8)) * scale[
-                        i, j // span
-                    ]
+                    level, part = levels[i, j].astype(scale.dtype), j // span
+                    w[i, j] = (level - (zero[i, part] if has_zeros else 8)) * scale[i, part]
                 if K % tile.k and step == K // tile.k:
                     # The padding could be infinite, and zero times that is NaN.
                     for i, j in T.Parallel(tile.n, tile.k):

@@ -239,7 +239,7 @@ def _distinct_matrices(x: torch.Tensor) -> tuple[torch.Tensor, int, int]:
 
 
 def _count_splits(split_k: int, steps: int, tiles: int, processors: int) -> int:
-    """At most `split_k`. Each has a step to do, and more than fill the chip would only take memory."""
+    """At most `split_k`. Each has a step to do, and more than fill the chip only take memory."""
     most = min(split_k, steps, 4 * processors // tiles)
     return cdiv(steps, cdiv(steps, most)) if most > 1 else 1
 
