@@ -44,8 +44,7 @@ SmallVector<ProduceOp> loadsAcrossRoles(KernelOp kernel) {
 SmallVector<TmaLoadOp> onlyTmaLoads(ArrayRef<ProduceOp> loads) {
   SmallVector<TmaLoadOp> all;
   for (ProduceOp produce : loads) {
-    if (engineOf(produce) != Engine::Tma ||
-        (!getenv("X_IM2COL") && containsOp(produce, llvm::IsaPred<TmaIm2colOp>)))
+    if (engineOf(produce) != Engine::Tma || containsOp(produce, llvm::IsaPred<TmaIm2colOp>))
       return {};
     llvm::append_range(all, collect<TmaLoadOp>(produce));
   }

@@ -135,7 +135,7 @@ def conv2d(batch: int, side: int, channels: int) -> Case:
 CASES = [
     partial(matmul, 4096, 4096, 4096),
     partial(matmul, 128, 8192, 8192),
-    partial(matmul, 256, 256, 65536, split_k=32),
+    partial(matmul, 256, 256, 65536, split_k=16),
     partial(fused, 4096, 4096, 4096),
     partial(matmul, 4096, 4096, 4096, torch.float32, precision="high"),
     partial(matmul, 2048, 2048, 2048, torch.float32),

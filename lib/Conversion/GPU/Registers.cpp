@@ -220,9 +220,7 @@ static SmallVector<Value> combineEach(ScalarBuilder &b, Combiner combiner,
   size_t chains = llvm::divideCeil(kChainsInAll, rows.size()), longest = 0;
   for (ArrayRef<Value> row : rows)
     longest = std::max(longest, row.size());
-  bool isExtremum = (combiner == Combiner::Max || combiner == Combiner::Min) && !getenv("X_TREE");
-  if (getenv("X_CHAINS"))
-    chains *= 2;
+  bool isExtremum = combiner == Combiner::Max || combiner == Combiner::Min;
   for (size_t next = chains; isExtremum && next < longest; ++next)
     for (SmallVector<Value> &row : rows)
       if (next < row.size())
@@ -255,24 +253,6 @@ void GpuEmitter::emitReduce(ReduceOp reduce) {
       total = atOnce;
     else
       unfinished.push_back(&total);
-  }
-  if (getenv("X_PM") && combiner == Combiner::Max && totals.size() == 2) {
-    auto op = LLVM::InlineAsmOp::create(
-        b, LLVM::LLVMStructType::getLiteral(b.getContext(), {b.getF32Type(), b.getF32Type()}),
-        totals, "pmevent.mask 0;", "=f,=f,0,1", true, false, LLVM::TailCallKind::None,
-        LLVM::AsmDialectAttr(), ArrayAttr());
-    for (int i : {0, 1})
-      totals[i] = LLVM::ExtractValueOp::create(b, op.getResult(0), i);
-  }
-  if (getenv("X_GATHER") && combiner == Combiner::Max && lanes == 3) {
-    SmallVector<SmallVector<Value>> all;
-    for (Value total : totals)
-      all.push_back({total, shuffle(ShuffleMode::Xor, total, b.i32(1), 32),
-                     shuffle(ShuffleMode::Xor, total, b.i32(2), 32),
-                     shuffle(ShuffleMode::Xor, total, b.i32(3), 32)});
-    for (auto [total, each] : llvm::zip(totals, all))
-      total = combineAsTree(b, combiner, each);
-    lanes = 0;
   }
   // The rows' shuffles are in flight together.
   for (int64_t bit = 1; bit < chip.warpSize; bit *= 2) {

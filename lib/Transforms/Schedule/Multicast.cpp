@@ -117,12 +117,17 @@ static bool isLikelyInVain(KernelOp kernel, Value index) {
          !getConstantIntValue(index == place.getRow() ? place.getRows() : place.getColumns());
 }
 
-/// Whether the consumers work so long on each load that L2 has little to do anyway.
-static bool loadsLittle(scf::ForOp tiles, ArrayRef<TmaLoadOp> loads) {
-  constexpr double kShareOfL2 = 0.5;
+/// Whether L2 does not limit the consumers, since they multiply for long on each load or compute
+/// much between their gemms.
+static bool isBoundByCompute(scf::ForOp tiles, ArrayRef<TmaLoadOp> loads) {
+  constexpr double kShareOfL2 = 0.5, kMuchArithmetic = 0.25;
   return llvm::any_of(tiles.getOps<scf::ForOp>(), [&](scf::ForOp loop) {
-    return static_cast<double>(bytesLoadedBy(loads)) <
-           kShareOfL2 * kLoadBytesPerCycle * tensorCyclesOf(loop);
+    Cycles iteration;
+    for (Operation &op : *loop.getBody())
+      iteration += Cycles::of(&op);
+    return iteration.arithmetic() > kMuchArithmetic * iteration.tensorCores ||
+           static_cast<double>(bytesLoadedBy(loads)) <
+               kShareOfL2 * kLoadBytesPerCycle * tensorCyclesOf(loop);
   });
 }
 
@@ -142,7 +147,7 @@ static LogicalResult multicast(KernelOp kernel, const Chip &chip) {
   SmallVector<TmaLoadOp> shared = index ? sharedAlong(index, loads) : SmallVector<TmaLoadOp>();
   // The blocks of a pair wait for each other, which a small saving does not repay.
   if (3 * bytesLoadedBy(shared) < bytesLoadedBy(loads) || isLikelyInVain(kernel, index) ||
-      loadsLittle(loops[1], loads))
+      isBoundByCompute(loops[1], loads))
     return success();
 
   pairBlocks(kernel, shared, loops[0], loops[1]);

@@ -84,7 +84,7 @@ static std::optional<Obstacle> multiBufferRefusal(scf::ForOp loop, ProduceOp pro
 /// Whether an iteration multiplies for so long that all the next one's loads land meanwhile.
 static bool outlastsItsLoads(scf::ForOp loop) {
   constexpr double kLatency = 1024;
-  return !getenv("X_NOMERGE") && loop->getAttrOfType<IntegerAttr>(kStagesAttr).getInt() > 1 &&
+  return loop->getAttrOfType<IntegerAttr>(kStagesAttr).getInt() > 1 &&
          tensorCyclesOf(loop) >= std::max(kLatency, bytesLoadedIn(loop) / kLoadBytesPerCycle);
 }
 

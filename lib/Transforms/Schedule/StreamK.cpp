@@ -83,7 +83,7 @@ static bool gainsByStreaming(KernelOp kernel, scf::ForOp loop, ArrayRef<Value> s
                              const Chip &chip) {
   // In a cycle: the bytes of products for one processor, and of memory for all.
   constexpr double kProducts = 4096, kMemory = 1700;
-  constexpr double kCyclesToStart = 6000, kLeastGain = 1.25, kLargeTile = 64 << 10;
+  constexpr double kCyclesForLevel = 7000, kLeastGain = 1.15, kLargeTile = 64 << 10;
   std::optional<APInt> trips = loop.getStaticTripCount();
   std::optional<SmallVector<int64_t>> grid =
       getConstantIntValues(getAsOpFoldResult(kernel.getGrid()));
@@ -115,11 +115,11 @@ static bool gainsByStreaming(KernelOp kernel, scf::ForOp loop, ArrayRef<Value> s
   auto parts = std::max<int64_t>(static_cast<int64_t>(processors / rest), 2);
   double ends = std::ceil(rest / (processors - rest));
   double share = 2 * rest > processors ? ends / (ends + 1) : 1 / static_cast<double>(parts);
-  double adding = static_cast<double>(levelsToAdd(parts) * (1 + std::min(parts, kFanIn))) * sum /
-                  kLoadBytesPerCycle;
+  double level =
+      kCyclesForLevel + static_cast<double>(1 + std::min(parts, kFanIn)) * sum / kLoadBytesPerCycle;
   return std::max(std::ceil(tiles / processors) * tile, least) >=
          kLeastGain * (std::max((std::floor(tiles / processors) + share) * tile, least) +
-                       kCyclesToStart + adding);
+                       static_cast<double>(levelsToAdd(parts)) * level);
 }
 
 namespace {

@@ -33,8 +33,6 @@ static bool runsApart(scf::ForOp loop) {
 /// take much longer than a warpgroup's arithmetic, one of them is ready anyway.
 static bool gainsByTurns(const Cycles &iteration, int64_t groups) {
   constexpr double kShortestTurn = 512, kAmple = 1.75;
-  if (getenv("X_TURNS"))
-    return true;
   return iteration.tensorCores >= kShortestTurn &&
          static_cast<double>(groups - 1) * iteration.tensorCores < kAmple * iteration.arithmetic();
 }

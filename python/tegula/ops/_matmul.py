@@ -72,18 +72,18 @@ class _Epilogue(NamedTuple):
 
 @T.macro
 def _multiply(
-    A: Any, B: Any, acc: Any, at: Any, first: Any, count: Any, product: _Product, tile: Tile
+    A: Any, B: Any, acc: Any, at: Any, steps: Any, product: _Product, tile: Tile, policy: str | None
 ) -> None:
-    """Sets `acc` to the sum over `count` steps from `first`, for the tile `at`."""
-    a_matrix, b_matrix, row, column = at
+    """Sets `acc` to the sum for the tile `at`. `steps` are the first one and their count."""
+    (a_matrix, b_matrix, row, column), (first, count) = at, steps
     _, operand_dtype, transpose_a, transpose_b, exact, _ = product
     a = T.alloc_shared(oriented((tile.m, tile.k), transpose_a), operand_dtype)
     b = T.alloc_shared(oriented((tile.k, tile.n), transpose_b), operand_dtype)
     T.clear(acc)
     for done in T.Pipelined(count, num_stages=tile.stages):
         step = first + done
-        T.copy(A[a_matrix, *oriented((row, step * tile.k), transpose_a)], a)
-        T.copy(B[b_matrix, *oriented((step * tile.k, column), transpose_b)], b)
+        T.copy(A[a_matrix, *oriented((row, step * tile.k), transpose_a)], a, eviction_policy=policy)
+        T.copy(B[b_matrix, *oriented((step * tile.k, column), transpose_b)], b, eviction_policy=policy)
         if exact and operand_dtype in FP8:
             # Tensor cores keep only some 14 bits of a sum of fp8 products.
             part = T.alloc_fragment(acc.shape, acc.dtype)
@@ -135,6 +135,8 @@ def _matmul(
     dtype, wide = product.dtype, accumulator_type(product.dtype)
     a_scale_dtype, b_scale_dtype, bias_dtype = epilogue.vectors
     rows, columns, steps = T.ceildiv(M, tile.m), T.ceildiv(N, tile.n), T.ceildiv(K, tile.k)
+    # The blocks of a split product all run at once, so L2 need keep only their parts.
+    policy = "evict_first" if result == "parts" else None
 
     @T.prim_func
     def matmul(
@@ -150,6 +152,8 @@ def _matmul(
         b_span: T.int32,
         b_inner: T.int32,
     ) -> None:
+        # Pairs of blocks take longer to start, which so short a kernel does not repay.
+        T.annotate_pass_configs({"tegula.disable_multicast": result == "parts"})
         with T.Kernel(batch * rows * columns, threads=tile.threads) as block:
             acc = T.alloc_fragment((tile.m, tile.n), wide)
             layer, y, x = locate_in_batch(block, rows, columns)
@@ -164,7 +168,7 @@ def _matmul(
             share = T.ceildiv(steps, split_k) if result == "parts" else steps
             if result == "parts":
                 T.pdl_trigger()
-            _multiply(A, B, acc, source, split * share, share, product, tile)
+            _multiply(A, B, acc, source, (split * share, share), product, tile, policy)
             if result == "added":
                 T.atomic_add(C[at], acc)
             else:

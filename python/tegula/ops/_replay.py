@@ -22,7 +22,7 @@ from tegula.ops._operands import ALIGNMENT
 
 _aten = torch.ops.aten
 _ALLOCATIONS = (_aten.empty, _aten.empty_like, _aten.new_empty)
-_ZEROS = (_aten.zeros_like, _aten.new_zeros)
+_ZEROS = (_aten.zeros, _aten.zeros_like, _aten.new_zeros)
 _MOST_CALLS = 1024
 
 

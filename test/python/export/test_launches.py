@@ -34,7 +34,7 @@ class Both:
         cuda.launches()
         loaded.launch(call.arguments)
         expected = cuda.launches(), cuda.read("launched_code")
-        cuda.allocate_at([each.data_ptr() for each in call.scratch])
+        cuda.allocate_at([each.data_ptr() for each in (*call.scratch, *dict(call.workspaces))])
         self.c(*args, *call.outputs, *sizes, stream=cuda.stream)
         assert (cuda.launches(), cuda.read("launched_code")) == expected
         assert cuda.read("allocations") == 0

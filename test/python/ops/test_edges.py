@@ -189,7 +189,7 @@ def test_deterministic_mode_adds_no_floats_atomically(determinism):
         kernels += kernels_of("sm_90a", ops.matmul, a, a.T, split_k=4)
         return sum(bool(re.search(r"\b(red|atom|cp\.reduce)\.", x.asm["ptx"])) for x in kernels)
 
-    assert count_adding() == 2
+    assert count_adding() == 1
     determinism(True)
     assert count_adding() == 0
 
