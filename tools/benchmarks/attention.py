@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import SDPBackend, flex_attention, sdpa_kernel
 
 import tegula
 from benchmarks import attention_formulas as formulas
@@ -92,6 +92,23 @@ def fp8(batch: int, heads: int, length: int, width: int) -> Case:
         lambda: _cudnn(wide[0], wide[1], wide[2], causal=False),
         lambda: formulas.exact_attention(q, k, v, causal=False),
         q.dtype,
+    )
+
+
+def windowed(heads: int, key_heads: int, length: int, width: int, window: int, cap: float) -> Case:
+    q, (k, v) = 4 * _random(1, heads, length, width), _random(2, 1, key_heads, length, width)
+    shown = flex_attention.create_block_mask(
+        lambda b, h, i, j: (j <= i) & (i - j < window), None, None, length, length
+    )
+    flex = torch.compile(flex_attention.flex_attention)
+    repeated = [x.repeat_interleave(heads // key_heads, 1) for x in (k, v)]
+    return Case(
+        f"Window of {window} and a soft cap, {list(q.shape)}, {key_heads} key heads",
+        4 * heads * width * (window * (window + 1) // 2 + (length - window) * window),
+        lambda: ops.attention(q, k, v, causal=True, window=window, softcap=cap),
+        "FlexAttention",
+        lambda: flex(q, k, v, lambda s, *_: cap * (s / cap).tanh(), shown, enable_gqa=True),
+        lambda: formulas.exact_attention(q, repeated[0], repeated[1], True, window=window, cap=cap),
     )
 
 
@@ -209,6 +226,7 @@ def run() -> None:
     _measure(fp8, *FORWARD[0][:4])
     for shape in FORWARD[:2]:
         _measure(dense, *shape, True)
+    _measure(windowed, 32, 8, 8192, 128, 4096, 50.0)
     _measure(packed, [4001, 517, 2900, 1333, 3777, 64, 2222, 1570], 16, 128)
     _measure(decode, 128, 128, 8192)
     _measure(gathered, 1024, 128, 32768, 2048)

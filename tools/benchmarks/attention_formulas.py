@@ -7,7 +7,13 @@ _QUERIES_AT_ONCE = 4096
 
 
 def exact_attention(
-    q: Tensor, k: Tensor, v: Tensor, causal: bool, d_out: Tensor | None = None
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool,
+    d_out: Tensor | None = None,
+    window: int | None = None,
+    cap: float | None = None,
 ) -> list[Tensor]:
     """The output, or the three gradients if `d_out` is given. Takes part of a head at a time."""
     exact = [x.detach().double().flatten(0, -3) for x in (q, k, v)]
@@ -18,6 +24,10 @@ def exact_attention(
         for first in range(0, len(position), _QUERIES_AT_ONCE):
             rows = slice(first, first + _QUERIES_AT_ONCE)
             scores = inputs[0][rows] * q.shape[-1] ** -0.5 @ inputs[1].T
+            if cap:
+                scores = cap * (scores / cap).tanh()
+            if window:
+                scores = scores.masked_fill(position[rows, None] - window >= position, -torch.inf)
             if causal:
                 scores = scores.masked_fill(position[rows, None] < position, -torch.inf)
             part = scores.softmax(-1) @ inputs[2]

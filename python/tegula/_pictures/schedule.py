@@ -79,6 +79,7 @@ class Channel:
     depth: int
     buffers: list[str]
     is_released: bool
+    is_tile_queue: bool
     loads: list[Event] = dataclasses.field(default_factory=list)
     #: When each load was taken, and when its slot was handed back.
     taken: list[float] = dataclasses.field(default_factory=list)
@@ -105,6 +106,10 @@ def _is_own_wait(op: Any) -> bool:
     return op.name in _OWN_WAITS
 
 
+def _marks_of(function: Any) -> Any:
+    return function.attributes["arg_attrs"] if "arg_attrs" in function.attributes else ()
+
+
 def _channel(op: Any) -> Channel:
     users = [use.owner.operation for use in op.results[0].uses]
     return Channel(
@@ -112,13 +117,15 @@ def _channel(op: Any) -> Channel:
         op.attributes["depth"].value,
         sorted(user.attributes["name"].value for user in users if user.name == "tile.alloc"),
         any(user.name == "tile.release" for user in users),
+        any("tile.atomic" in _names_in(user) for user in users),
     )
 
 
 class Schedule:
     """What a block does until a channel has given `iterations` loads.
 
-    Its index is unknown. A loop of unknown length goes on, and an unknown condition holds.
+    Its index is unknown. A loop of unknown length goes on, and an unknown condition holds. But the
+    tile queue and stream-K act between tiles, so with those a tile ends after half of the loads.
     """
 
     def __init__(self, kernel: Any, iterations: int) -> None:
@@ -128,6 +135,7 @@ class Schedule:
                 "the pipelines that the compiler makes; check it with kernel.simulate"
             )
         self._iterations = iterations
+        self._shares_work = "tile.workspace" in str(_marks_of(kernel.operation.parent))
         self.channels: dict[Any, Channel] = {}
         #: Where the play was cut short, if it was.
         self.horizon: float | None = None
@@ -244,14 +252,27 @@ class Schedule:
             role.values[op.operands[0]] = 0
         start, stop, step, *carried = [role.values.get(operand) for operand in op.operands]
         body, index = op.regions[0].blocks[0], start or 0
-        for _ in range(_MOST_TURNS + self._iterations):
-            if stop is not None and index >= stop:
+        for turn in range(_MOST_TURNS + self._iterations):
+            if index >= stop if stop is not None else turn and self._ends_tile(op):
                 role.values.update(zip(op.results, carried, strict=True))
                 return
             role.values.update(zip(body.arguments, [index, *carried], strict=True))
             carried = yield from self._block(body, role)
             index += step or 1
         raise _Enough
+
+    def _ends_tile(self, loop: Any) -> bool:
+        """Counts loads rather than iterations, as one role may have its first iteration peeled."""
+        uses = [each.operation for each in loop.regions[0].blocks[0].operations]
+        counts = [
+            len(getattr(self.channels[op.operands[0]], times))
+            for name, times in (("tile.produce", "loads"), ("tile.wait", "taken"))
+            for op in uses
+            if op.name == name
+        ]
+        is_innermost = not any(op.name == "scf.for" and _names_in(op) & _CHANNEL_OPS for op in uses)
+        steps = max(2, self._iterations // 2)
+        return self._shares_work and is_innermost and max(counts, default=1) % steps == 0
 
     def _while(self, op: Any, role: Role) -> Iterator[None]:
         test, body = (region.blocks[0] for region in op.regions)

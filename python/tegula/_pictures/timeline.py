@@ -38,6 +38,7 @@ def _groups(schedule: Schedule) -> list[tuple[str, list[Lane]]]:
         what = what or f"The load of line {getattr(channel.loads[0].line, 'line', '?')}"
         slots = enumerate(schedule.slots_of(channel))
         heading = f"{what}, by {_ENGINES.get(channel.engine, channel.engine)}"
+        heading = "The tile queue" if channel.is_tile_queue else heading
         groups.append((heading, [(f"stage {n}", events) for n, events in slots]))
     return groups
 

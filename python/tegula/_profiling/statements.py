@@ -11,7 +11,7 @@ import torch
 from tegula._compiler import targets
 from tegula._compiler.chips import CHIPS
 from tegula._compiler.pipeline import Request
-from tegula._launch import arrays
+from tegula._launch import arrays, workspaces
 from tegula._launch.arguments import Call
 from tegula._launch.launcher import Launcher
 from tegula._profiling.profile import BlockTrace, Event, LaunchProfile, Profile, Span
@@ -47,19 +47,19 @@ def _read(launch: dict[str, Any], records: torch.Tensor, lanes: int) -> LaunchPr
     return LaunchProfile(launch["name"], spans, list(map(trace, sampled)))
 
 
-def measure(
-    launcher: Launcher, call: Call, run: Callable[[Request, Sequence[Any]], object]
-) -> Profile:
-    """`run` launches a variant on the call's arguments, which the records follow."""
+def measure(launcher: Launcher, call: Call, run: Callable[[Request, Call], object]) -> Profile:
+    """`run` launches a variant on the call's arguments, which workspaces and records follow."""
     program = launcher.program
     request = program.request_for(call.aligned, call.aliased).with_switch("profile")
     launches = program.variant(request).launches
+    call = workspaces.provide(call, launches)
     device = "cpu" if call.device == arrays.HOST else call.device
     records = [
         torch.zeros(launch["profile"]["shape"], dtype=torch.int64, device=device)
         for launch in launches
     ]
-    run(request, (*call.arguments, *(arrays.describe(each, "records") for each in records)))
+    described = (arrays.describe(each, "records") for each in records)
+    run(request, call._replace(arguments=(*call.arguments, *described)))
     lanes = CHIPS[request.chip].warp_size
     measured = [_read(*pair, lanes) for pair in zip(launches, records, strict=True)]
     return Profile(program.title, measured, launcher.results(call))
@@ -78,10 +78,10 @@ def profile(launcher: Launcher, args: Sequence[Any]) -> Profile:
     found: list[Profile] = []
 
     def make_call(*given: Any) -> Any:
-        _, call = launcher.bind(given)
+        call = launcher.check_call(given, on_gpu=True)
 
-        def run(request: Request, arguments: Sequence[Any]) -> None:
-            launcher.variant_on(request, call.device).launch(arguments)
+        def run(request: Request, call: Call) -> None:
+            launcher.variant_on(request, call.device).launch(call.arguments)
 
         found.append(measure(launcher, call, run))
         return found[0].result

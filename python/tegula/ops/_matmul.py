@@ -83,7 +83,9 @@ def _multiply(
     for done in T.Pipelined(count, num_stages=tile.stages):
         step = first + done
         T.copy(A[a_matrix, *oriented((row, step * tile.k), transpose_a)], a, eviction_policy=policy)
-        T.copy(B[b_matrix, *oriented((step * tile.k, column), transpose_b)], b, eviction_policy=policy)
+        T.copy(
+            B[b_matrix, *oriented((step * tile.k, column), transpose_b)], b, eviction_policy=policy
+        )
         if exact and operand_dtype in FP8:
             # Tensor cores keep only some 14 bits of a sum of fp8 products.
             part = T.alloc_fragment(acc.shape, acc.dtype)

@@ -87,6 +87,7 @@ func.func @a_grid_of_two_dimensions(%A: !tensor, %B: !tensor, %tiles: i32, %n: i
   return
 }
 
+// Two such blocks share a processor, and the hardware balances them.
 // CHECK-LABEL: @unequal_work(
 // CHECK-NOT: persistent
 // CHECK-NOT: tile.num_blocks
@@ -95,6 +96,43 @@ func.func @unequal_work(%A: memref<64x64xf16>, %tiles: i32) {
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%bx, %by, %bz) in (%tiles, %c1, %c1) threads 160 {
     %loads = tile.channel <tma> depth 2 from [128, 160) to [0, 128)
+    %a = tile.alloc "a" for %loads : !shared
+    tile.roles threads [128, 160) {
+      scf.for %k = %c0 to %bx step %c1 : i32 {
+        tile.produce %loads into %free {
+          %a_free = tile.slot_view %a[%free] : !shared
+          tile.tma_load %A to %a_free : memref<64x64xf16> to !shared
+        }
+      }
+    } threads [0, 128) {
+      %acc = tile.alloc "acc" : !acc
+      scf.for %k = %c0 to %bx step %c1 : i32 {
+        %slot = tile.wait %loads
+        %a_full = tile.slot_view %a[%slot] : !shared
+        tile.gemm %a_full, %a_full, %acc {mma = #wgmma} : !shared, !shared, !acc
+        tile.release %loads[%slot]
+      }
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @unequal_work_on_a_whole_processor(
+// CHECK-SAME: %[[COUNTER:[^:]*]]: memref<1xi32> {{.*}}tile.workspace = "tickets"
+// CHECK: tile.kernel {{.*}} attributes {persistent}
+// CHECK: scf.while
+// CHECK:   tile.tma_load
+// CHECK:   tile.atomic {{.*}}%[[COUNTER]]
+// CHECK: threads [0, 128)
+// CHECK: scf.while
+// CHECK:   tile.gemm
+// CHECK:   %[[NEXT:.*]] = tile.load %next_tile
+// CHECK:   scf.yield %[[NEXT]]
+func.func @unequal_work_on_a_whole_processor(%A: memref<64x64xf16>, %tiles: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  tile.kernel "k" (%bx, %by, %bz) in (%tiles, %c1, %c1) threads 160 {
+    %loads = tile.channel <tma> depth 16 from [128, 160) to [0, 128)
     %a = tile.alloc "a" for %loads : !shared
     tile.roles threads [128, 160) {
       scf.for %k = %c0 to %bx step %c1 : i32 {

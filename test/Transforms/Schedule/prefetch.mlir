@@ -17,8 +17,8 @@
 // CHECK: scf.for %[[K:.*]] = %c0{{.*}} to %arg1
 // CHECK:   %[[LATER:.*]] = arith.addi %[[K]], %c2
 // CHECK:   %[[EXISTS:.*]] = arith.cmpi slt, %[[LATER]], %arg1
+// CHECK:   %[[ROW:.*]] = arith.minsi %[[LATER]],
 // CHECK:   scf.if %[[EXISTS]]
-// CHECK:     %[[ROW:.*]] = arith.minsi %[[LATER]],
 // CHECK:     tile.produce %[[LOADS]]
 // CHECK:       tile.async_load %arg0{{ ?}}[%[[ROW]], %i]
 // CHECK:   } else {
@@ -26,7 +26,7 @@
 // CHECK:   tile.wait %[[LOADS]] ahead 2
 // CHECK:   tile.slot_view %s
 // EXAMPLE: --tile-prefetch
-func.func @three_slots_run_two_iterations_ahead(%A: !tensor, %n: i32) {
+func.func @three_slots_run_two_iterations_ahead(%A: !tensor, %n: i32, %B: !tensor) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   tile.kernel "k" (%x, %y, %z) in (%n, %n, %n) threads 128 {
@@ -42,6 +42,7 @@ func.func @three_slots_run_two_iterations_ahead(%A: !tensor, %n: i32) {
       %slot = tile.wait %loads
       %s_full = tile.slot_view %s[%slot] : !shared
       %v = tile.load %s_full[%x] : !shared
+      tile.store %v, %B[%k, %x] : !tensor
       tile.release %loads[%slot]
     }
   }

@@ -43,10 +43,10 @@ class Both:
 
 @pytest.fixture
 def both(cuda, cuda_library, tmp_path):
-    def export(func, chips="sm_90a"):
+    def export(func, chips="sm_90a", **options):
         saved = func if isinstance(func, Path) else tmp_path / "saved"
         if saved is not func:
-            tegula.compile(func, target="sm_90a").save(saved, chips)
+            tegula.compile(func, target="sm_90a", **options).save(saved, chips)
         return Both(cuda, saved, Exported(saved, tmp_path / "c", cuda_library).load())
 
     return export
@@ -98,6 +98,12 @@ def test_scratch_and_a_cooperative_launch(both):
     assert launch[0].startswith("cooperative:5,")
     with pytest.raises(RefusedError, match="all blocks to run at once"):
         run.c(1 << 40, 1 << 41, 2**20 + 1)
+
+
+def test_the_workspaces_of_stream_k(both):
+    run = both(programs.gemm, pass_configs={"tegula.always_stream_k": True})
+    plan, *_ = run(halves(300, 512), halves(512, 64), torch.empty(300, 64), sizes=(300, 512, 64))
+    assert [each["contents"] for each in plan["workspaces"]] == ["zeroed", "undefined"]
 
 
 def test_packed_elements_and_a_zeroed_result(both):

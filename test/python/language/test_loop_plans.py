@@ -138,6 +138,12 @@ def test_the_timeline_shows_the_turns():
     assert "takes its turn" not in replace(PLAIN, without="turns").compile().draw_timeline().svg
 
 
+def test_the_timeline_shows_the_queue_and_the_split_accumulator():
+    assert "The tile queue" in CAUSAL.compile().draw_timeline().svg
+    svg = WIDE.compile().draw_timeline().svg
+    assert "Threads 0 to 127" in svg and "Threads 0 to 255" in svg
+
+
 def test_the_usual_form_assembles_without_spills_or_serialized_gemms():
     fast = {"tl.enable_fast_math": True}
     report = tegula.compile(CAUSAL.program(), target="sm_90a", pass_configs=fast).explain()

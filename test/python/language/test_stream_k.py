@@ -52,7 +52,15 @@ def check(kernel, rows, columns, depth, order="random", dtype=torch.float16):
 # The simulator has 44 blocks.
 @pytest.mark.parametrize(
     ("rows", "depth"),
-    [(0, 64), (64, 0), (60, 8), (64, 64 * 171), (3 * 64, 64 * 30), (35 * 64, 64 * 25), (46 * 64, 520)],
+    [
+        (0, 64),
+        (64, 0),
+        (60, 8),
+        (64, 64 * 171),
+        (3 * 64, 64 * 30),
+        (35 * 64, 64 * 25),
+        (46 * 64, 520),
+    ],
     ids=["no tile", "no step", "one step", "three levels", "equal", "unequal", "a whole round"],
 )
 def test_every_step_counts_once(rows, depth):
@@ -85,6 +93,11 @@ def test_other_sums_and_chips(chip, dtype, order):
 def test_it_is_chosen_where_the_sizes_promise_a_gain(sizes, is_streamed):
     kernel = tegula.compile(biased(*sizes, (128, 128)), target="sm_90a")
     assert has_remark(kernel, "stream-k") == is_streamed
+
+
+def test_the_timeline_goes_on_past_the_end_of_a_part():
+    svg = tegula.compile(biased(256, 256, 65536), target="sm_90a").draw_timeline().svg
+    assert "Y[by * bm + i, bx * bn + j]" in svg
 
 
 def test_it_can_be_switched_off():

@@ -20,9 +20,9 @@ def profiled(target, kernel, *args):
         return found
     call = kernel._launcher.check_call(args, on_gpu=False)
 
-    def simulate(request, arguments):
-        names = list(map(str, range(len(arguments))))
-        launch.load(request).run(call._replace(arguments=arguments), names, launch.Options())
+    def simulate(request, call):
+        names = list(map(str, range(len(call.arguments))))
+        launch.load(request).run(call, names, launch.Options())
 
     return statements.measure(kernel._launcher, call, simulate)
 

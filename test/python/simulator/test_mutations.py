@@ -25,7 +25,7 @@ OPS = re.compile(r"nvvm\.(barrier0|bar\.warp\.sync|cp\.async\.(wait|commit)\.gro
 INSTRUCTIONS = re.compile(
     r"\{\\0A\.reg \.pred.*?\\0A\}"
     r"|(@\$\d+ )?(bar\.sync|barrier\.cluster|fence\.(proxy|mbarrier_init)"
-    r"|wgmma\.(fence|wait_group|commit_group)"
+    r"|wgmma\.(fence|wait_group|commit_group)|tcgen05\.(fence|wait|commit)"
     r"|(cp\.async\.)?mbarrier\.arrive|cp\.async\.bulk\.(wait|commit)_group)[^;]*;"
 )
 PARITY = re.compile(r"(%\w+) : \(i32, i32\)")
@@ -37,7 +37,9 @@ GROUPS = re.compile(
 
 
 def opcode_of(text):
-    return re.search(r"(mbarrier|cp|bar|fence|wgmma)[a-z_.]*", text)[0].removesuffix(".shared")
+    return re.search(r"(mbarrier|cp|bar|fence|wgmma|tcgen05)[a-z_.]*", text)[0].removesuffix(
+        ".shared"
+    )
 
 
 def edits_of(line):
@@ -53,6 +55,9 @@ def edits_of(line):
             "flip parity",
             flip.format(PARITY.search(line)[1]) + PARITY.sub("%flipped : (i32, i32)", line),
         )
+    if "llvm.atomicrmw" in line and " acq_rel" in line:
+        for order in ("acquire", "release"):
+            yield f"only {order}", line.replace(" acq_rel", f" {order}")
     counts = {"arrivals": (ARRIVALS, 1, -1), "bytes": (BYTES, 16, -16), "groups": (GROUPS, 1)}
     for name, (pattern, *changes) in counts.items():
         if match := pattern.search(line):
@@ -173,7 +178,15 @@ def at_exit(commit, wait):
 
 def rejoins(*numbers):
     reason = "it rejoins a warp for the sake of ptxas, and orders nothing that the program needs"
-    return dict.fromkeys([f"delete bar.warp.sync #{number}" for number in numbers], reason)
+    return deleted("bar.warp.sync", numbers, reason)
+
+
+def last_turn(number):
+    return {f"delete bar.sync #{number}": "it takes the turn that nobody needs any more"}
+
+
+def deleted(opcode, numbers, reason):
+    return dict.fromkeys([f"delete {opcode} #{number}" for number in numbers], reason)
 
 
 LAST_RELEASE = {
@@ -245,12 +258,59 @@ def test_every_mutant_is_caught_or_harmless(case):
 
 def test_the_mutants_of_an_overlapped_loop():
     chain = Chain(queries=256, keys=384, without="multicast")
+    assert all(has_remark(chain.compile(), name) for name in ("turns", "persistent"))
+    survivors = chain_survivors(chain, "overlapped")
+    assert survivors == set(last_turn(10) | at_exit(5, 9) | rejoins(1, 2, 3))
+
+
+def chain_survivors(chain, remark, **fields):
     kernel, inputs = chain.compile(), chain.arguments()[:3]
-    assert all(has_remark(kernel, name) for name in ("overlapped", "turns", "persistent"))
+    assert has_remark(kernel, remark, **fields)
     expected = chain.expected(*inputs)
-    survivors = survivors_of(kernel, lambda: [((*inputs, torch.zeros_like(expected)), expected)])
-    last_turn = {"delete bar.sync #10": "it takes the turn that nobody needs any more"}
-    assert survivors == set(last_turn | at_exit(5, 9) | rejoins(1, 2, 3))
+    return survivors_of(kernel, lambda: [((*inputs, torch.zeros_like(expected)), expected)])
+
+
+def test_the_mutants_of_a_tile_queue():
+    chain = Chain(queries=384, keys=384, ahead=1, is_bounded=True, without="overlap")
+    harmless = last_turn(11) | at_exit(5, 7) | rejoins(1, 2, 3, 4)
+    assert chain_survivors(chain, "persistent", source="a queue") == set(harmless)
+
+
+def test_the_mutants_of_a_split_accumulator():
+    chain = Chain(tile=(64, 64, 512), values="keys", queries=64, keys=256)
+    assert chain_survivors(chain, "accumulator-split") == set(rejoins(1))
+
+
+def test_the_mutants_of_an_overlapped_loop_on_tensor_memory():
+    chain = Chain(chip="sm_100a", queries=256, keys=384, without="multicast")
+    fences = 1, 2, 3, 5, 6, 7, 8, 10, 11, 13, 15, 16, 17, 18, 22, 23, 24
+    twice = "each access of tensor memory is ordered by itself, and a neighbour's serves as well"
+    harmless = (
+        deleted("tcgen05.fence", fences, twice)
+        | deleted("bar.sync", (1, 3, 4, 6, 8), twice)
+        | deleted("barrier0", [2], "the epilogue's barrier also precedes the release of the memory")
+        | deleted("tcgen05.wait", (3, 4, 10, 11), "a later store's wait covers this one too")
+        | rejoins(*range(1, 9))
+    )
+    assert chain_survivors(chain, "overlapped") == set(harmless)
+
+
+def test_the_mutants_of_stream_k():
+    configs = {"tegula.always_stream_k": True, "tegula.disable_extra_stages": True}
+    kernel = tegula.compile(grid_of_gemms(adds=False), target="sm_90a", pass_configs=configs)
+    assert has_remark(kernel, "stream-k")
+
+    def calls():
+        # Seven parts are added in two levels. Then blocks have a whole tile and a part of another.
+        for tiles, steps in (1, 28), (45, 8):
+            a, b = integers(tiles * TILE, steps * DEPTH), integers(steps * DEPTH, 2 * TILE)
+            yield (a.half(), b.half(), torch.zeros(len(a), 2 * TILE).half()), (a @ b).half()
+
+    twice = "the staged result is ordered at each branch around it, and one of those would do"
+    harmless = deleted("bar.sync", (3, 5), twice) | deleted(
+        "fence.proxy.async", (2, 4, 5, 6), twice
+    )
+    assert survivors_of(kernel, calls) == set(harmless | rejoins(1, 2))
 
 
 def survivors_of(kernel, calls):
