@@ -425,7 +425,7 @@ def TileAsyncGemm : Tile_Pass<"tile-async-gemm"> {
 }
 
 def TileCacheHints : Tile_Pass<"tile-cache-hints"> {
-  let summary = "Prefetches a serial loop's plain loads, and marks the last sweep of a long row";
+  let summary = "Prefetches a serial loop's plain loads, and marks the loads whose lines are not needed again";
   let description = [{
     Expects the loads that engines make to have left their loops, as after `--tile-async-copy`. The
     loops that it adds get their layouts from `--tile-distribute-copies`. It needs `tile.target`. It

@@ -1,9 +1,11 @@
-// Tells the caches about the plain loads of a serial loop. No result depends on it.
+// Tells the caches about the loads of a serial loop. No result depends on it.
 //
 // 1. Where the threads wait for each other in every iteration, a load cannot start early, and the
 //    whole block waits for memory. So its lines are prefetched into L2 in an earlier iteration.
 // 2. A block that sweeps a long row twice should find it in L2 the second time. So the second sweep
 //    marks what it reads and writes as the first to go, which leaves the room to rows still needed.
+// 3. A tensor that is larger than L2 and passes through once, as the weights of a product with few
+//    rows do, would only push out everything else. So TMA marks it as the first to go too.
 
 #include "tile/Analysis/Aliases.h"
 #include "tile/Analysis/CostReport.h"
@@ -11,6 +13,7 @@
 #include "tile/Analysis/Integers.h"
 #include "tile/Analysis/Mma.h"
 #include "tile/Analysis/Remarks.h"
+#include "tile/Analysis/Resources.h"
 #include "tile/Transforms/Iterations.h"
 #include "tile/Transforms/Passes.h"
 #include "tile/Transforms/Streams.h"
@@ -143,6 +146,40 @@ static void markLastSweeps(KernelOp kernel, const Effects &ofKernel) {
   }
 }
 
+/// The bytes that `load` fetches in a launch of one round, or zero if only a run would show.
+static double bytesInOneRound(KernelOp kernel, TmaLoadOp load) {
+  auto loop = load->getParentOfType<scf::ForOp>();
+  std::optional<APInt> trips = loop ? loop.getStaticTripCount() : std::nullopt;
+  auto outer = loop ? loop->getParentOfType<LoopLikeOpInterface>() : nullptr;
+  auto tiles = dyn_cast_if_present<scf::ForOp>(outer.getOperation());
+  if (!trips || (outer && !(tiles && tiles.getStep().getDefiningOp<NumBlocksOp>())))
+    return 0;
+  double bytes = trips->roundToDouble() * static_cast<double>(totalBytes(load.getDest()));
+  for (Value extent : kernel.getGrid())
+    bytes *= static_cast<double>(getConstantIntValue(extent).value_or(0));
+  return bytes;
+}
+
+static void markSinglePasses(KernelOp kernel) {
+  // Blocks that share a tile run together. Of many, one would lag until its lines had gone.
+  constexpr double kLargerThanL2 = 64 << 20, kMostSharers = 4;
+  for (TmaLoadOp load : collect<TmaLoadOp>(kernel)) {
+    Value tensor = rootOf(load.getSource());
+    if (load.getEviction() || !shapedTypeOf(tensor).hasStaticShape() ||
+        accessorsOf(tensor).size() != 1)
+      continue;
+    auto size = static_cast<double>(totalBytes(tensor));
+    if (double loaded = bytesInOneRound(kernel, load);
+        size < kLargerThanL2 || loaded < size || loaded > kMostSharers * size)
+      continue;
+    load.setEviction(Eviction::First);
+    remarkPassed(load, "single-pass",
+                 "copy: {buffer} passes through once and is larger than the cache, so its lines "
+                 "leave that first",
+                 {{"buffer", tensor}});
+  }
+}
+
 namespace {
 struct CacheHints : impl::TileCacheHintsBase<CacheHints> {
   void runOnOperation() override {
@@ -152,6 +189,8 @@ struct CacheHints : impl::TileCacheHintsBase<CacheHints> {
       Effects ofKernel = Effects::of(kernel);
       if (chip.has(Feature::CachePolicies))
         markLastSweeps(kernel, ofKernel);
+      if (chip.hasWarpgroupMma() && fitsInOneRound(kernel, chip))
+        markSinglePasses(kernel);
       for (scf::ForOp loop : collect<scf::ForOp>(kernel))
         prefetchStreams(loop, streamsOf(loop, ofKernel));
       return success();

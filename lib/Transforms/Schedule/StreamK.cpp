@@ -83,7 +83,7 @@ static bool gainsByStreaming(KernelOp kernel, scf::ForOp loop, ArrayRef<Value> s
                              const Chip &chip) {
   // In a cycle: the bytes of products for one processor, and of memory for all.
   constexpr double kProducts = 4096, kMemory = 1700;
-  constexpr double kCyclesForLevel = 7000, kLeastGain = 1.15, kLargeTile = 64 << 10;
+  constexpr double kCyclesForLevel = 7000, kLeastGain = 1.2, kLargeTile = 64 << 10;
   std::optional<APInt> trips = loop.getStaticTripCount();
   std::optional<SmallVector<int64_t>> grid =
       getConstantIntValues(getAsOpFoldResult(kernel.getGrid()));

@@ -8,6 +8,7 @@ import torch
 import tegula
 import tegula.language as T
 from compiler.ptx import access_bytes, ptx_of
+from kernels import matmul
 from support import assert_equal, has_remark, integers
 
 
@@ -86,6 +87,22 @@ def test_two_sweeps_get_hints_and_one_barrier_for_each_reduction():
     assert len(re.findall(r"setp\.\w+\.[bsu]64", ptx)) < 4
     plain = ptx_of(two_sweeps(), pass_configs={"tegula.disable_cache_hints": True})
     assert "prefetch" not in plain and "evict_first" not in plain
+
+
+@pytest.mark.parametrize(
+    ("sizes", "is_marked"),
+    [
+        ((128, 8192, 8192), True),
+        ((128, 8192, 1024), False),
+        ((4096, 8192, 8192), False),
+        ((1024, 2048, 32768), False),
+    ],
+    ids=["few rows", "it fits the cache", "many rounds", "many sharers"],
+)
+def test_huge_weights_that_pass_once_leave_the_cache_first(sizes, is_marked):
+    kernel = tegula.compile(matmul(*sizes, (128, 128, 64), threads=256), target="sm_90a")
+    assert has_remark(kernel, "single-pass", buffer="B") == is_marked
+    assert kernel.asm["ptx"].count("evict_first") == is_marked
 
 
 def blocks_of(count, reach):

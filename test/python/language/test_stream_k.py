@@ -84,6 +84,7 @@ def test_other_sums_and_chips(chip, dtype, order):
         ((1536, 1536, 16384), True),
         ((4096, 4096, 4096), False),
         ((256, 256, 512), False),
+        ((512, 512, 4096), False),
         # Its 64 blocks already take all that memory can give.
         ((128, 8192, 8192), False),
         ((M, 256, 65536), False),
