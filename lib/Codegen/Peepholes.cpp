@@ -1,9 +1,12 @@
 #include "tile/Codegen/Peepholes.h"
 
 #include "mlir/Support/LLVM.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/Analysis/ValueTracking.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/PatternMatch.h"
+#include "llvm/Support/KnownBits.h"
 
 namespace mlir::tile {
 
@@ -44,7 +47,47 @@ static void dropBfloatRoundTrips(llvm::Module &module) {
     }
 }
 
+/// A mask compares each of a thread's columns, `first + offset`, with one limit. LLVM hoists those
+/// sums out of the loop, where each holds a register. `offset < limit - first` needs none.
+static void compareOffsets(llvm::BasicBlock &block) {
+  using namespace llvm::PatternMatch;
+  constexpr unsigned kSmallBits = 16, kFewest = 8;
+  using Test = std::tuple<llvm::ICmpInst *, unsigned, llvm::ConstantInt *>;
+  llvm::MapVector<std::pair<llvm::Value *, llvm::Value *>, SmallVector<Test>> masks;
+  for (llvm::Instruction &each : block) {
+    auto *test = dyn_cast<llvm::ICmpInst>(&each);
+    for (unsigned side = 0; test && test->isSigned() && side < 2; ++side) {
+      llvm::Value *first = nullptr, *limit = test->getOperand(1 - side);
+      llvm::ConstantInt *offset = nullptr;
+      auto *sum = dyn_cast<llvm::Instruction>(test->getOperand(side));
+      if (sum && sum->getParent() != &block && sum->getType()->isIntegerTy(32) &&
+          match(sum, m_AddLike(m_Value(first), llvm::PatternMatch::m_ConstantInt(offset))) &&
+          offset->getValue().isIntN(kSmallBits) && !isa<llvm::Constant>(limit) &&
+          llvm::computeKnownBits(first, block.getDataLayout()).countMaxActiveBits() <= kSmallBits) {
+        masks[{first, limit}].emplace_back(test, side, offset);
+        break;
+      }
+    }
+  }
+  for (auto &[operands, tests] : masks) {
+    if (tests.size() < kFewest)
+      continue;
+    llvm::IRBuilder<> b(std::get<0>(tests.front()));
+    // All negative limits compare alike, and the least would wrap.
+    llvm::Value *limit = b.CreateBinaryIntrinsic(llvm::Intrinsic::smax, operands.second,
+                                                 llvm::ConstantInt::getSigned(b.getInt32Ty(), -1));
+    llvm::Value *rest = b.CreateSub(limit, operands.first);
+    for (auto [test, side, offset] : tests) {
+      test->setOperand(side, offset);
+      test->setOperand(1 - side, rest);
+      test->setSameSign(false);
+    }
+  }
+}
+
 void applyPeepholes(llvm::Module &module) {
+  for (llvm::Function &function : module)
+    llvm::for_each(function, compareOffsets);
   shortenDivisions(module);
   dropBfloatRoundTrips(module);
 }

@@ -27,7 +27,7 @@ namespace mlir::tile {
 #include "tile/Transforms/Passes.h.inc"
 
 /// Makes a statement of `loop` of an op that stands in its branches, under the same conditions.
-static Operation *separate(scf::ForOp loop, Operation *op) {
+static Operation *makeStatement(scf::ForOp loop, Operation *op) {
   if (op->getBlock() == loop.getBody())
     return op;
   SmallVector<Block *> sides;
@@ -101,7 +101,7 @@ static SmallVector<EarlyStatement> planAhead(scf::ForOp loop, SmallVector<Produc
   }
   SmallVector<EarlyStatement> early;
   for (auto [load, next] : llvm::zip(loads, issuedBefore))
-    early.push_back({separate(loop, load), next, distance});
+    early.push_back({makeStatement(loop, load), next, distance});
   return early;
 }
 
@@ -177,9 +177,9 @@ static LogicalResult planLoads(scf::ForOp loop, const Chip *chip) {
         remarkPassed(fetch, "prefetched-in-registers",
                      "the next tile of {buffer} waits in registers while the loop uses this one",
                      {{"buffer", registers.emplace_back(Effects::of(fetch).writes.front())}});
-        fetches.push_back(separate(loop, fetch));
+        fetches.push_back(makeStatement(loop, fetch));
       }
-    early.push_back({separate(loop, produce), nullptr, 1});
+    early.push_back({makeStatement(loop, produce), nullptr, 1});
   }
   if (early.empty())
     return success();

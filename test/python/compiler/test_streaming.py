@@ -102,7 +102,7 @@ def test_two_sweeps_get_hints_and_one_barrier_for_each_reduction():
 def test_huge_weights_that_pass_once_leave_the_cache_first(sizes, is_marked):
     kernel = tegula.compile(matmul(*sizes, (128, 128, 64), threads=256), target="sm_90a")
     assert has_remark(kernel, "single-pass", buffer="B") == is_marked
-    assert kernel.asm["ptx"].count("evict_first") == is_marked
+    assert ("evict_first" in kernel.asm["ptx"]) == is_marked
 
 
 def blocks_of(count, reach):

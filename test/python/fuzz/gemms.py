@@ -27,7 +27,7 @@ class Gemm:
     start: str
     end: str
     dtype: str
-    is_streamed: bool
+    is_streamed: bool = False
 
     @staticmethod
     def draw(seed):

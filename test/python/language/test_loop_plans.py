@@ -1,6 +1,7 @@
 """Loops of gemms with arithmetic between them: overlap, turns, masks and the order of blocks."""
 
 import functools
+import re
 from dataclasses import replace
 
 import pytest
@@ -114,6 +115,34 @@ def test_a_mask_whose_arithmetic_wraps_inside_a_tile(gpu_target, shift):
     counts = sum((shift + 64 * k + gap).int() > -30 for k in range(3))
     assert_equal(run(a, shift), a.float() @ a.float() * counts)
     assert gpu_target.is_shader or has_remark(run.kernel, "mask-skipped")
+
+
+def test_a_mask_of_columns_below_any_limit():
+    limits = torch.tensor([-(2**31), -1, 0, 1, 9, 40, 64, 2**31 - 1], dtype=torch.int32)
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((64, 64), "float16"),
+        Limits: T.Tensor(n, "int32"),
+        C: T.Tensor((64, 64)),
+    ):
+        with T.Kernel(1):
+            a = T.alloc_shared((64, 64), "float16")
+            s, total = (T.alloc_fragment((64, 64), "float32") for _ in range(2))
+            T.copy(A, a)
+            T.clear(total)
+            for k in range(n):
+                T.gemm(a, a, s, clear_accum=True)
+                limit = Limits[k]
+                for i, j in T.Parallel(64, 64):
+                    total[i, j] += s[i, j] if j < limit else 0
+            T.copy(total, C)
+
+    kernel, a = tegula.compile(main, target="sm_90a"), integers(64, 64, dtype=torch.float16)
+    simulate_and_launch(kernel, a, limits, c := torch.empty(64, 64))
+    assert_equal(c, a.float() @ a.float() * (torch.arange(64) < limits[:, None]).sum(0))
+    assert len(re.findall(r"setp\.\w+\.s32\s+%p\d+, %r\d+, (48|49|56|57);", kernel.asm["ptx"])) >= 4
 
 
 def test_the_blocks_with_the_most_work_start_first(gpu_target):

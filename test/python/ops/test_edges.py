@@ -20,6 +20,7 @@ from ops.products import random
 from support import Target, assert_equal, integers, needs_gpu, run_script
 from tegula import ops
 from tegula.ops import _index_checks
+from tegula.ops._replay import Replayer
 
 CPU, HOPPER = Target("cpu"), Target("sm_90a")
 on_two_targets = pytest.mark.parametrize("target", [CPU, HOPPER], ids=lambda x: x.name)
@@ -187,7 +188,8 @@ def test_deterministic_mode_adds_no_floats_atomically(determinism):
     def count_adding():
         kernels = attention.launched("sm_90a", q, k, v)
         kernels += kernels_of("sm_90a", ops.matmul, a, a.T, split_k=4)
-        return sum(bool(re.search(r"\b(red|atom|cp\.reduce)\.", x.asm["ptx"])) for x in kernels)
+        adds = re.compile(r"\b(red|atom)\.\S*f(16|32|64)|\bcp\.reduce\.")
+        return sum(bool(adds.search(x.asm["ptx"])) for x in kernels)
 
     assert count_adding() == 1
     determinism(True)
@@ -195,9 +197,14 @@ def test_deterministic_mode_adds_no_floats_atomically(determinism):
 
 
 def test_a_recorded_call_is_not_replayed_in_deterministic_mode(determinism):
-    a = torch.randn(8, 4096)
-    whole = ops.matmul(a, a.T)
-    for _ in range(3):
-        assert not ops.matmul(a, a.T, split_k=7).equal(whole)
-    determinism(True)
-    assert_equal(ops.matmul(a, a.T, split_k=7), whole)
+    calls = []
+
+    def function(x):
+        calls.append(torch.are_deterministic_algorithms_enabled())
+        return x.new_zeros(4)
+
+    replayer, x = Replayer(function), torch.empty(4)
+    for mode in (False, False, False, True):
+        determinism(mode)
+        replayer((x,), {})
+    assert calls == [False, False, True]
