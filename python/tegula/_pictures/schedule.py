@@ -106,10 +106,6 @@ def _is_own_wait(op: Any) -> bool:
     return op.name in _OWN_WAITS
 
 
-def _marks_of(function: Any) -> Any:
-    return function.attributes["arg_attrs"] if "arg_attrs" in function.attributes else ()
-
-
 def _channel(op: Any) -> Channel:
     users = [use.owner.operation for use in op.results[0].uses]
     return Channel(
@@ -135,7 +131,8 @@ class Schedule:
                 "the pipelines that the compiler makes; check it with kernel.simulate"
             )
         self._iterations = iterations
-        self._shares_work = "tile.workspace" in str(_marks_of(kernel.operation.parent))
+        marks = kernel.operation.parent.attributes.get("arg_attrs", ())
+        self._shares_work = any("tile.workspace" in each for each in marks)
         self.channels: dict[Any, Channel] = {}
         #: Where the play was cut short, if it was.
         self.horizon: float | None = None
