@@ -222,7 +222,7 @@ def test_a_hidden_tile_is_not_read():
     chain = replace(UNBOUNDED, queries=64, keys=256)
     q, k, v, out = chain.arguments()
     expected = chain.expected(q, k, v)
-    v[:, 64:] = torch.nan
+    v[:, 64:] = torch.inf
     simulate_and_launch(chain.compile(), q, k, v, out)
     assert_equal(out, expected)
 
