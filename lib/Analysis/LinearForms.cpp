@@ -92,6 +92,25 @@ static bool isSizeOf(Value buffer, int64_t dim, Value value) {
          *hostSizeOf(size.getSource(), *size.getConstantIndex()) == *hostSizeOf(buffer, dim);
 }
 
+Value ownBoundsCheck(Operation *access, Value buffer, int64_t dim, Value index,
+                     IntegerFacts &facts) {
+  if (!shapedTypeOf(buffer).isDynamicDim(dim) || facts.rangeOf(index).lo < 0)
+    return {};
+  for (Region *side = access->getParentRegion(); side; side = side->getParentRegion()) {
+    auto branch = dyn_cast<scf::IfOp>(side->getParentOp());
+    auto test = branch ? branch.getCondition().getDefiningOp<arith::CmpIOp>() : nullptr;
+    if (!test || side != &branch.getThenRegion())
+      continue;
+    auto orders = [&](arith::CmpIPredicate order, Value low, Value high) {
+      return test.getPredicate() == order && low == index && isSizeOf(buffer, dim, high);
+    };
+    if (orders(arith::CmpIPredicate::slt, test.getLhs(), test.getRhs()) ||
+        orders(arith::CmpIPredicate::sgt, test.getRhs(), test.getLhs()))
+      return test;
+  }
+  return {};
+}
+
 bool isWithinSize(Value buffer, int64_t dim, Value index, IntegerFacts &facts) {
   if (!shapedTypeOf(buffer).isDynamicDim(dim))
     return facts.isInBounds(buffer, dim, facts.rangeOf(index));

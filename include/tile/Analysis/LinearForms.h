@@ -16,6 +16,11 @@ bool sweepTogether(scf::ForOp loop, const ElementAccess &first, const ElementAcc
 /// With `n // 128` blocks, `128 * bx + j` stays below `n`.
 bool isWithinSize(Value buffer, int64_t dim, Value index, IntegerFacts &facts);
 
+/// The program's own test that `index` is in bounds, as in `if i < n`, if a branch around `access`
+/// has one. Otherwise null.
+Value ownBoundsCheck(Operation *access, Value buffer, int64_t dim, Value index,
+                     IntegerFacts &facts);
+
 } // namespace mlir::tile
 
 #endif // TILE_ANALYSIS_LINEARFORMS_H

@@ -64,7 +64,7 @@ void CpuEmitter::emitLoops(ParallelOp loop, ArrayRef<int64_t> dims) {
 }
 
 void CpuEmitter::emitAccess(const ElementAccess &access) {
-  Value condition = b.all(boundsChecks(access.buffer, access.indices, uniform));
+  Value condition = b.all(boundsChecks(access.op, access.buffer, access.indices, uniform));
   Value pointer = pointerTo(addressOf(access.buffer, valuesOf(access.indices, uniform), uniform));
   if (auto atomic = dyn_cast<AtomicOp>(access.op)) {
     Value old = emitAtomic(atomic, pointer, condition, uniform);

@@ -211,8 +211,8 @@ SmallVector<Value> Emitter::indicesAt(const Window &window, ValueRange position,
   return indices;
 }
 
-SmallVector<Value> Emitter::boundsChecks(Value buffer, ValueRange originalIndices,
-                                         Instance &instance) {
+SmallVector<Value> Emitter::boundsChecks(Operation *access, Value buffer,
+                                         ValueRange originalIndices, Instance &instance) {
   SmallVector<Value> checks;
   if (spaceOf(buffer) != Space::Global || buffer.getDefiningOp<memref::SubViewOp>() ||
       hasOption(kernel, "disable_bounds_checks"))
@@ -221,6 +221,11 @@ SmallVector<Value> Emitter::boundsChecks(Value buffer, ValueRange originalIndice
     auto dim = static_cast<int64_t>(position);
     if (isWithinSize(buffer, dim, original, facts))
       continue;
+    // That test folds away under its branch, and still guards a load that is made without it.
+    if (Value own = ownBoundsCheck(access, buffer, dim, original, facts)) {
+      checks.push_back(valueOf(own, instance));
+      continue;
+    }
     // As an unsigned number, a negative index is past every size that its type can express.
     Value index = valueOf(original, instance);
     Value bound = sizeOf(buffer, dim, instance);

@@ -106,7 +106,7 @@ void GpuEmitter::emitLoadWithEdge(const ElementAccess &access, Instances run, bo
   auto wanted = llvm::map_to_vector(
       run, [&](Instance &instance) { return b.all(conditionsOf(access, instance)); });
   auto isInside = [&](Instance &instance) {
-    return b.all(boundsChecks(access.buffer, access.indices, instance));
+    return b.all(boundsChecks(access.op, access.buffer, access.indices, instance));
   };
   auto placeOf = [&](Instance &instance, Value condition) {
     Address address = addressOf(access.buffer, valuesOf(access.indices, instance), instance);
@@ -149,7 +149,7 @@ void GpuEmitter::emitLoadWithEdge(const ElementAccess &access, Instances run, bo
 void GpuEmitter::emitContiguous(const ElementAccess &access, Instances run) {
   auto conditionAt = [&](Instance &instance) {
     return b.both(b.all(conditionsOf(access, instance)),
-                  b.all(boundsChecks(access.buffer, access.indices, instance)));
+                  b.all(boundsChecks(access.op, access.buffer, access.indices, instance)));
   };
   auto width = static_cast<int64_t>(run.size());
   if (width == 1 && tryAccessBySelects(access, run.front()))
@@ -281,7 +281,7 @@ void GpuEmitter::emitAsyncVector(AsyncLoadOp copy, Instance &instance, int64_t w
   int64_t bytes = elementBytes(source), last = shapedTypeOf(source).getRank() - 1;
   costs.record(copy, {width * bytes, copy.getWidth() ? 1 : width});
   SmallVector<Value> from = valuesOf(copy.getSourceIndices(), instance);
-  Value isInside = b.all(boundsChecks(source, copy.getSourceIndices(), instance));
+  Value isInside = b.all(boundsChecks(copy, source, copy.getSourceIndices(), instance));
   Value validBytes;
   if (isInside && facts.sizeMultiple(source, last) < width) {
     Value left = b.sub(sizeOf(source, last, instance), from.back());

@@ -117,6 +117,31 @@ def blocks_of(count, reach):
     return main
 
 
+def guarded(shift=0, other_size=False):
+    n, m = T.dynamic("n, m")
+
+    @T.prim_func
+    def main(X: T.Tensor(m if other_size else n, "uint8"), Y: T.Tensor(n, "uint8")):
+        with T.Kernel(T.ceildiv(n, 128)) as bx:
+            at = bx * 128 + T.get_thread_binding() + shift
+            if at < n:
+                Y[at] = X[at] + 1
+
+    return main
+
+
+def test_the_programs_own_guard_is_the_only_bounds_check():
+    assert ptx_of(guarded()).count("setp") == 1
+
+
+@pytest.mark.parametrize(("shift", "short"), [(0, 0), (-5, 0), (0, 9)])
+def test_a_guard_that_proves_too_little_keeps_the_bounds_check(gpu_target, shift, short):
+    x, room = integers(200, dtype=torch.int64).byte(), torch.zeros(264, dtype=torch.uint8)
+    gpu_target.compile(guarded(shift, short > 0))(x[: 200 - short], room[32:232])
+    x[200 - short :] = 0
+    assert_equal(room, torch.nn.functional.pad(x + 1, (32, 32)))
+
+
 def test_a_grid_that_rounds_down_needs_no_bounds_checks():
     ptx = ptx_of(blocks_of(lambda n: n // 512, 512))
     assert "setp" not in ptx and access_bytes(ptx, "ld.global") == {4}

@@ -92,7 +92,8 @@ protected:
   Address addressOf(Value buffer, ValueRange indices, Instance &instance);
   Value pointerTo(Address address);
   /// The tests that keep an access inside a global tensor, less those that cannot fail.
-  SmallVector<Value> boundsChecks(Value buffer, ValueRange originalIndices, Instance &instance);
+  SmallVector<Value> boundsChecks(Operation *access, Value buffer, ValueRange originalIndices,
+                                  Instance &instance);
   /// The type of an element in memory, where a boolean is a byte.
   Type storedType(Value buffer);
   Value toStored(Value value);
