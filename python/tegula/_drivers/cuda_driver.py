@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -156,6 +157,22 @@ def on_device(device: int) -> Iterator[None]:
         yield
     finally:
         api().cuCtxPopCurrent()
+
+
+class Memory:
+    """Bytes on the default stream. They are freed with this object, behind the launches so far."""
+
+    def __init__(self, size: int, device: int, is_zeroed: bool) -> None:
+        with on_device(device):
+            self.address: int = check(api().cuMemAllocAsync(size, 0))
+            weakref.finalize(self, _free, self.address, device)
+            if is_zeroed:
+                check(api().cuMemsetD8Async(self.address, 0, size, 0))
+
+
+def _free(address: int, device: int) -> None:
+    with on_device(device):
+        check(api().cuMemFreeAsync(address, 0))
 
 
 def is_current(device: int) -> bool:

@@ -6,7 +6,7 @@ only for a name that is not here, or to name an error.
 
 import ctypes
 from collections.abc import Callable
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from typing import Any
 
 _TENSOR_MAP_BYTES = 128
@@ -54,6 +54,9 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuCtxGetCurrent": (c_void_p,),
     "cuCtxPushCurrent_v2": (None, c_void_p),
     "cuCtxPopCurrent_v2": (c_void_p,),
+    "cuMemAllocAsync": (c_uint64, c_size_t, c_void_p),
+    "cuMemsetD8Async": (None, c_uint64, c_ubyte, c_size_t, c_void_p),
+    "cuMemFreeAsync": (None, c_uint64, c_void_p),
     "cuModuleLoadData": (c_void_p, c_void_p),
     "cuModuleUnload": (None, c_void_p),
     "cuModuleGetFunction": (c_void_p, c_void_p, c_char_p),

@@ -10,6 +10,11 @@ def current_device() -> int:
     return torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0
 
 
+def is_torch_on_gpu() -> bool:
+    """Whether torch is imported, and built for a GPU. If not, launches take the default stream."""
+    return "torch" in sys.modules and hasattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream")
+
+
 def current_stream(device: int) -> int:
     try:
         return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tegula._drivers import cuda_driver, streams
 from tegula._ir.dtypes import uint8
 from tegula._ir.parameters import Scratch
 from tegula._launch import arrays
@@ -28,6 +29,15 @@ def parameters_of(launches: Iterable[Launch]) -> list[Scratch]:
     ]
 
 
+def _allocate(size: int, device: int, is_zeroed: bool) -> tuple[Any, arrays.Array]:
+    """Gives what keeps the memory alive too. A call with addresses alone may have no torch."""
+    if device != arrays.HOST and not streams.is_torch_on_gpu():
+        memory = cuda_driver.Memory(size, device, is_zeroed)
+        return memory, arrays.Array(memory.address, (size,), (1,), uint8, device)
+    made = arrays.allocate((size,), uint8, device, device == arrays.HOST, is_zeroed)
+    return made, arrays.describe(made, "a workspace")
+
+
 def provide(
     call: Call, launches: Iterable[Launch], is_one_round: Callable[[Launch], bool] | None = None
 ) -> Call:
@@ -36,10 +46,9 @@ def provide(
         for each in launch.get("workspaces", ()):
             is_idle = each["contents"] == "tickets" and is_one_round and is_one_round(launch)
             is_zeroed = each["contents"] != "undefined" and not is_idle
-            as_numpy = call.device == arrays.HOST
-            made = arrays.allocate((each["bytes"],), uint8, call.device, as_numpy, is_zeroed)
+            made, array = _allocate(each["bytes"], call.device, is_zeroed)
             call = call._replace(
-                arguments=(*call.arguments, arrays.describe(made, each["name"])),
+                arguments=(*call.arguments, array),
                 workspaces=(*call.workspaces, (made, is_zeroed)),
                 undefined=(*call.undefined, *[each["position"]] * (not is_zeroed)),
             )

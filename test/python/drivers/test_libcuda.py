@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 
 from cuda.bindings import driver as bindings
 
@@ -17,6 +17,8 @@ TYPES = {
     **dict.fromkeys(("unsignedint", "cuuint32_t"), c_uint),
     **dict.fromkeys(("int", "CUdevice", *libcuda.CONSTANTS), c_int),
     "size_t": c_size_t,
+    "unsignedchar": c_ubyte,
+    "CUdeviceptr": c_uint64,
     "char*": c_char_p,
     "int*": POINTER(c_int),
     "cuuint32_t*": POINTER(c_uint),

@@ -1,5 +1,9 @@
 """The memory that a call allocates for the tile queue and for stream-K."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -95,3 +99,50 @@ def test_a_profile_has_its_records_behind_the_workspaces():
     found = profiled(Target("sm_90a"), streamed(-1), a, b)
     assert_equal(found.result, a.float() @ b.float())
     assert found.launches
+
+
+WITHOUT_TORCH = """
+import ctypes
+import sys
+
+import tegula
+import tegula.language as T
+
+
+@T.prim_func
+def square(source: T.ptr, destination: T.ptr):
+    A = T.make_tensor(source, (64, 65536), "float16")
+    C = T.make_tensor(destination, (64, 64), "float32")
+    with T.Kernel(1):
+        a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+        T.clear(c)
+        for step in T.Pipelined(1024, num_stages=2):
+            T.copy(A[0, 64 * step], a)
+            T.gemm(a, a, c, transpose_B=True)
+        T.copy(c, C)
+
+
+kernel, driver = tegula.compile(square, target="sm_90a"), ctypes.CDLL("libcuda.so.1")
+driver.log_to(b"/dev/null")
+(launch,) = kernel._program.compiled.launches
+memory = [bytearray([1]) * each["bytes"] for each in launch["workspaces"]]
+addresses = [ctypes.addressof(ctypes.c_char.from_buffer(each)) for each in memory]
+(ctypes.c_uint64 * 2).in_dll(driver, "pool")[:] = addresses
+held = ctypes.c_int.in_dll(driver, "allocations")
+
+_, call = kernel._launcher.bind((1 << 40, 1 << 41))
+assert held.value == 2 and [each.address for each in call.arguments[-2:]] == addresses
+del call
+memory[0][:] = [1] * len(memory[0])
+kernel(1 << 40, 1 << 41)
+assert ctypes.c_int.in_dll(driver, "launched_code").value and held.value == 0
+assert not any(memory[0]) and all(memory[1]) and "torch" not in sys.modules
+"""
+
+
+def test_a_call_with_addresses_alone_needs_no_torch(cuda_library, tmp_path):
+    (script := tmp_path / "script.py").write_text(WITHOUT_TORCH)
+    environment = os.environ | {"LD_LIBRARY_PATH": str(cuda_library.parent)}
+    command = [sys.executable, script]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
