@@ -129,6 +129,19 @@ def cuda(cuda_library, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def dirty(monkeypatch):
+    """What the native launcher allocates, which starts as ones."""
+    made = []
+
+    def allocate(shape, strides, dtype):
+        made.append(torch.ones(shape, dtype=dtype))
+        return made[-1]
+
+    monkeypatch.setattr(torch._C._dynamo.guards, "_empty_strided_cpu", allocate)
+    return made
+
+
+@pytest.fixture
 def fresh_compiler(monkeypatch, tmp_path_factory):
     """torch's caches know an operator by its name alone, and would outlive a change to it."""
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))

@@ -250,7 +250,8 @@ class Schedule:
         start, stop, step, *carried = [role.values.get(operand) for operand in op.operands]
         body, index = op.regions[0].blocks[0], start or 0
         for turn in range(_MOST_TURNS + self._iterations):
-            if index >= stop if stop is not None else turn and self._ends_tile(op):
+            ends_tile = stop is None and turn > 0 and self._shares_work and self._ends_tile(op)
+            if ends_tile or (stop is not None and index >= stop):
                 role.values.update(zip(op.results, carried, strict=True))
                 return
             role.values.update(zip(body.arguments, [index, *carried], strict=True))
@@ -261,15 +262,12 @@ class Schedule:
     def _ends_tile(self, loop: Any) -> bool:
         """Counts loads rather than iterations, as one role may have its first iteration peeled."""
         uses = [each.operation for each in loop.regions[0].blocks[0].operations]
-        counts = [
-            len(getattr(self.channels[op.operands[0]], times))
-            for name, times in (("tile.produce", "loads"), ("tile.wait", "taken"))
-            for op in uses
-            if op.name == name
-        ]
-        is_innermost = not any(op.name == "scf.for" and _names_in(op) & _CHANNEL_OPS for op in uses)
-        steps = max(2, self._iterations // 2)
-        return self._shares_work and is_innermost and max(counts, default=1) % steps == 0
+        if any(op.name == "scf.for" and _names_in(op) & _CHANNEL_OPS for op in uses):
+            return False
+        made = [self.channels[op.operands[0]].loads for op in uses if op.name == "tile.produce"]
+        taken = [self.channels[op.operands[0]].taken for op in uses if op.name == "tile.wait"]
+        count = max([*map(len, made), *map(len, taken)], default=1)
+        return count % max(2, self._iterations // 2) == 0
 
     def _while(self, op: Any, role: Role) -> Iterator[None]:
         test, body = (region.blocks[0] for region in op.regions)

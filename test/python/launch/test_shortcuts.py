@@ -107,23 +107,16 @@ def test_several_outputs_keep_their_order_and_their_container(cuda):
         assert cuda.checks == 1
 
 
-def test_a_cooperative_launch_clears_no_counter_since_the_driver_has_one(cuda, monkeypatch):
+def test_a_cooperative_launch_clears_no_counter_since_the_driver_has_one(cuda, dirty):
     kernel, a, b = compiled(cuda, rotation()), torch.empty(4, 32), torch.empty(4, 32)
-    made = []
-
-    def dirty(shape, strides, dtype):
-        made.append(torch.ones(shape, dtype=dtype))
-        return made[-1]
-
-    monkeypatch.setattr(torch._C._dynamo.guards, "_empty_strided_cpu", dirty)
     kernel(a, b)
     kernel(b, a)
     _, (extents, _, *parameters) = cuda.launches()
     assert (cuda.checks, extents[:14]) == (1, "cooperative:4,")
-    assert len(made) == 2 and all(each.all() for each in made)
+    assert len(dirty) == 2 and all(each.all() for each in dirty)
     passed = set(map(address_in, parameters))
     assert {a.data_ptr(), b.data_ptr()} <= passed
-    assert sum(each.data_ptr() in passed for each in made) == 1
+    assert sum(each.data_ptr() in passed for each in dirty) == 1
 
 
 def test_a_kernel_that_awaits_its_predecessor_is_launched_to_start_early(cuda):

@@ -30,19 +30,6 @@ def operands(depth=1024):
     return integers(100, depth).half(), integers(depth, 64).half()
 
 
-@pytest.fixture
-def dirty(monkeypatch):
-    """What the native launcher allocates, which starts as ones."""
-    made = []
-
-    def allocate(shape, strides, dtype):
-        made.append(torch.ones(shape, dtype=dtype))
-        return made[-1]
-
-    monkeypatch.setattr(torch._C._dynamo.guards, "_empty_strided_cpu", allocate)
-    return made
-
-
 def workspaces_of_last_launch(cuda, made):
     _, _, *parameters = cuda.launches()[-1]
     passed = set(map(address_in, parameters))

@@ -307,10 +307,9 @@ def test_the_mutants_of_stream_k():
             yield (a.half(), b.half(), torch.zeros(len(a), 2 * TILE).half()), (a @ b).half()
 
     twice = "the staged result is ordered at each branch around it, and one of those would do"
-    harmless = deleted("bar.sync", (3, 5), twice) | deleted(
-        "fence.proxy.async", (2, 4, 5, 6), twice
-    )
-    assert survivors_of(kernel, calls) == set(harmless | rejoins(1, 2))
+    barriers = deleted("bar.sync", (3, 5), twice)
+    fences = deleted("fence.proxy.async", (2, 4, 5, 6), twice)
+    assert survivors_of(kernel, calls) == set(barriers | fences | rejoins(1, 2))
 
 
 def survivors_of(kernel, calls):
